@@ -4,7 +4,7 @@ import random
 from functools import cache
 from statistics import median
 
-from forge_lcdl.benchmarks.stats import rules_out
+from forge_lcdl.verdicts.stats import rules_out
 
 CASES, RUNS = 3000, 1000
 RATES = {0.8: (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.92, 0.95, 1), 0.95: (0.8, 0.9, 0.95, 0.98, 1)}

@@ -32,7 +32,7 @@ def project(pytester, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr(_secrets, "_known", ())
     monkeypatch.setattr(_secrets, "_perhaps_public", set())
-    monkeypatch.setattr("forge_lcdl.benchmarks.suites._registered", {})
+    monkeypatch.setattr("forge_lcdl.suites.registry._registered", {})
     monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.002)
     monkeypatch.setattr(sys, "path", list(sys.path))
     registry._tasks.cache_clear()

@@ -15,14 +15,14 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._text import one_line
 from forge_lcdl._version import __version__
-from forge_lcdl.benchmarks import BenchmarkSuite, SuiteResult, get_suite, list_suite_ids, load_suite
-from forge_lcdl.benchmarks.outputs import check_outputs, output_paths, write_outputs
-from forge_lcdl.benchmarks.report_file import read_baseline, read_suite_result_json, stored_gate
-from forge_lcdl.benchmarks.results import MISSES
-from forge_lcdl.benchmarks.run import Run
-from forge_lcdl.benchmarks.suites import resolve, same_suite
-from forge_lcdl.benchmarks.summary import judge_again
+from forge_lcdl.engine.run import Run
+from forge_lcdl.reporting.files import check_outputs, output_paths, write_outputs
+from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json, stored_gate
 from forge_lcdl.reporting.terminal import failure_text, suite_lines, summary_lines
+from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.registry import get_suite, list_suite_ids, load_suite, resolve, same_suite
+from forge_lcdl.verdicts.results import MISSES, SuiteResult
+from forge_lcdl.verdicts.summary import judge_again
 
 _NEEDED = ("aiohttp", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
 _FAILURES_SHOWN = 5

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-from forge_lcdl.chat.gateway import GatewayChat
 from forge_lcdl.chat.retry import Retrying
 from forge_lcdl.chat.settings import ModelSettings, endpoint_for
+from forge_lcdl.chat.upstream import GatewayChat
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.types import Chat
 

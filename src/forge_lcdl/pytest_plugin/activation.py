@@ -22,7 +22,7 @@ def is_controller(config: pytest.Config) -> bool:
 
 def activate(config: pytest.Config) -> "Collection":
     if _ACTIVE not in config.stash:
-        from forge_lcdl.pytest_plugin.wiring import register_plugins
+        from forge_lcdl.pytest_plugin.session import register_plugins
 
         config.stash[_ACTIVE] = register_plugins(config)
     return config.stash[_ACTIVE]

@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.benchmarks.asking import uses_fakes
-from forge_lcdl.benchmarks.execution import WINDOW_PER_JOB
-from forge_lcdl.benchmarks.plan import describe, make_units, shuffle_key
-from forge_lcdl.benchmarks.suite import BenchmarkSuite
-from forge_lcdl.benchmarks.suites import get_suite, list_suite_ids, load_suite, same_suite
+from forge_lcdl.engine.asking import uses_fakes
+from forge_lcdl.engine.lookahead import WINDOW_PER_JOB
+from forge_lcdl.engine.plan import describe, make_units, shuffle_key
 from forge_lcdl.pytest_plugin.activation import SUITE_FILE
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
 from forge_lcdl.pytest_plugin.nodes import Branch, CaseItem, Folder, Suite, SuiteFile, SuiteRun, node_name
 from forge_lcdl.pytest_plugin.selection import Selection
 from forge_lcdl.reporting.terminal import suite_lines
+from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.registry import get_suite, list_suite_ids, load_suite, same_suite
 
 _ENVIRONMENT = "_lcdl_environment"
 

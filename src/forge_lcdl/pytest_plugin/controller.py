@@ -8,15 +8,15 @@ import pytest
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
 from forge_lcdl._text import one_line
-from forge_lcdl.benchmarks.chats import Chats
-from forge_lcdl.benchmarks.judge import error_row
-from forge_lcdl.benchmarks.ledger import Ledger, open_ledgers
-from forge_lcdl.benchmarks.results import CaseResult, SuiteResult
+from forge_lcdl.engine.ledger import Ledger, open_ledgers
+from forge_lcdl.engine.scoring import error_row
+from forge_lcdl.engine.sources import Chats
 from forge_lcdl.pytest_plugin.activation import is_controller
 from forge_lcdl.pytest_plugin.manifest import Manifest, SuiteManifest, mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.nodes import VERDICT
 from forge_lcdl.repair import failure_of
 from forge_lcdl.reporting.terminal import VERDICT_COLOURS, summary_lines
+from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
 # pytest's failure summary takes quadratic time, and nobody reads thousands of them.
 _FAILURES_SHOWN = 30

@@ -8,10 +8,10 @@ from typing import Any
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.benchmarks.asking import ORDINARY_TESTS, Asker, BoundChat, ChatSource, uses_fakes
-from forge_lcdl.benchmarks.plan import SuiteInfo, path_for
 from forge_lcdl.chat.fake import ChatCall, FakeChat
 from forge_lcdl.chat.reply import Reply
+from forge_lcdl.engine.asking import ORDINARY_TESTS, Asker, BoundChat, ChatSource, uses_fakes
+from forge_lcdl.engine.plan import SuiteInfo, path_for
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
 from forge_lcdl.pytest_plugin.nodes import CaseItem
 from forge_lcdl.types import Chat, Message

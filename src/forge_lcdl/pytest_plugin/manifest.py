@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import pytest
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl.benchmarks.asking import Asker, ChatSource
-from forge_lcdl.benchmarks.plan import SuiteInfo, Unit
+from forge_lcdl.engine.asking import Asker, ChatSource
+from forge_lcdl.engine.plan import SuiteInfo, Unit
 
 
 class SuiteManifest(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl.benchmarks.plan import SuiteInfo, Unit
-from forge_lcdl.benchmarks.suite import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.engine.plan import SuiteInfo, Unit
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 
 VERDICT = "verdict"
 # What pytest or a shell would read as something else: [ and :: are parts of node ids, and @ starts our suffixes.

@@ -9,9 +9,9 @@ import pytest
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._text import suggestion
-from forge_lcdl.benchmarks.suites import resolve, unknown_suite
 from forge_lcdl.pytest_plugin.activation import SUITE_FILE, SUITE_NODE
 from forge_lcdl.pytest_plugin.nodes import VERDICT
+from forge_lcdl.suites.registry import resolve, unknown_suite
 
 
 class Selection:

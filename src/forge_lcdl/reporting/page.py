@@ -10,13 +10,13 @@ from typing import Any
 
 from forge_lcdl._json import dumps
 from forge_lcdl._text import one_line
-from forge_lcdl.benchmarks.gate import percent
-from forge_lcdl.benchmarks.report_file import stored_gate
-from forge_lcdl.benchmarks.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
-from forge_lcdl.benchmarks.scores import by_model, label_pairs
-from forge_lcdl.benchmarks.summary import cost_per_thousand
 from forge_lcdl.reporting import wording
+from forge_lcdl.reporting.json_file import stored_gate
 from forge_lcdl.reporting.terminal import hint_for
+from forge_lcdl.verdicts.gates import percent
+from forge_lcdl.verdicts.metrics import by_model, label_pairs
+from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.summary import cost_per_thousand
 
 _ASSETS = Path(__file__).parent / "assets"
 _NO_ANSWER = "(no valid answer)"

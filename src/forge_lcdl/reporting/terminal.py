@@ -5,10 +5,10 @@ from pathlib import Path
 
 from forge_lcdl._files import shown
 from forge_lcdl._text import one_line, plural, quote
-from forge_lcdl.benchmarks.results import CaseResult, SuiteResult
-from forge_lcdl.benchmarks.suite import BenchmarkSuite
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
 from forge_lcdl.reporting.wording import headline, model_table, remarks
+from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
 VERDICT_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "incomplete": "red"}
 _MOST_REMARKS = 10

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from forge_lcdl._text import listing, plural
-from forge_lcdl.benchmarks.gate import percent
-from forge_lcdl.benchmarks.report_file import stored_gate
-from forge_lcdl.benchmarks.results import OUTCOMES, ModelSummary, SuiteResult
-from forge_lcdl.benchmarks.summary import cost_per_thousand
+from forge_lcdl.reporting.json_file import stored_gate
+from forge_lcdl.verdicts.gates import percent
+from forge_lcdl.verdicts.results import OUTCOMES, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.summary import cost_per_thousand
 
 UNKNOWN = "-"
 _SOURCE_WORDS = {"fake": "fake", "replay": "replayed", "live": "live"}

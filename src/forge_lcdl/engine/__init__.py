@@ -1,0 +1,1 @@
+"""Running suites: from a plan of trials to rows, and from rows to a result."""

@@ -1,0 +1,1 @@
+"""What a suite is, and how it is read from files and checked."""

@@ -1,0 +1,1 @@
+"""Reading a suite's cases from a table."""

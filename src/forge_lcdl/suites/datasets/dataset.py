@@ -1,0 +1,122 @@
+"""A suite's `dataset`: a case for each row."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from forge_lcdl._errors import Mistakes
+from forge_lcdl._json import loads
+from forge_lcdl._schema import Shape
+from forge_lcdl._text import quote
+from forge_lcdl.suites.datasets.cells import CellError, as_text, is_numeric, read_cell, read_expected_cell, readings
+from forge_lcdl.suites.datasets.tables import Table, is_empty
+from forge_lcdl.tasks.spec import Task
+
+
+class Dataset:
+    def __init__(self, path: Path, settings: Mapping[str, Any], task: Task | None, shared: Mapping[str, Any]) -> None:
+        self._task, self._shared = task, shared
+        self.columns = {
+            part: {field: str(column) for field, column in settings.get(part, {}).items()}
+            for part in ("input", "expect")
+        }
+        self._extras = {key: str(settings[key]) for key in ("id", "fake", "marks") if key in settings}
+        wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
+        self._table = Table(path, wanted, str(settings["sheet"]) if "sheet" in settings else None)
+        self._input_shape = Shape.of(task.input_schema if task else {})
+        self._marks_in = cache(self._decimal_marks_in)
+
+    def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each sound row's file and line, and its case with the keys that a suite file's cases have."""
+        for line, cells in self._table.rows():
+            where = f"{self._table.name}:{line}"
+            if isinstance(cells, str):
+                mistakes.add(where, cells)
+            elif case := self._case(cells, partial(mistakes.add, where)):
+                yield where, case
+
+    def _case(self, cells: Mapping[str, Any], complain: Callable[[str], None]) -> dict[str, Any] | None:
+        is_sound = True
+
+        def read(into: dict[str, Any], key: str, column: str, reader: Callable[[Any], Any]) -> None:
+            nonlocal is_sound
+            try:
+                into[key] = reader(cells[column])
+            except CellError as error:
+                is_sound = False
+                complain(f"column {quote(column)}: {error}")
+
+        case: dict[str, Any] = {"input": {}}
+        has_input = not all(is_empty(cells[column]) for column in self.columns["input"].values())
+        for field, column in self.columns["input"].items():
+            if not (is_empty(cells[column]) and has_input and self._is_optional(field)):
+                read(case["input"], field, column, partial(self._input_cell, field, column, has_input))
+        if is_sound and self.columns["expect"]:
+            shape, case["expect"] = self._output_shape(case["input"]), {}
+            for field, column in self.columns["expect"].items():
+                read(case["expect"], field, column, partial(self._expected_cell, shape, field, column))
+        for key, column in self._extras.items():
+            if not is_empty(cells[column]):
+                read(case, key, column, _EXTRA_READERS[key])
+        return case if is_sound else None
+
+    def _is_optional(self, field: str) -> bool:
+        known = field in self._input_shape.keys and not self._input_shape.requires(field)
+        return known or field == "examples"
+
+    def _input_cell(self, field: str, column: str, has_input: bool, cell: Any) -> Any:
+        if is_empty(cell):
+            if self._task or not has_input:
+                raise CellError(f"the cell is empty, but the task needs its {quote(field)}")
+            return ""
+        return read_cell(cell, self._input_shape.at((field,)), partial(self._decimal_mark, (column,)))
+
+    def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Any:
+        shape = output.at((field,))
+        if is_empty(cell):
+            if (shape.types and "null" not in shape.types) or None not in (shape.choices or [None]):
+                raise CellError(f"the cell is empty, but {quote(field)} cannot be null")
+            return None
+
+        def decimal_mark(text: str, shape: Shape) -> str | None:
+            numeric = [name for key, name in self.columns["expect"].items() if is_numeric(output.at((key,)))]
+            return self._decimal_mark((column, *numeric), text, shape)
+
+        return read_expected_cell(cell, shape, decimal_mark)
+
+    def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
+        payload = {**self._shared, **own_input}
+        # A broken input is named later, with the rest of the suite's mistakes.
+        usable = self._task and not self._task.input_problems(payload)
+        return Shape.of(self._task.asked_schema(payload) if self._task and usable else {})
+
+    def _decimal_mark(self, columns: tuple[str, ...], text: str, shape: Shape) -> str | None:
+        """What the file's other numbers say of one such as 1,234. The cell's own column speaks first."""
+        marks = self._marks_in(columns[0]) or {mark for column in columns for mark in self._marks_in(column)}
+        if marks:
+            return next(iter(marks)) if len(marks) == 1 else None
+        # With nothing to say otherwise, 1.234 is a fraction, except where decimal commas are likely.
+        return "." if "." in text and "number" in shape.types and self._table.delimiter != ";" else None
+
+    def _decimal_marks_in(self, column: str) -> set[str]:
+        cells = (row[column] for _, row in self._table.rows() if isinstance(row, dict))
+        each = (readings(cell.strip()) for cell in cells if isinstance(cell, str))
+        return {mark for found in each if len(found) == 1 for mark in found}
+
+
+def _fake(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        with suppress(ValueError):
+            return loads(cell)
+    return cell if isinstance(cell, dict | list) else as_text(cell)
+
+
+def _marks(cell: Any) -> Any:
+    value = _fake(cell)
+    return value if isinstance(value, list) else re.findall(r"[^\s,;]+", as_text(value))
+
+
+_EXTRA_READERS: dict[str, Callable[[Any], Any]] = {"id": as_text, "fake": _fake, "marks": _marks}

@@ -1,0 +1,211 @@
+"""A YAML or JSON file as plain data, with the line of each value."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from forge_lcdl._errors import Mistakes, SetupError
+from forge_lcdl._files import shown
+from forge_lcdl._json import MAX_DEPTH, TOO_DEEP, KeyPath, loads
+from forge_lcdl._text import quote
+from forge_lcdl.suites.text_files import check_size, detect_encoding, open_text
+
+MAX_BYTES = 64 * 2**20
+_JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],\n]|[^\s{}\[\],:"]+')
+# Only what JSON would also read as a number, so that 0123, 12:30 and dates stay text.
+_YAML_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_YAML_WORDS = {
+    spelling: value
+    for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
+    for spelling in (word, word.title(), word.upper())
+}
+_YAML_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
+
+
+@dataclass
+class Document:
+    name: str
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def where(self, *path: str | int) -> str:
+        """File and line of the value at this path, or of the nearest one that holds it."""
+        while path and path not in self.lines:
+            path = path[:-1]
+        return f"{self.name}:{self.lines.get(path, 1)}"
+
+
+def read_document(path: Path, mistakes: Mistakes) -> Document:
+    """A repeated key is added to `mistakes`. Whatever leaves the file unreadable is raised."""
+    check_size(path, MAX_BYTES, "64 MiB for a suite file")
+    with open_text(path, detect_encoding(path)) as file:
+        text = file.read()
+    document = Document(shown(path))
+    if path.suffix.lower() == ".json":
+        _read_json(text, document, mistakes)
+    else:
+        _YamlReader(document, mistakes).read(text)
+    return document
+
+
+def _read_json(text: str, document: Document, mistakes: Mistakes) -> None:
+    try:
+        document.data = loads(text) if text.strip() else None
+    except json.JSONDecodeError as error:
+        raise SetupError(f"{document.name}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except ValueError as error:
+        _find_json_lines(text, document, mistakes)
+        mistakes.raise_if_any()
+        raise SetupError(f"{document.name}: {error}") from None
+    _find_json_lines(text, document, mistakes)
+
+
+def _find_json_lines(text: str, document: Document, mistakes: Mistakes) -> None:
+    line = 1
+    path: list[Any] = []  # None stands for a key that is still to come
+    for found in _JSON_TOKEN.finditer(text):
+        token = found.group()
+        if token == "\n":
+            line += 1
+        elif token in ("}", "]"):
+            del path[-1:]
+        elif token == "," and path:
+            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
+        elif path and path[-1] is None:
+            try:
+                path[-1] = json.loads(token) if "\\" in token else token[1:-1]
+            except ValueError:
+                return
+            if tuple(path) in document.lines:
+                mistakes.add(f"{document.name}:{line}", f"the key {quote(path[-1])} is repeated")
+                return
+            document.lines[tuple(path)] = line
+        else:
+            document.lines.setdefault(tuple(path), line)
+            if token in ("{", "["):
+                path.append(None if token == "{" else 0)
+            if len(path) > MAX_DEPTH or token.lstrip("-") in ("NaN", "Infinity"):
+                cause = TOO_DEEP if len(path) > MAX_DEPTH else f"{token} is not a JSON number"
+                raise SetupError(f"{document.name}:{line}: {cause}")
+
+
+@dataclass
+class _Node:
+    """A value, with the size and depth that it would have with every alias written out."""
+
+    value: Any
+    size: int
+    height: int = 0
+    anchor: str | None = None
+    key: str | None = None
+    merged: dict[str, Any] = field(default_factory=dict)
+
+
+class _YamlReader:
+    """Builds values from the parser's events: without recursion, without YAML 1.1's guesses, and within limits."""
+
+    def __init__(self, document: Document, mistakes: Mistakes) -> None:
+        self._document, self._mistakes = document, mistakes
+        self._open: list[_Node] = []
+        self._path: list[str | int] = []
+        self._anchors: dict[str, _Node] = {}
+        self._line = 1
+        self._size = 0
+
+    def read(self, text: str) -> None:
+        import yaml
+
+        documents = 0
+        try:
+            for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+                self._line = event.start_mark.line + 1 if event.start_mark else self._line
+                if isinstance(event, yaml.CollectionEndEvent):
+                    node = self._open.pop()
+                    if node.merged:
+                        node.value = {**node.merged, **node.value}
+                    self._close(node)
+                elif isinstance(event, yaml.NodeEvent):
+                    self._begin(event, type(event).__name__.removesuffix("Event"))
+                elif isinstance(event, yaml.DocumentStartEvent) and (documents := documents + 1) > 1:
+                    raise self._error("a file holds one suite, but a second YAML document starts here")
+        except yaml.MarkedYAMLError as error:
+            self._line = error.problem_mark.line + 1 if error.problem_mark else self._line
+            if "nesting depth" in str(error.problem):  # the scanner reads ahead, and has a limit of its own
+                raise self._error(TOO_DEEP) from None
+            start = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+            raise self._error(f"not valid YAML: {error.problem}{start}") from None
+        except yaml.reader.ReaderError as error:
+            self._line = text.encode()[: error.position].count(b"\n") + 1
+            raise self._error(f"not valid YAML: {error.reason}") from None
+
+    def _begin(self, event: Any, kind: str) -> None:
+        if getattr(event, "tag", None) not in _YAML_TAGS:
+            raise self._error(f"the YAML tag {event.tag} is not supported")
+        parent = self._open[-1] if self._open else None
+        if parent and isinstance(parent.value, dict) and parent.key is None:
+            if kind != "Scalar":
+                raise self._error("a key must be plain text; quote a value that starts with { or [")
+            if event.value in parent.value:
+                self._mistakes.add(f"{self._document.name}:{self._line}", f"the key {quote(event.value)} is repeated")
+            parent.key = event.value
+            parent.size += self._count(len(event.value))
+            self._document.lines[(*self._path, event.value)] = self._line
+            return
+        if parent:
+            self._path.append(len(parent.value) if parent.key is None else parent.key)
+        self._document.lines.setdefault(tuple(self._path), self._line)
+        if kind == "Scalar":
+            value = _plain_value(event.value) if event.implicit[0] and not event.tag else event.value
+            self._close(_Node(value, self._count(len(event.value) + 1), anchor=event.anchor))
+        elif kind == "Alias":
+            if not (node := self._anchors.get(event.anchor)):
+                raise self._error(f"the alias *{event.anchor} has no complete anchor before it")
+            self._check_depth(node.height)
+            # Twice its size: written out, each value would also need punctuation.
+            self._close(_Node(node.value, self._count(node.size, times=2), node.height))
+        else:
+            self._open.append(_Node({} if kind == "MappingStart" else [], self._count(1), 1, event.anchor))
+            self._check_depth(0)
+
+    def _close(self, node: _Node) -> None:
+        if node.anchor:
+            self._anchors[node.anchor] = node
+        if not self._open:
+            self._document.data = node.value
+            return
+        parent = self._open[-1]
+        self._path.pop()
+        parent.size, parent.height = parent.size + node.size, max(parent.height, node.height + 1)
+        if parent.key is None:
+            parent.value.append(node.value)
+        elif parent.key == "<<":
+            for part in node.value if isinstance(node.value, list) else [node.value]:
+                if not isinstance(part, dict):
+                    raise self._error("<< merges mappings only")
+                parent.merged = {**part, **parent.merged}
+        else:
+            parent.value[parent.key] = node.value
+        parent.key = None
+
+    def _count(self, size: int, times: int = 1) -> int:
+        self._size += size * times
+        if self._size > MAX_BYTES:
+            raise self._error("YAML aliases expand past the limit of 64 MiB for a suite file")
+        return size
+
+    def _check_depth(self, below: int) -> None:
+        if len(self._open) + below > MAX_DEPTH:
+            raise self._error(TOO_DEEP)
+
+    def _error(self, cause: str) -> SetupError:
+        return SetupError(f"{self._document.name}:{self._line}: {cause}")
+
+
+def _plain_value(text: str) -> Any:
+    if text in _YAML_WORDS:
+        return _YAML_WORDS[text]
+    if number := _YAML_NUMBER.fullmatch(text):
+        return float(text) if number[2] or number[3] else int(text)
+    return text

@@ -1,0 +1,106 @@
+"""Running a task: check the payload, build the messages, call chat, read and validate the reply."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from forge_lcdl._errors import SetupError
+from forge_lcdl._secrets import redact_message
+from forge_lcdl.chat.reply import CUT_OFF, merge_options
+from forge_lcdl.env import LlmEnvProfile
+from forge_lcdl.repair import failure_of, reduce_failure_to_repair
+from forge_lcdl.result import ConfigFailure, Err, Failure, Ok, TransportFailure
+from forge_lcdl.tasks.answers import read_reply
+from forge_lcdl.tasks.registry import find_task
+from forge_lcdl.tasks.spec import Payload, Task
+from forge_lcdl.types import Chat, ChatResult
+
+# Part of recorded requests: never change them.
+DEFAULT_PARAMS = {"temperature": 0, "max_tokens": 1024}
+
+
+@dataclass(frozen=True)
+class TaskRunner:
+    """Runs tasks on one chat. With no chat, it calls the gateway that the profile names."""
+
+    chat: Chat | None = None
+    profile: LlmEnvProfile | None = None
+
+    def run(
+        self,
+        task_id: str,
+        version: str,
+        payload: Payload,
+        *,
+        profile: LlmEnvProfile | None = None,
+        params: Mapping[str, Any] | None = None,
+        max_attempts: int = 1,
+    ) -> Ok[Any] | Err:
+        """Run one task. Above 1, `max_attempts` re-asks after an invalid reply. `params` join the request."""
+        profile = profile or self.profile
+        try:
+            task = find_task(task_id, version)
+            if found := task.input_problems(payload):
+                return Err(ConfigFailure(f"bad input for {task_id}: {'; '.join(map(str, found))}", "bad_input"))
+            chat = _gateway_chat(profile) if self.chat is None else self.chat
+        except SetupError as error:
+            return Err(ConfigFailure(str(error)))
+        model = {"model": profile.model} if profile and profile.model else {}
+        return ask(task, payload, chat, {**model, **(params or {})}, max_attempts)
+
+
+def run_task(
+    task_id: str,
+    version: str,
+    payload: Payload,
+    *,
+    profile: LlmEnvProfile | None = None,
+    chat: Chat | None = None,
+    params: Mapping[str, Any] | None = None,
+    max_attempts: int = 1,
+) -> Ok[Any] | Err:
+    """Run one task, as `TaskRunner(chat, profile).run` does."""
+    return TaskRunner(chat, profile).run(task_id, version, payload, params=params, max_attempts=max_attempts)
+
+
+def _gateway_chat(profile: LlmEnvProfile | None) -> Chat:
+    if profile is None:
+        raise SetupError("there is nothing to ask: pass chat=, or profile= to call a gateway")
+    from forge_lcdl.chat.connect import chat_for_profile
+
+    return chat_for_profile(profile)
+
+
+def ask(task: Task, payload: Payload, chat: Chat, params: Mapping[str, Any], max_attempts: int) -> Ok[Any] | Err:
+    """Ask for the output of a payload that has been checked."""
+    messages = task.messages(payload)
+    options = merge_options({**DEFAULT_PARAMS, "response_format": task.response_format(payload)}, params)
+    while True:
+        try:
+            reply = chat(messages, **options)
+        except (ConnectionError, TimeoutError) as error:
+            return Err(TransportFailure(redact_message(f"{type(error).__name__}: {error}")))
+        result = _read(task, payload, reply)
+        max_attempts -= 1
+        if isinstance(result, Ok) or max_attempts < 1 or result.error.raw is None:
+            return result
+        if not (reask := reduce_failure_to_repair(result).reask):
+            return result
+        # Some gateways refuse a turn with no text.
+        said = result.error.raw if result.error.raw.strip() else "(nothing)"
+        messages = [*messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
+
+
+def _read(task: Task, payload: Payload, reply: object) -> Ok[Any] | Err:
+    if not isinstance(reply, ChatResult) or not isinstance(reply.body, str):
+        return Err(ConfigFailure(f"a chat must return ChatResult(ok, text), not {reply!r:.80}"))
+    if not reply.ok:
+        return Err(chat_failure(reply))
+    result = read_reply(reply.body, task.output_schema(payload), cut_off=reply.finish_reason in CUT_OFF)
+    if isinstance(result, Ok) and (problem := task.verify(result.value, payload)):
+        return Err(failure_of("broken_rule", problem, reply.body))
+    return result
+
+
+def chat_failure(reply: ChatResult) -> Failure:
+    return failure_of(reply.failure_kind, str(reply.body) or "the chat failed", getattr(reply, "generated", None))

@@ -1,0 +1,1 @@
+"""From rows to figures and verdicts. Nothing here reads a file or asks a model."""

@@ -1,0 +1,93 @@
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats as reference
+
+from forge_lcdl.verdicts import stats
+
+counts = st.integers(1, 3000).flatmap(lambda n: st.tuples(st.integers(0, n), st.just(n)))
+
+
+@given(counts, st.sampled_from([0.8, 0.95, 0.999]))
+def test_wilson_interval(count, confidence):
+    passed, cases = count
+    expected = reference.binomtest(passed, cases).proportion_ci(confidence, "wilson")
+    assert stats.wilson_interval(passed / cases, cases, confidence) == pytest.approx(tuple(expected), abs=1e-9)
+
+
+@given(counts)
+def test_sign_test(count):
+    broke, changed = count
+    expected = reference.binomtest(broke, changed, alternative="greater").pvalue
+    assert stats.sign_test(broke, changed - broke) == pytest.approx(expected, abs=1e-12)
+
+
+def test_no_change_is_no_evidence():
+    assert stats.sign_test(0, 0) == 1
+
+
+@given(st.lists(st.floats(0, 100), min_size=1), st.sampled_from([0.5, 0.95]))
+def test_percentile(values, share):
+    assert stats.percentile(values, share) == pytest.approx(np.quantile(values, share))
+
+
+@pytest.mark.parametrize(("rate", "gate"), [(1, 0.75), (0.92, 0.9), (0.7, 0.8), (0, 0.1)])
+def test_the_cases_needed_are_just_enough(rate, gate):
+    def decides(cases):
+        low, high = stats.wilson_interval(rate, cases, 0.95)
+        return low >= gate or high < gate
+
+    needed = stats.cases_to_decide(rate, gate, 0.95)
+    assert (decides(needed - 1), decides(needed)) == (False, True)
+
+
+@given(counts, st.floats(0.05, 0.95))
+def test_the_sequential_test_is_the_beta_binomial_likelihood_ratio(count, gate):
+    passed, cases = count
+    prior = (0.5 + 2 * gate, 0.5 + 2 * (1 - gate))
+    ratio = reference.betabinom.logpmf(passed, cases, *prior) - reference.binom.logpmf(passed, cases, gate)
+    assert stats.rules_out(gate, passed, cases, gate, 0.95) == (ratio >= math.log(20))
+    low, high = stats.anytime_interval(passed, cases, gate, 0.95)
+    assert low - 1e-9 <= passed / cases <= high + 1e-9
+    assert (not low <= gate <= high) == (ratio >= math.log(20))
+
+
+def first_verdict(scores, gate, decides):
+    total = 0
+    for cases, score in enumerate(scores, 1):
+        total += score
+        if decides(total, cases):
+            return "pass" if total / cases > gate else "fail"
+    return None
+
+
+@pytest.mark.parametrize("gate", [0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
+def test_at_most_one_early_verdict_in_twenty_is_wrong(gate):
+    """Exactly at the gate, any early verdict counts as wrong."""
+    random, runs, cases = np.random.default_rng(0), 1000, 1000
+    decides = cache(lambda total, cases: stats.rules_out(gate, total, cases, gate, 0.95))
+    for offset, wrong in ((0, {"pass", "fail"}), (-0.002, {"pass"}), (-0.02, {"pass"}), (0.002, {"fail"})):
+        samples = {
+            "fresh cases": random.random((runs, cases)) < gate + offset,
+            "a shuffled suite": random.permuted(
+                np.tile(np.arange(cases) < round((gate + offset) * cases), (runs, 1)), axis=1
+            ),
+            "two repeats": random.binomial(2, gate + offset, (runs, cases)) / 2,
+        }
+        for name, sample in samples.items():
+            share = sum(first_verdict(scores, gate, decides) in wrong for scores in sample.tolist()) / runs
+            assert share <= 0.05, (name, offset)
+
+
+def test_the_simulation_would_catch_peeking_at_a_wilson_interval():
+    @cache
+    def peek(total, cases):
+        low, high = stats.wilson_interval(total / cases, cases, 0.95)
+        return not low <= 0.8 <= high
+
+    sample = np.random.default_rng(0).random((200, 1000)) < 0.8
+    assert sum(first_verdict(scores, 0.8, peek) is not None for scores in sample.tolist()) / 200 > 0.3
