@@ -44,8 +44,14 @@ class InvalidSchemaError(ValueError):
 
 
 class Problem(NamedTuple):
+    """One thing that is wrong at one place in a value."""
+
     path: KeyPath
     cause: str
+    # For code that treats some problems apart: the schema's keyword that was broken, or a name of our own.
+    kind: str = ""
+    # The cause without the offending value, where it quotes one.
+    rule: str = ""
 
     def __str__(self) -> str:
         return f"{path_text(self.path)}: {self.cause}" if self.path else self.cause
@@ -103,13 +109,13 @@ def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Pr
     if keyword == "additionalProperties":
         known = Shape.of(schema).at(path).keys
         for key in detail["unexpected"]:
-            yield Problem((*path, key), f"unknown key {quote(key)}{suggestion(key, known)}")
+            yield Problem((*path, key), f"unknown key {quote(key)}{suggestion(key, known)}", keyword)
         return
     if keyword == "required":
-        yield Problem(path, f"{quote(detail['property'])} is missing")
+        yield Problem(path, f"{quote(detail['property'])} is missing", keyword)
         return
     if keyword in ("minLength", "minItems", "minProperties") and detail["limit"] == 1:
-        yield Problem(path, "must not be empty")
+        yield Problem(path, "must not be empty", keyword)
         return
     if keyword == "type":
         wanted = " or ".join(TYPE_WORDS[name] for name in sorted(detail["types"]))
@@ -125,7 +131,7 @@ def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Pr
         wanted = _LIMIT_WORDS[keyword].format(detail["limit"])
     else:
         wanted = f"what the schema's {keyword} allows"
-    yield Problem(path, f"must be {wanted}, not {quote(error.instance, 60)}")
+    yield Problem(path, f"must be {wanted}, not {quote(error.instance, 60)}", keyword, rule=f"must be {wanted}")
 
 
 class Shape:

@@ -50,7 +50,9 @@ def read_model_settings(folder: Path) -> dict[str, ModelSettings]:
             for problem in problems(shipped_schema("settings"), table):
                 # The value is left out where it may be a secret.
                 secret = {"headers", "base_url", "api_key_env"} & set(problem.path[2:])
-                mistakes.add(shown(path), f"tool.lcdl.{str(problem).split(', not ')[0] if secret else problem}")
+                if secret and problem.rule:
+                    problem = problem._replace(cause=problem.rule)
+                mistakes.add(shown(path), f"tool.lcdl.{problem}")
             mistakes.raise_if_any()
             return {name: ModelSettings(**entry) for name, entry in table.get("models", {}).items()}
     return {}

@@ -110,7 +110,11 @@ def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Ite
             if (inner := shape.at((key,))).is_possible:
                 yield from expectation_problems(value, inner, (*path, key))
             else:
-                yield Problem((*path, key), f"the output has no field {quote(key)}{suggestion(str(key), shape.keys)}")
+                yield Problem(
+                    (*path, key),
+                    f"the output has no field {quote(key)}{suggestion(str(key), shape.keys)}",
+                    "unknown_field",
+                )
 
 
 def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> Iterator[Problem]:

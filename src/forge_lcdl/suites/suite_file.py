@@ -19,7 +19,7 @@ from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.user_code import import_function
 from forge_lcdl.suites.validation import case_problems, mark_sound
 from forge_lcdl.tasks.registry import find_task
-from forge_lcdl.tasks.spec import Task, TaskSpec, UserTask
+from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask
 
 
 def read_suite_file(path: Path) -> BenchmarkSuite:
@@ -78,7 +78,7 @@ class _Reader:
         for problem in found:
             self.mistakes.add(self._where(*problem.path), str(problem))
         # After a mere unknown key the rest can still be read, and its mistakes named in the same go.
-        if not all(problem.cause.startswith("unknown key") for problem in found):
+        if not all(problem.kind == "additionalProperties" for problem in found):
             self.mistakes.raise_if_any()
 
     def _task(self) -> tuple[TaskSpec | None, Task | None]:
@@ -90,8 +90,8 @@ class _Reader:
                 given["id"], prompt=given["prompt"], system=given.get("system"), output_schema=given["output_schema"]
             )
         except SetupError as error:
-            part = re.search(r": (prompt|system|output_schema): ", str(error))
-            raise SetupError(f"{self._where('task', part[1] if part else '')}: {error}") from None
+            part = error.part if isinstance(error, TaskSpecError) else ""
+            raise SetupError(f"{self._where('task', part)}: {error}") from None
         return spec, UserTask(spec)
 
     def _function(self, *path: str | int) -> Callable[..., Any] | None:
@@ -148,7 +148,7 @@ class _Reader:
         elif not is_row:
             self.mistakes.add(self._where("cases", position, *problem.path), str(problem))
         elif self._dataset and (column := self._dataset.columns.get(str(part), {}).get(str(field))):
-            if problem.cause.startswith("the output has no field"):
+            if problem.kind == "unknown_field":
                 self.mistakes.add(self._where("dataset", *problem.path), problem.cause)
             else:
                 self.mistakes.add(

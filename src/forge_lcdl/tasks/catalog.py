@@ -74,7 +74,7 @@ class _Extraction(_CatalogTask):
 
     def _field_problems(self, fields: Payload) -> list[Problem]:
         if "schema" not in fields and "schema_description" not in fields:
-            found = [problem for problem in super()._field_problems(fields) if "anyOf" not in problem.cause]
+            found = [problem for problem in super()._field_problems(fields) if problem.kind != "anyOf"]
             return [*found, Problem((), '"schema" or "schema_description" is missing')]
         if found := super()._field_problems(fields):
             return found

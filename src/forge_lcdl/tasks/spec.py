@@ -25,6 +25,14 @@ _EXAMPLES: Schema = {
 }
 
 
+class TaskSpecError(SetupError):
+    """A mistake in one `part` of a task, such as its prompt."""
+
+    def __init__(self, message: str, part: str = "") -> None:
+        super().__init__(message)
+        self.part = part
+
+
 @dataclass(frozen=True)
 class TaskSpec:
     """A structured job for a model.
@@ -51,7 +59,7 @@ class TaskSpec:
                 elif value is not None:
                     compile_template(value)
             except (InvalidSchemaError, TemplateError) as error:
-                raise SetupError(f"task {self.task_id}: {name}: {error}") from None
+                raise TaskSpecError(f"task {self.task_id}: {name}: {error}", name) from None
 
 
 class Task:
