@@ -9,7 +9,6 @@ import jsonschema_rs  # noqa: F401
 import pytest
 import yaml  # noqa: F401
 
-from forge_lcdl import _secrets
 from forge_lcdl.chat import retry
 from forge_lcdl.tasks import registry
 
@@ -30,8 +29,6 @@ def project(pytester, monkeypatch):
         if name.startswith(("LLM_", "OPENAI_", "FORGE_LCDL_")) or name.lower().endswith("_proxy") or name == "CI":
             monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "200")
-    monkeypatch.setattr(_secrets, "_known", ())
-    monkeypatch.setattr(_secrets, "_perhaps_public", set())
     monkeypatch.setattr("forge_lcdl.suites.registry._registered", {})
     monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.002)
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -2,17 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, NamedTuple
+
+from forge_lcdl._errors import SetupError
 
 StrPath = str | os.PathLike[str]
 
-_Rule = tuple[type, Callable[[Any], bool], str]
-_COUNT: _Rule = (int, lambda value: value >= 1, "a whole number, 1 or more")
-_SEED: _Rule = (int, lambda value: True, "a whole number")
-_MONEY: _Rule = (float, lambda value: 0 < value < float("inf"), "above 0")
-_RATE: _Rule = (float, lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.9")
-_LEVEL: _Rule = (float, lambda value: 0 < value < 1, "between 0 and 1, such as 0.95")
+
+class _Rule(NamedTuple):
+    kind: type
+    holds: Callable[[Any], bool]
+    wanted: str
+
+
+_COUNT = _Rule(int, lambda value: value >= 1, "a whole number, 1 or more")
+_SEED = _Rule(int, lambda value: True, "a whole number")
+_MONEY = _Rule(float, lambda value: 0 < value < float("inf"), "above 0")
+_RATE = _Rule(float, lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.9")
+_LEVEL = _Rule(float, lambda value: 0 < value < 1, "between 0 and 1, such as 0.95")
 
 SUITE_FLAG: dict[str, Any] = {
     "action": "append",
@@ -27,7 +35,10 @@ def _option(default: Any, metavar: str | None, help: str, rule: _Rule | None = N
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkRunConfig:
-    """How to run a suite. Each field is also a flag of the runner, and of pytest after `--lcdl-`."""
+    """How to run a suite, for `run_benchmark_suite`.
+
+    Each field is also a flag: `jobs` is pytest's `--lcdl-jobs` and the runner's `--jobs`. A bad value raises SetupError.
+    """
 
     live: bool = _option(False, None, "Call the gateway (also: --live). Otherwise replies are fake or replayed.")
     out: StrPath | None = _option(None, "PATH", "Write the JSON report. With several suites, put {suite} in the path.")
@@ -49,24 +60,30 @@ class BenchmarkRunConfig:
     seed: int = _option(0, "N", "Seeds the order of cases when stopping early. Default: 0.", _SEED)
 
     def __post_init__(self) -> None:
-        from forge_lcdl._errors import SetupError  # not at the top: every pytest run imports this module
-
         names = [self.model] if isinstance(self.model, str) else self.model or ()
         object.__setattr__(self, "model", tuple(dict.fromkeys(name.strip() for name in names)))
         if "" in self.model:
             raise SetupError("model must not be empty")
         for option in fields(self):
-            name, value = option.name.replace("_", "-"), getattr(self, option.name)
+            value = getattr(self, option.name)
             if value is None:
                 object.__setattr__(self, option.name, option.default)
-            elif option.metadata["metavar"] == "PATH" and not os.fspath(value).strip():
-                raise SetupError(f"{name} must not be an empty path")
-            elif rule := option.metadata["rule"]:
-                kind, holds, wanted = rule
-                if isinstance(value, bool) or not isinstance(value, kind | int) or not holds(value):
-                    raise SetupError(f"{name} must be {wanted}, not {value!r}")
+            else:
+                _check_value(option, value)
         if self.resume and not self.live:
             raise SetupError("resume needs --live. To replay a recording offline, only name the recording.")
+
+
+def _check_value(option: Field[Any], value: Any) -> None:
+    name = option.name.replace("_", "-")
+    if option.metadata["metavar"] == "PATH" and not os.fspath(value).strip():
+        raise SetupError(f"{name} must not be an empty path")
+    rule = option.metadata["rule"]
+    if rule is None:
+        return
+    is_number = isinstance(value, rule.kind | int) and not isinstance(value, bool)
+    if not is_number or not rule.holds(value):
+        raise SetupError(f"{name} must be {rule.wanted}, not {value!r}")
 
 
 def flags(prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -77,7 +94,8 @@ def flags(prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
         if about["metavar"] is None:
             settings["action"] = "store_true"
         else:
-            settings |= {"metavar": about["metavar"], "type": about["rule"][0] if about["rule"] else str}
+            settings["metavar"] = about["metavar"]
+            settings["type"] = about["rule"].kind if about["rule"] else str
             settings["action"] = "append" if option.default == () else "store"
         yield f"--{prefix}{option.name.replace('_', '-')}", settings
 

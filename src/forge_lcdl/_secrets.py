@@ -8,9 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 MASK = "[redacted]"
 # Placeholder keys such as "none" or "ollama" are ordinary words, and masking them would change models' answers.
 _SHORTEST_IN_ANSWERS = 8
-
-_known: tuple[str, ...] = ()
-_perhaps_public: set[str] = set()
+_SHORTEST_IN_MESSAGES = 3
 
 
 class Secret(str):
@@ -22,68 +20,86 @@ class Secret(str):
         return repr(MASK if self else "")
 
 
-def protect(value: str) -> Secret:
-    """Have `redact` mask this value from now on, in each spelling that a gateway might echo."""
-    global _known
-    escaped = json.dumps(value)[1:-1]
-    spellings = {str(value), quote(value, safe=""), unquote(value), escaped, escaped.replace("/", r"\/")}
-    _known = tuple(sorted({*_known, *spellings} - {""}, key=len, reverse=True))
-    return Secret(value)
-
-
-def protect_unless_said(value: str) -> Secret:
-    """For a header's or a query's value, which may be a token, or just a word such as a team's name."""
-    if value not in _known:
-        _perhaps_public.add(value)
-    return protect(value)
-
-
-def note_said(prompt: str) -> None:
-    """A word of the user's own prompt is no secret, and masking it could turn a right answer into a wrong one."""
-    global _known
-    if said := {value for value in tuple(_perhaps_public) if value in prompt}:
-        _perhaps_public.difference_update(said)
-        _known = tuple(secret for secret in _known if secret not in said)
-
-
-def protect_url(url: str) -> str:
-    """Protect a URL's password and query, and return it in a form that is safe to hold."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return protect(url)
-    protect(parts.password or parts.username or "")
-    protect(parts.query)
-    for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
-        if value and name != "api-version":  # Azure's is a date, which an answer may well hold
-            protect_unless_said(value)
-    return Secret(url) if parts.query or "@" in url else url
+def secret_url(url: str) -> str:
+    """A URL as a `Secret`, if it has a login or a query."""
+    if "?" in url or "@" in url:
+        return Secret(url)
+    return url
 
 
 def public_url(url: str) -> str:
     """A URL without its user, password and query."""
-    return re.sub(r"(^|(?<=//))[^/]*@", "", re.split("[?#]", url)[0], count=1)
+    without_query = re.split("[?#]", url)[0]
+    return re.sub(r"(^|(?<=//))[^/]*@", "", without_query, count=1)
 
 
-def redact(text: str) -> str:
-    for secret in _known:
-        if len(secret) >= _SHORTEST_IN_ANSWERS and secret in text:
-            text = text.replace(secret, MASK)
-    return text
+class Redactor:
+    """The secrets of one run, and the means to mask them. It is falsy while it knows of none."""
 
+    def __init__(self) -> None:
+        # Longest first, so that a secret that holds another is masked whole. Replaced, never changed: threads read it.
+        self._secrets: tuple[str, ...] = ()
+        self._perhaps_public: set[str] = set()
 
-def redact_message(text: str) -> str:
-    """Like `redact`, but short secrets go too: a gateway's error message is never scored."""
-    text = redact(text)
-    for secret in _known:
-        if 2 < len(secret) < _SHORTEST_IN_ANSWERS:
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
-    return text
+    def __bool__(self) -> bool:
+        return bool(self._secrets)
 
+    def protect(self, value: str) -> None:
+        """Mask this value from now on, in each spelling that a gateway might echo."""
+        escaped = json.dumps(value)[1:-1]
+        spellings = {str(value), quote(value, safe=""), unquote(value), escaped, escaped.replace("/", r"\/")}
+        secrets = {*self._secrets, *spellings} - {""}
+        self._secrets = tuple(sorted(secrets, key=len, reverse=True))
 
-def redact_values(fields: Mapping[str, object]) -> dict[str, object]:
-    return {name: value if redact(str(value)) == str(value) else MASK for name, value in fields.items()}
+    def protect_unless_said(self, value: str) -> None:
+        """For a header's or a query's value, which may be a token, or just a word such as a team's name."""
+        if value not in self._secrets:
+            self._perhaps_public.add(value)
+        self.protect(value)
 
+    def protect_url(self, url: str) -> None:
+        """Mask a URL's password and query."""
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            self.protect(url)
+            return
+        self.protect(parts.password or parts.username or "")
+        self.protect(parts.query)
+        for pair in parts.query.split("&"):
+            name, _, value = pair.partition("=")
+            if value and name != "api-version":  # Azure's is a date, which an answer may well hold
+                self.protect_unless_said(value)
 
-def any_known() -> bool:
-    return bool(_known)
+    def note_said(self, prompt: str) -> None:
+        """A word of the user's own prompt is no secret, and masking it could turn a right answer into a wrong one."""
+        said = {value for value in tuple(self._perhaps_public) if value in prompt}
+        if said:
+            self._perhaps_public -= said
+            self._secrets = tuple(secret for secret in self._secrets if secret not in said)
+
+    def text(self, text: str) -> str:
+        """Mask text that may be an answer."""
+        for secret in self._secrets:
+            if len(secret) >= _SHORTEST_IN_ANSWERS and secret in text:
+                text = text.replace(secret, MASK)
+        return text
+
+    def message(self, text: str) -> str:
+        """Mask a gateway's error message. It is never scored, so short secrets go too."""
+        text = self.text(text)
+        for secret in self._secrets:
+            if _SHORTEST_IN_MESSAGES <= len(secret) < _SHORTEST_IN_ANSWERS:
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
+        return text
+
+    def finds_any(self, text: str) -> bool:
+        return self.text(text) != text
+
+    def values(self, fields: Mapping[str, object]) -> dict[str, object]:
+        """These fields, with each value that holds a secret masked whole."""
+        masked = dict(fields)
+        for name, value in fields.items():
+            if self.finds_any(str(value)):
+                masked[name] = MASK
+        return masked

@@ -20,18 +20,21 @@ from forge_lcdl.reporting.files import check_outputs, output_paths, write_output
 from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json, stored_gate
 from forge_lcdl.reporting.terminal import failure_text, suite_lines, summary_lines
 from forge_lcdl.suites.model import BenchmarkSuite
-from forge_lcdl.suites.registry import get_suite, list_suite_ids, load_suite, resolve, same_suite
+from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve, same_suite
 from forge_lcdl.verdicts.results import MISSES, SuiteResult
 from forge_lcdl.verdicts.summary import judge_again
 
-_NEEDED = ("aiohttp", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
+_NEEDED = ("aiohttp", "bs4", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
 _FAILURES_SHOWN = 5
-_MISTAKE, _INTERRUPTED = 2, 130
+_MISTAKE = 2
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        argv = sys.argv[1:]
     # Hints name pytest's flags, so those work here too.
-    words = [re.sub("^--lcdl-", "--", word) for word in (sys.argv[1:] if argv is None else argv)]
+    words = [re.sub("^--lcdl-", "--", word) for word in argv]
     arguments = _parser().parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -40,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _check_dependencies()
         return command(arguments)
     except SetupError as error:
-        print(*(f"error: {one_line(line, 1000)}" for line in str(error).split("\n")), sep="\n", file=sys.stderr)
+        for line in str(error).split("\n"):
+            print(f"error: {one_line(line, 1000)}", file=sys.stderr)
         return _MISTAKE
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -76,12 +80,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check_dependencies() -> None:
-    if missing := [name for name in _NEEDED if not find_spec(name)]:
-        checkout = Path(__file__).parents[2]
-        source = shown(checkout) if (checkout / "pyproject.toml").is_file() else "<a checkout of forge-lcdl>"
-        raise SetupError(
-            f"missing dependencies: {', '.join(missing)}\ninstall them with: python -m pip install -e {source}"
-        )
+    missing = [name for name in _NEEDED if not find_spec(name)]
+    if not missing:
+        return
+    checkout = Path(__file__).parents[2]
+    source = shown(checkout) if (checkout / "pyproject.toml").is_file() else "<a checkout of forge-lcdl>"
+    command = f"python -m pip install -e {source}"
+    raise SetupError(f"missing dependencies: {', '.join(missing)}\ninstall them with: {command}")
 
 
 def _list(arguments: argparse.Namespace) -> int:
@@ -93,7 +98,7 @@ def _run(arguments: argparse.Namespace) -> int:
     config = BenchmarkRunConfig(**given_options(arguments, ""))
     suites: dict[str, BenchmarkSuite] = {}
     for found in resolve(arguments.suite, list_suite_ids()):
-        suite = load_suite(found) if isinstance(found, Path) else get_suite(found)
+        suite = read_suite(found) if isinstance(found, Path) else get_suite(found)
         suites[suite.suite_id] = same_suite(suites.get(suite.suite_id, suite), suite)
     run = Run(list(suites.values()), config)
     try:
@@ -107,7 +112,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _show(arguments: argparse.Namespace) -> int:
     config = BenchmarkRunConfig(baseline=arguments.baseline, html=arguments.html, markdown=arguments.markdown)
-    result, inputs = read_suite_result_json(arguments.report), {Path(arguments.report): "the report being shown"}
+    result = read_suite_result_json(arguments.report)
+    inputs = {Path(arguments.report): "the report being shown"}
     if config.baseline:
         gate = replace(stored_gate(result), baseline=Path(config.baseline))
         result = judge_again(result, gate, read_baseline(Path(config.baseline), result.suite_id))
@@ -121,7 +127,8 @@ def _show(arguments: argparse.Namespace) -> int:
 
 def _print(result: SuiteResult, files: Sequence[Path]) -> None:
     failed = [row for row in result.case_results if not row.ok and result.verdict != "pass"]
-    for row in sorted(failed, key=lambda row: row.outcome in MISSES)[:_FAILURES_SHOWN]:
+    faults_first = sorted(failed, key=lambda row: row.outcome in MISSES)
+    for row in faults_first[:_FAILURES_SHOWN]:
         print(failure_text(row), end="\n\n")
     if len(failed) > _FAILURES_SHOWN:
         print(f"({len(failed) - _FAILURES_SHOWN:,} more did not pass; the report has them all)", end="\n\n")

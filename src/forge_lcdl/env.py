@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl._secrets import protect, protect_url
+from forge_lcdl._secrets import Secret, secret_url
 from forge_lcdl._text import quote
 
 __all__ = ["LlmEnvProfile", "read_certificator_profile", "read_taxonomy_profile"]
@@ -15,7 +15,10 @@ DEFAULT_TIMEOUT_SEC = 120.0
 
 @dataclass(frozen=True)
 class LlmEnvProfile:
-    """Where a model is served. What is not set is empty. Its repr shows no key, password or query."""
+    """Where a model is served, for `run_task(profile=...)` and the `lcdl_profile` fixture.
+
+    What is not set is empty. `timeout_sec` is the deadline of one request. The repr shows no key, password or query.
+    """
 
     base_url: str = ""
     api_key: str = ""
@@ -24,8 +27,8 @@ class LlmEnvProfile:
     kind: str = "certificator"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "base_url", protect_url(self.base_url))
-        object.__setattr__(self, "api_key", protect(self.api_key))
+        object.__setattr__(self, "base_url", secret_url(self.base_url))
+        object.__setattr__(self, "api_key", Secret(self.api_key))
 
 
 def read_certificator_profile() -> LlmEnvProfile:
@@ -34,7 +37,7 @@ def read_certificator_profile() -> LlmEnvProfile:
 
 
 def read_taxonomy_profile() -> LlmEnvProfile:
-    """The same variables, with `kind="taxonomy"`."""
+    """Read the same variables as `read_certificator_profile`, into a profile whose `kind` is "taxonomy"."""
     return _read("taxonomy")
 
 

@@ -11,13 +11,19 @@ Message = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens that a call took. What the gateway did not count is None."""
+
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
 @dataclass(frozen=True)
 class ChatResult:
-    """A model's reply. When `ok` is false, `body` says what went wrong and `failure_kind` may name the cause."""
+    """What a chat returns.
+
+    When `ok` is true, `body` is the model's text. Otherwise it says what went wrong, and `failure_kind` may name the
+    cause. `finish_reason` is the gateway's, such as "stop" or "length", and `model` is the model that answered.
+    """
 
     ok: bool
     body: str

@@ -1,1 +1,1 @@
-"""Chats, and the wrappers that add retrying, a budget and recording to one. None knows of suites or pytest."""
+"""Asking a model: a `Call` goes to a `Source`, which fakes, replays or sends it. Nothing here knows of pytest."""

@@ -1,15 +1,35 @@
-"""A live chat for code that runs a task outside any suite."""
+"""A live chat for code that runs a task outside any suite. It has no budget, and records nothing."""
 
 from functools import lru_cache
+from typing import Any
 
+from forge_lcdl._secrets import Redactor
+from forge_lcdl.chat.call import Call, Caller, Source
+from forge_lcdl.chat.endpoint import endpoint_for
+from forge_lcdl.chat.loop import background_loop
+from forge_lcdl.chat.reply import Reply
 from forge_lcdl.chat.retry import Retrying
-from forge_lcdl.chat.settings import ModelSettings, endpoint_for
-from forge_lcdl.chat.upstream import GatewayChat
+from forge_lcdl.chat.settings import ModelSettings
+from forge_lcdl.chat.upstream import Upstream, only_model
 from forge_lcdl.env import LlmEnvProfile
-from forge_lcdl.types import Chat
+from forge_lcdl.types import Chat, Message
+
+
+class _ProfileChat(Source):
+    def __init__(self, profile: LlmEnvProfile) -> None:
+        settings = ModelSettings()
+        redactor = Redactor()
+        endpoint = endpoint_for(settings, profile, redactor, needs_key=False)
+        model = profile.model or background_loop().run(only_model(endpoint, redactor))
+        self._retrying = Retrying(Upstream(endpoint, settings, model, redactor).send)
+
+    def __call__(self, messages: list[Message], *, timeout: float | None = None, **options: Any) -> Reply:
+        return self.send(Call(Caller(), messages, options, timeout=timeout))
+
+    def send(self, call: Call) -> Reply:
+        return background_loop().run(self._retrying.send(call))
 
 
 @lru_cache(maxsize=32)  # so that what the gateway refused, and any pause that it asked for, is remembered
 def chat_for_profile(profile: LlmEnvProfile) -> Chat:
-    settings = ModelSettings()
-    return Retrying(GatewayChat(endpoint_for(settings, profile, needs_key=False), settings, profile.model))
+    return _ProfileChat(profile)

@@ -1,49 +1,47 @@
-"""Wrappers that stop the spending: on a budget, and on a gateway that is plainly broken."""
+"""What stops the spending: a budget, and a gateway that is plainly broken."""
 
-import threading
+import asyncio
 from dataclasses import replace
-from typing import Any
 
 from forge_lcdl._text import plural
-from forge_lcdl.chat.reply import Reply, ReplyChat, failed
-from forge_lcdl.types import Message
+from forge_lcdl.chat.call import Call
+from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.chat.retry import Send
 
 ERRORS_IN_A_ROW = 10
 _FATAL = {"bad_certificate", "bad_key", "no_quota", "rejected_field", "unknown_model", "wrong_url"}
+_ROUNDING = 1e-9
 
 
 class Budget:
-    """Limits on requests and money, shared by all the chats that it wraps."""
+    """Limits on requests and money, shared by all of a run's models."""
 
     def __init__(self, max_calls: int | None, max_cost: float | None) -> None:
-        self._max_calls, self._max_cost = max_calls, max_cost
-        self._changed = threading.Condition()
-        self._calls = self._in_flight = 0
+        self._max_calls = max_calls
+        self._max_cost = max_cost
+        self._settled = asyncio.Event()
+        self._calls = 0
+        self._in_flight = 0
         self._spent = 0.0
         self._dearest: float | None = None
         self._cost_is_unknown = False
 
-    def wrap(self, chat: ReplyChat) -> ReplyChat:
-        def budgeted(messages: list[Message], **options: Any) -> Reply:
-            if reason := self._admit():
-                return failed("stopped", reason)
-            reply = None
-            try:
-                reply = chat(messages, **options)
-            finally:
-                self._settle(reply)
+    async def send(self, send: Send, call: Call) -> Reply:
+        while not self._exhausted() and self._might_overspend():
+            self._settled.clear()
+            await self._settled.wait()
+        reason = self._exhausted()
+        if reason:
+            return failed("stopped", reason)
+        self._calls += 1
+        self._in_flight += 1
+        try:
+            reply = await send(call)
+            self._charge(reply)
             return reply
-
-        return budgeted
-
-    def _admit(self) -> str | None:
-        with self._changed:
-            while not (reason := self._exhausted()) and self._might_overspend():
-                self._changed.wait()
-            if not reason:
-                self._calls += 1
-                self._in_flight += 1
-            return reason
+        finally:
+            self._in_flight -= 1
+            self._settled.set()
 
     def _exhausted(self) -> str | None:
         if self._max_calls is not None and self._calls >= self._max_calls:
@@ -52,7 +50,7 @@ class Budget:
             return None
         if self._cost_is_unknown:
             return "the gateway reports no token usage, so --lcdl-max-cost cannot be held"
-        if self._spent + (self._dearest or 0) > self._max_cost * (1 + 1e-9):
+        if self._spent + (self._dearest or 0) > self._max_cost * (1 + _ROUNDING):
             return f"the limit of ${self._max_cost:g} (--lcdl-max-cost) was reached"
         return None
 
@@ -60,17 +58,16 @@ class Budget:
         """A call's cost is known only after it, so each in flight is reckoned at the dearest so far."""
         if self._max_cost is None or not self._in_flight:
             return False
-        return self._dearest is None or self._spent + (self._in_flight + 1) * self._dearest > self._max_cost
+        if self._dearest is None:
+            return True
+        return self._spent + (self._in_flight + 1) * self._dearest > self._max_cost
 
-    def _settle(self, reply: Reply | None) -> None:
-        with self._changed:
-            self._in_flight -= 1
-            if reply and reply.cost_usd is not None:
-                self._spent += reply.cost_usd
-                self._dearest = max(self._dearest or 0, reply.cost_usd)
-            elif reply and reply.ok:
-                self._cost_is_unknown = True
-            self._changed.notify_all()
+    def _charge(self, reply: Reply) -> None:
+        if reply.cost_usd is not None:
+            self._spent += reply.cost_usd
+            self._dearest = max(self._dearest or 0, reply.cost_usd)
+        elif reply.ok:
+            self._cost_is_unknown = True
 
 
 class Breaker:
@@ -78,25 +75,22 @@ class Breaker:
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._lock = threading.Lock()
-        self._answers = self._errors_in_a_row = 0
+        self._answers = 0
+        self._errors_in_a_row = 0
 
-    def wrap(self, chat: ReplyChat) -> ReplyChat:
-        def guarded(messages: list[Message], **options: Any) -> Reply:
-            answers_before = self._answers
-            reply = chat(messages, **options)
-            with self._lock:
-                if reply.is_from_model:
-                    self._answers, self._errors_in_a_row = self._answers + 1, 0
-                elif self.reason:
-                    return replace(reply, body=self.reason, failure_kind="stopped")
-                elif reply.failure_kind in _FATAL or reply.retry == "pause":
-                    self.reason = reply.body
-                # Retried calls end last, and so in a row, even on a gateway that answered others meanwhile.
-                elif reply.failure_kind not in ("stopped", "timeout") and self._answers == answers_before:
-                    self._errors_in_a_row += 1
-                    if self._errors_in_a_row == ERRORS_IN_A_ROW:
-                        self.reason = f"{ERRORS_IN_A_ROW} gateway errors in a row, the last being: {reply.body}"
-            return reply
-
-        return guarded
+    async def send(self, send: Send, call: Call) -> Reply:
+        answers_before = self._answers
+        reply = await send(call)
+        if reply.is_from_model:
+            self._answers += 1
+            self._errors_in_a_row = 0
+        elif self.reason:
+            return replace(reply, body=self.reason, failure_kind="stopped")
+        elif reply.failure_kind in _FATAL or reply.retry == "pause":
+            self.reason = reply.body
+        # Retried calls end last, and so in a row, even on a gateway that answered others meanwhile.
+        elif reply.failure_kind not in ("stopped", "timeout") and self._answers == answers_before:
+            self._errors_in_a_row += 1
+            if self._errors_in_a_row == ERRORS_IN_A_ROW:
+                self.reason = f"{ERRORS_IN_A_ROW} gateway errors in a row, the last being: {reply.body}"
+        return reply

@@ -1,89 +1,103 @@
-"""One model behind an OpenAI-compatible gateway, as a chat that makes exactly one request a call."""
+"""One model behind an OpenAI-compatible gateway. Each call makes exactly one request."""
 
 import json
 import re
-import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl._secrets import note_said, public_url, redact, redact_message, redact_values
+from forge_lcdl._secrets import Redactor, public_url
 from forge_lcdl._text import listing
+from forge_lcdl.chat.call import Call
 from forge_lcdl.chat.dialect import Dialect
+from forge_lcdl.chat.endpoint import Endpoint
 from forge_lcdl.chat.reply import Reply, failed
-from forge_lcdl.chat.settings import Endpoint, ModelSettings
+from forge_lcdl.chat.settings import ModelSettings
 from forge_lcdl.chat.transport import Route, TransportError
-from forge_lcdl.chat.wire import Refusal, read_response, short_model_name
-from forge_lcdl.types import Message
+from forge_lcdl.chat.blame import Refusal
+from forge_lcdl.chat.wire import read_response, short_model_name
 
 _FIELD_IS_UNKNOWN = re.compile("unknown|unrecognized|unsupported|not supported|extra_forbidden|not permitted|too large")
 
 
-class GatewayChat:
-    def __init__(self, endpoint: Endpoint, settings: ModelSettings, model: str | None) -> None:
-        self._endpoint, self._settings = endpoint, settings
+class Upstream:
+    def __init__(self, endpoint: Endpoint, settings: ModelSettings, model: str, redactor: Redactor) -> None:
+        self._endpoint = endpoint
+        self._settings = settings
+        self._redactor = redactor
         self._url = endpoint.url("chat/completions")
-        self._route = Route(self._url, endpoint.headers)
+        self._route = Route(self._url)
         self._dialect = Dialect(settings.json_mode)
-        self._learning = threading.Lock()
-        self.public_url = public_url(self._url)
-        self.model = settings.model or model or self._only_model()
+        self.model = settings.model or model
         self.adaptations: list[str] = []
+        redactor.protect_url(self._route.proxy or "")
 
-    def __call__(self, messages: list[Message], *, timeout: float | None = None, **options: Any) -> Reply:
+    async def send(self, call: Call) -> Reply:
         dialect = self._dialect
-        body = {**dialect.request(messages, options), "model": self.model}
-        note_said(text := json.dumps(body))
-        limit = min(self._endpoint.timeout, timeout or self._endpoint.timeout)
+        body = {**dialect.request(call.messages, call.options), "model": self.model}
         started = time.monotonic()
-        try:
-            read = read_response(self._route.request(self._url, text.encode(), limit))
-        except TransportError as error:
-            passing = error.kind in ("unreachable", "request_timeout")
-            message = f"{self.public_url}: {redact_message(str(error))}"
-            read = failed(error.kind, message, retry="backoff" if passing else None)
-        reply = self._learn(read, dialect, body) if isinstance(read, Refusal) else read
+        reply = await self._post(body, call.timeout)
+        if isinstance(reply, Refusal):
+            reply = self._learn(reply, dialect, body)
         if reply.failure_kind == "wrong_url":
-            reply = replace(reply, body=f"{self.public_url}: {reply.body}")
-        return replace(
-            reply, source="live", seconds=time.monotonic() - started, cost_usd=self._settings.cost(reply.usage)
-        )
+            reply = replace(reply, body=f"{public_url(self._url)}: {reply.body}")
+        cost = self._settings.cost(reply.usage)
+        return replace(reply, source="live", seconds=time.monotonic() - started, cost_usd=cost)
 
-    def settings_in_force(self) -> dict[str, Any]:
-        """What would reproduce this model's requests, without any secret."""
-        settings = self._settings
-        return {
-            "url": redact(self.public_url),
-            "model": short_model_name(self.model),
-            "json_mode": self._dialect.json_mode,
-            "params": redact_values(settings.params),
-            "price": settings.price,
-        }
+    async def _post(self, body: Mapping[str, Any], timeout: float | None) -> Reply | Refusal:
+        text = json.dumps(body)
+        self._redactor.note_said(text)
+        deadline = min(self._endpoint.timeout, timeout or self._endpoint.timeout)
+        try:
+            response = await self._route.request(self._url, self._endpoint.headers, text.encode(), deadline)
+        except TransportError as error:
+            message = f"{public_url(self._url)}: {self._redactor.message(str(error))}"
+            may_pass = error.kind in ("unreachable", "request_timeout")
+            return failed(error.kind, message, retry="backoff" if may_pass else None)
+        return read_response(response, self._redactor)
 
     def _learn(self, refusal: Refusal, used: Dialect, sent: Mapping[str, Any]) -> Reply:
-        if change := used.after_refusal(sent, refusal.text, refusal.param):
-            with self._learning:
-                if self._dialect == used:  # else another call has learned it first
-                    self._dialect, note = change
-                    self.adaptations.append(note)
+        change = used.after_refusal(sent, refusal.text, refusal.param)
+        if change:
+            if self._dialect == used:  # else another call has learned it first
+                self._dialect, note = change
+                self.adaptations.append(note)
             return replace(refusal.reply, retry="now")
-        named = {refusal.param, *(re.findall(r"\w+", refusal.text) if _FIELD_IS_UNKNOWN.search(refusal.text) else ())}
-        if refusal.reply.retry is None and named & (sent.keys() - {"messages", "model"}):
+        blamed = {refusal.param}
+        if _FIELD_IS_UNKNOWN.search(refusal.text):
+            blamed.update(re.findall(r"\w+", refusal.text))
+        optional_fields = sent.keys() - {"messages", "model"}
+        if refusal.reply.retry is None and blamed & optional_fields:
             return replace(refusal.reply, failure_kind="rejected_field")
         return refusal.reply
 
-    def _only_model(self) -> str:
-        ask = "name a model with LLM_MODEL or --lcdl-model"
-        try:
-            response = self._route.request(self._endpoint.url("models"), None, self._endpoint.timeout)
-            if response.status != 200:
-                raise ValueError(f"HTTP {response.status}")
-            names = [str(entry["id"]) for entry in json.loads(response.body)["data"]]
-        except (TransportError, ValueError, LookupError, TypeError) as error:
-            cause = redact_message(str(error))
-            raise SetupError(f"{ask}: {public_url(self._endpoint.url('models'))} gave no list ({cause})") from None
-        if len(names) != 1:
-            raise SetupError(f"{ask}: the gateway offers {redact_message(listing(sorted(names), 40)) or 'none'}")
-        return names[0]
+    def settings_in_force(self) -> dict[str, Any]:
+        """What would reproduce this model's requests, without any secret."""
+        return {
+            "url": self._redactor.text(public_url(self._url)),
+            "model": short_model_name(self.model),
+            "json_mode": self._dialect.json_mode,
+            "params": self._redactor.values(self._settings.params),
+            "price": self._settings.price,
+        }
+
+
+async def only_model(endpoint: Endpoint, redactor: Redactor) -> str:
+    """The name of the one model that a gateway offers. Raises SetupError."""
+    advice = "name a model with LLM_MODEL or --lcdl-model"
+    url = endpoint.url("models")
+    route = Route(url)
+    redactor.protect_url(route.proxy or "")
+    try:
+        response = await route.request(url, endpoint.headers, None, endpoint.timeout)
+        if response.status != 200:
+            raise ValueError(f"HTTP {response.status}")
+        names = [str(entry["id"]) for entry in json.loads(response.body)["data"]]
+    except (TransportError, ValueError, LookupError, TypeError) as error:
+        raise SetupError(f"{advice}: {public_url(url)} gave no list ({redactor.message(str(error))})") from None
+    if len(names) != 1:
+        offered = redactor.message(listing(sorted(names), 40))
+        raise SetupError(f"{advice}: the gateway offers {offered or 'none'}")
+    return names[0]

@@ -1,62 +1,58 @@
-"""Watching one case's calls: what came back, and how much of its time is used."""
+"""How much of its time a case has used."""
 
 import math
 import threading
 import time
-from typing import Any
-
-from forge_lcdl.chat.reply import Reply, failed
-from forge_lcdl.engine.asking import BoundChat
-from forge_lcdl.types import Chat, ChatResult, Message
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
-class Meter:
+class Clock:
     """A case's own time is its code's plus its requests', without queueing or rate-limit pauses."""
 
-    def __init__(self, chat: Chat, timeout: float | None) -> None:
-        self._chat, self._timeout = chat, timeout
-        self.keeps_own_time = isinstance(chat, BoundChat)
-        self.replies: list[Reply] = []
+    def __init__(self, limit: float | None) -> None:
+        self.limit = limit
         self._lock = threading.Lock()
-        self._calls_open = 0
-        self._code_seconds = 0.0
-        self._since = time.perf_counter()
+        self._pauses = 0  # a case's code may make several calls at once
+        self._running_since = time.perf_counter()
+        self._counted = 0.0
+        self._recorded = 0.0
 
-    def __call__(self, messages: list[Message], **options: Any) -> ChatResult:
-        if (left := self.seconds_left()) <= 0:
-            result: ChatResult = failed("timeout", "the case's time ran out")
-        elif self.keeps_own_time:
-            result = self._call_off_the_clock(messages, {**options, "timeout": left} if self._timeout else options)
-        else:
-            result = self._chat(messages, **options)
-        if isinstance(result, ChatResult):
-            known = {name: getattr(result, name) for name in ChatResult.__dataclass_fields__}
-            self.replies.append(result if isinstance(result, Reply) else Reply(**known))
-        return result
-
-    def _call_off_the_clock(self, messages: list[Message], options: dict[str, Any]) -> ChatResult:
-        self._count_open_calls(+1)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._change_pauses(+1)
         try:
-            return self._chat(messages, **options)
+            yield
         finally:
-            self._count_open_calls(-1)
+            self._change_pauses(-1)
 
-    def _count_open_calls(self, change: int) -> None:
+    def add(self, seconds: float) -> None:
+        """Count a request that was made while the clock was paused."""
         with self._lock:
-            self._code_seconds, self._since = self._own_code_seconds(), time.perf_counter()
-            self._calls_open += change
+            self._counted += seconds
 
-    def _own_code_seconds(self) -> float:
-        return self._code_seconds + (0 if self._calls_open else time.perf_counter() - self._since)
-
-    def seconds_left(self) -> float:
-        if self._timeout is None:
-            return math.inf
+    def add_recorded(self, seconds: float) -> None:
+        """A replayed call is reported with the time that it once took, but uses up none of the limit."""
         with self._lock:
-            requests = sum(reply.seconds for reply in self.replies if reply.source == "live" and self.keeps_own_time)
-            return self._timeout - self._own_code_seconds() - requests
+            self._recorded += seconds
 
     def seconds(self) -> float:
-        """A replayed call counts as long as it took when it was recorded."""
-        timed = [reply for reply in self.replies if self.keeps_own_time or reply.source == "replay"]
-        return self._own_code_seconds() + sum(reply.seconds for reply in timed)
+        with self._lock:
+            return self._used() + self._recorded
+
+    def seconds_left(self) -> float:
+        if self.limit is None:
+            return math.inf
+        with self._lock:
+            return self.limit - self._used()
+
+    def _used(self) -> float:
+        if self._pauses:
+            return self._counted
+        return self._counted + time.perf_counter() - self._running_since
+
+    def _change_pauses(self, change: int) -> None:
+        with self._lock:
+            self._counted = self._used()
+            self._running_since = time.perf_counter()
+            self._pauses += change

@@ -1,165 +1,187 @@
 """One suite's rows as they come in, and the result that they add up to."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._files import shown
-from forge_lcdl._secrets import redact_values
+from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import plural
 from forge_lcdl._version import __version__
-from forge_lcdl.engine.asking import Asker
-from forge_lcdl.engine.plan import SuiteInfo, Unit
-from forge_lcdl.engine.sources import Chats
+from forge_lcdl.chat.call import Caller
+from forge_lcdl.chat.recorded import RecordedSource
+from forge_lcdl.engine import naming
+from forge_lcdl.engine.plan import SuiteInfo
+from forge_lcdl.engine.stopping import stop_rule_for
+from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
-from forge_lcdl.verdicts.results import FAULTS, CaseResult, SuiteResult
-from forge_lcdl.verdicts.stats import rules_out
+from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
 
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+_FLAGS_IN_SNAPSHOT = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed")
 
 
-class _SequentialTest:
-    """One model's running score, a whole case at a time."""
+class Agenda(NamedTuple):
+    """What will be run of one suite."""
 
-    def __init__(self, units: Sequence[Unit], gate: float, confidence: float) -> None:
-        self._gate, self._confidence = gate, confidence
-        self._awaited = Counter(unit.case_id for unit in units)
-        self._passes: dict[str, list[bool]] = defaultdict(list)
-        self._score, self._cases = 0.0, 0
-        self.is_decided = False
-
-    def add(self, row: CaseResult) -> None:
-        if row.outcome in FAULTS:  # not the model's doing, so no evidence either way
-            return
-        passes = self._passes[row.case_id]
-        passes.append(row.ok)
-        if len(passes) == self._awaited[row.case_id]:
-            self._score, self._cases = self._score + sum(passes) / len(passes), self._cases + 1
-            self.is_decided |= rules_out(self._gate, self._score, self._cases, self._gate, self._confidence)
+    info: SuiteInfo
+    trials: Sequence[Trial]  # those selected
+    total: int  # with those deselected
+    arms_to_ask: Sequence[Arm]  # those that are sure to need the run's own source
 
 
 class Ledger:
-    """`units` are those selected, of `total`. `to_ask` are the models that the run's own chats will be asked for."""
-
-    def __init__(
-        self, info: SuiteInfo, config: BenchmarkRunConfig, units: Sequence[Unit], total: int, to_ask: Sequence[str]
-    ) -> None:
-        self.info, self._config, self._total, self._to_ask = info, config, total, to_ask
-        self.paths = output_paths(config, info.suite_id)
-        self.rows: dict[int, CaseResult] = {}
-        self.skipped: set[int] = set()
-        self.stop_reasons: dict[str | None, str] = {}
-        self.notes: dict[str, None] = {}
-        self._units: dict[str | None, list[Unit]] = defaultdict(list)
-        for unit in sorted(units):
-            self._units[unit.model].append(unit)
-        self._model_ids: dict[str | None, str | None] = {}
+    def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, source: RecordedSource, redactor: Redactor) -> None:
+        self.info = agenda.info
+        self.paths = output_paths(config, self.info.suite_id)
+        self.stop_rule = stop_rule_for(config, self.info.gate, agenda.trials)
+        self.stop_reasons: dict[Arm, str] = {}
+        self._agenda = agenda
+        self._config = config
+        self._source = source
+        self._redactor = redactor
+        self._rows: dict[int, CaseResult] = {}  # by trial number
+        self._skipped: set[int] = set()
+        self._notes: dict[str, None] = {}
+        self._trials: dict[Arm, list[Trial]] = defaultdict(list)
+        for trial in sorted(agenda.trials, key=lambda trial: trial.number):
+            self._trials[trial.arm].append(trial)
+        self._model_ids: dict[Arm, str | None] = {}
         self._baseline: SuiteResult | None = None
-        self._tests: dict[str | None, _SequentialTest] = {}
-        if config.stop_early and (gate := info.gate.min_pass_rate) is not None:
-            models = [model for model in self._units if model is not None]
-            self._tests = {model: _SequentialTest(self._units[model], gate, info.gate.level) for model in models}
-        self._started_at, self._clock = _now(), time.monotonic()
+        self._started_at = _now()
+        self._started = time.monotonic()
 
-    def add(self, unit: Unit, row: CaseResult) -> None:
-        if unit.number not in self.rows and unit.model in self._tests:
-            self._tests[unit.model].add(row)
-        self.rows[unit.number] = row
-        self.skipped.discard(unit.number)
-        self._model_ids.setdefault(unit.model, row.model_id)
-
-    def is_decided(self, model: str | None) -> bool:
-        return model in self._tests and self._tests[model].is_decided
-
-    def model_id(self, model: str | None) -> str | None:
-        return self._model_ids.get(model) or model or None
-
-    def prepare(self, chats: Chats) -> None:
+    def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
         if self.info.gate.baseline:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
-        for model in self._to_ask:
-            self._model_ids[model] = chats.model_id(Asker(self.info, model))
+        if self.info.scope.mode == "fake":
+            return
+        for arm in self._agenda.arms_to_ask:
+            caller = Caller(self.info.scope, arm.name)
+            self._source.prepare(caller)
+            self._model_ids[arm] = naming.model_id(arm, self._source, caller)
 
-    def result(self, chats: Chats, *, has_ended: bool = True) -> SuiteResult:
-        gateways, entries = chats.gateways(self.info), []
-        for model, units in self._units.items():
-            rows = [self.rows[unit.number] for unit in units if unit.number in self.rows]
-            left = [unit for unit in units if unit.number not in self.rows and unit.number not in self.skipped]
-            asked = chats.asked.get((self.info.suite_id, model or ""), ())
-            gateway = gateways.get(self.model_id(model) or "")
-            ending = Ending(
-                not_run=len(left),
-                reason=self.stop_reasons.get(model) if has_ended else "the run is still going, or was killed",
-                stopped_early=bool(left) and self.is_decided(model),
-                never_asked=sum((unit.case_id, unit.repeat) not in asked for unit in left),
-                adaptations=gateway.adaptations if gateway else (),
-            )
-            if rows or left:
-                entries.append(summarise(self.model_id(model), rows, self.info.gate, self._baseline, ending))
-        rows = [self.rows[number] for number in sorted(self.rows)]
-        passed, selected = sum(row.ok for row in rows), sum(map(len, self._units.values()))
+    def add(self, trial: Trial, row: CaseResult) -> None:
+        if trial.number not in self._rows:
+            self.stop_rule.add(trial, row)
+        self._rows[trial.number] = row
+        self._skipped.discard(trial.number)
+        self._model_ids.setdefault(trial.arm, row.model_id)
+
+    def skip(self, trial: Trial) -> None:
+        self._skipped.add(trial.number)
+
+    def note(self, text: str) -> None:
+        self._notes[text] = None
+
+    def row_of(self, trial: Trial) -> CaseResult | None:
+        return self._rows.get(trial.number)
+
+    def model_id(self, arm: Arm) -> str | None:
+        return self._model_ids.get(arm) or naming.known_model_id(arm)
+
+    def finish(self) -> SuiteResult:
+        """The result, once its files are written. Raises SetupError where they cannot be."""
+        result = self.result()
+        write_outputs(result, self.paths)
+        return result
+
+    def result(self, *, has_ended: bool = True) -> SuiteResult:
+        entries = [self._entry(arm, has_ended) for arm in self._trials if self._has_entry(arm)]
+        rows = [self._rows[number] for number in sorted(self._rows)]
+        passed = sum(row.ok for row in rows)
         result = SuiteResult(
             suite_id=self.info.suite_id,
             suite_name=self.info.name,
             started_at_utc=self._started_at,
             finished_at_utc=_now(),
-            total_elapsed_seconds=round(time.monotonic() - self._clock, 6),
-            config_snapshot=self._snapshot(chats),
+            total_elapsed_seconds=round(time.monotonic() - self._started, 6),
+            config_snapshot=self._snapshot(),
             passed=passed,
             failed=len(rows) - passed,
-            deselected=self._total - selected,
-            skipped=len(self.skipped),
+            deselected=self._agenda.total - len(self._agenda.trials),
+            skipped=len(self._skipped),
             not_run=sum(entry.not_run for entry in entries),
             complete=has_ended and all(entry.stopped_early or not entry.not_run for entry in entries),
-            notes=[*self._selection_note(selected - len(self.skipped)), *self.notes],
+            notes=[*self._selection_notes(), *self._notes],
             verdict="incomplete",
             summary=[],
             case_results=rows,
         )
         return with_summary(result, entries)
 
-    def _selection_note(self, judged: int) -> list[str]:
-        if not judged or judged == self._total:
-            return []
-        return [
-            f"judged on a selection: {judged:,} of {plural(self._total, 'item')}; the rest were deselected or skipped"
-        ]
+    def _has_entry(self, arm: Arm) -> bool:
+        return any(trial.number in self._rows or trial.number not in self._skipped for trial in self._trials[arm])
 
-    def _snapshot(self, chats: Chats) -> dict[str, Any]:
-        info, gate = self.info, self.info.gate
-        same_as_flags = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed")
+    def _entry(self, arm: Arm, has_ended: bool) -> ModelSummary:
+        rows = []
+        not_run = []
+        for trial in self._trials[arm]:
+            if trial.number in self._rows:
+                rows.append(self._rows[trial.number])
+            elif trial.number not in self._skipped:
+                not_run.append(trial)
+        gateway = self._source.gateways(self.info.scope).get(self.model_id(arm) or "")
+        ending = Ending(
+            not_run=len(not_run),
+            reason=self.stop_reasons.get(arm) if has_ended else "the run is still going, or was killed",
+            stopped_early=bool(not_run) and self.stop_rule.is_decided(arm),
+            never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
+            adaptations=gateway.adaptations if gateway else (),
+        )
+        return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
+
+    def _selection_notes(self) -> list[str]:
+        judged = len(self._agenda.trials) - len(self._skipped)
+        if judged in (0, self._agenda.total):
+            return []
+        total = plural(self._agenda.total, "item")
+        return [f"judged on a selection: {judged:,} of {total}; the rest were deselected or skipped"]
+
+    def _snapshot(self) -> dict[str, Any]:
+        info = self.info
+        gateways = self._source.gateways(info.scope)
         return {
-            **{name: getattr(self._config, name) for name in same_as_flags},
+            **{name: getattr(self._config, name) for name in _FLAGS_IN_SNAPSHOT},
             "forge_lcdl_version": __version__,
-            "suite_file": shown(info.files[0]) if info.files else None,
-            "models": [model_id for model in self._units if (model_id := self.model_id(model))],
-            "params": redact_values(info.params),
+            "suite_file": info.suite_file and shown(info.suite_file),
+            "models": list(filter(None, map(self.model_id, self._trials))),
+            "params": self._redactor.values(info.params),
             "max_attempts": info.max_attempts,
-            "recording": info.recording and shown(info.recording),
-            "gate": {**vars(gate), "baseline": gate.baseline and shown(gate.baseline)},
-            "gateways": {name: gateway.settings_in_force() for name, gateway in chats.gateways(info).items()},
+            "recording": info.scope.recording and shown(info.scope.recording),
+            "gate": {**vars(info.gate), "baseline": info.gate.baseline and shown(info.gate.baseline)},
+            "gateways": {name: gateway.settings for name, gateway in gateways.items()},
         }
 
-    def finish(self, chats: Chats) -> SuiteResult:
-        """The result, once its files are written. Raises SetupError where they cannot be."""
-        result = self.result(chats)
-        write_outputs(result, self.paths)
-        return result
 
-
-def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig, chats: Chats) -> None:
+def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     """Check every suite first, so that a mistake in any leaves all older reports alone."""
-    check_run_outputs(config, [ledger.info for ledger in ledgers])
+    inputs: dict[Path, str] = {}
     for ledger in ledgers:
-        ledger.prepare(chats)
+        inputs |= _files_read(ledger.info)
+    check_run_outputs(config, [ledger.info.suite_id for ledger in ledgers], inputs)
+    for ledger in ledgers:
+        ledger.prepare()
     for ledger in ledgers:
         if ledger.paths:
-            write_placeholders(ledger.result(chats, has_ended=False), ledger.paths)
+            write_placeholders(ledger.result(has_ended=False), ledger.paths)
+
+
+def _files_read(info: SuiteInfo) -> dict[Path, str]:
+    """Each file that a suite's run reads, with its role."""
+    files = dict.fromkeys(info.input_files, "a file of the suite")
+    if info.gate.baseline:
+        files[info.gate.baseline] = "the baseline"
+    if info.scope.recording:
+        files[info.scope.recording] = "the recording"
+    return files
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

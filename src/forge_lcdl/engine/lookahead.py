@@ -1,137 +1,132 @@
-"""Taking a suite's units in order, while live calls for the next ones are already under way."""
+"""Taking a suite's trials in order, while live calls for the next ones are already under way."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import SetupError
-from forge_lcdl.chat.fake import FakeChat
-from forge_lcdl.engine.asking import Asker, BoundChat, ChatSource, uses_fakes
-from forge_lcdl.engine.attempt import Attempt, attempt_case
-from forge_lcdl.engine.plan import DEFAULT_MODEL, SuiteInfo, Unit
+from forge_lcdl.engine.attempt import Attempt
+from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.pool import Pool
-from forge_lcdl.engine.scoring import judge
-from forge_lcdl.env import LlmEnvProfile, variable
-from forge_lcdl.suites.model import BenchmarkSuite
-from forge_lcdl.types import Chat
-from forge_lcdl.verdicts.results import FAKE_MODEL, CaseResult
+from forge_lcdl.engine.trial import Arm, Trial
 
 # Far enough that one slow call doesn't leave the other threads idle.
 WINDOW_PER_JOB = 16
 
 
-@dataclass
-class Execution:
-    """One suite's cases in one process. `order` lists the units that will be taken, in that order."""
+class Host:
+    """What the program that takes the trials knows about them. The runner knows no more than this."""
 
-    suite: BenchmarkSuite
-    info: SuiteInfo
-    config: BenchmarkRunConfig
-    source: ChatSource
-    order: Sequence[Unit]
-    is_decided: Callable[[str | None], bool]
-    may_start_early: Callable[[Unit], bool] = lambda unit: True
-    outer_timeout: Callable[[Unit], float | None] = lambda unit: None
-    ramps_up: bool = False  # for runs that may end at any case
-    chat: Chat | None = None  # in place of the run's own
-    profile: LlmEnvProfile | None = None  # in place of the environment's
+    may_end_at_any_trial = False
 
-    def __post_init__(self) -> None:
-        self.stop_reasons: dict[str | None, str] = {}
-        self._places = {unit.number: place for place, unit in enumerate(self.order)} if self.config.live else {}
-        self._pool = Pool(self.config.jobs)
-        self._started: dict[Unit, Future[Attempt]] = {}
-        self._frontier = self._taken = 0
-        self._model_ids: dict[tuple[str, LlmEnvProfile | None], str | None] = {}
-
-    def is_dropped(self, unit: Unit) -> bool:
-        """Whether this unit's model has been stopped, so that it will have no row."""
-        if self.is_decided(unit.model):
-            for later in [later for later in self._started if later.model == unit.model]:
-                self.forget(later)
-            return True
-        if unit.model not in self.stop_reasons:
-            return False
-        started = self._started.get(unit)
-        if started and not started.cancel() and (started.exception() or not started.result().stop_reason):
-            return False  # it was paid for before the stop
-        self.forget(unit)
+    def may_start_early(self, trial: Trial) -> bool:
         return True
 
-    def runs_ahead(self, unit: Unit) -> bool:
-        return self.config.live and unit.model is not None
+    def timeout_of(self, trial: Trial) -> float | None:
+        """A limit of the host's own, which it cannot hold a trial to while that runs ahead."""
+        return None
 
-    def attempt(self, unit: Unit, *, alone: bool = False) -> Attempt:
-        """Get a unit's output. `alone` does it on this thread, and starts nothing else."""
+
+class Lookahead:
+    """One suite's trials in one process. `order` lists those that will be taken, in that order."""
+
+    def __init__(
+        self,
+        examiner: Examiner,
+        order: Sequence[Trial],
+        config: BenchmarkRunConfig,
+        is_decided: Callable[[Arm], bool],
+        host: Host,
+    ) -> None:
+        self.order = order
+        self.stop_reasons: dict[Arm, str] = {}
+        self._examiner = examiner
+        self._config = config
+        self._is_decided = is_decided
+        self._host = host
+        self._is_live = examiner.plan.info.scope.mode == "live"
+        self._places = {trial.number: place for place, trial in enumerate(order)} if self._is_live else {}
+        self._pool = Pool[Attempt](config.jobs)
+        self._started: dict[Trial, Future[Attempt]] = {}
+        self._frontier = 0  # the place of the first trial that has not been considered for an early start
+        self._taken = 0
+
+    def is_dropped(self, trial: Trial) -> bool:
+        """Whether this trial's arm has been stopped, so that it will have no row."""
+        if self._is_decided(trial.arm):
+            for later in list(self._started):
+                if later.arm == trial.arm:
+                    self.forget(later)
+            return True
+        if trial.arm not in self.stop_reasons or self._was_paid_for(trial):
+            return False
+        self.forget(trial)
+        return True
+
+    def runs_ahead(self, trial: Trial) -> bool:
+        return self._is_live and trial.arm.asks_a_model
+
+    def take(self, trial: Trial, *, alone: bool = False) -> Attempt:
+        """Get a trial's output. `alone` does it on this thread, and starts nothing else."""
         self._taken += 1
-        if alone or not self.runs_ahead(unit):
-            attempt = self._attempt(unit, self.suite.cases[unit.position].timeout)
+        if alone or not self.runs_ahead(trial):
+            attempt = self._examiner.attempt(trial, self._examiner.plan.case(trial).timeout)
         else:
-            future = self._started.pop(unit, None) or self._start(unit, first=True)
-            self._look_ahead(self._places[unit.number])
+            future = self._started.pop(trial, None) or self._start(trial, first=True)
+            self._look_ahead(self._places[trial.number])
             attempt = future.result()
         if attempt.stop_reason:
-            self.stop_reasons[unit.model] = attempt.stop_reason
-        elif self._may_escape_budget and any(reply.source is None for reply in attempt.replies if reply.ok):
-            self.stop_reasons[unit.model] = "a conftest's own lcdl_chat cannot be held to a limit on calls or cost"
+            self.stop_reasons[trial.arm] = attempt.stop_reason
+        elif self._may_escape_budget() and any(reply.ok and reply.source is None for reply in attempt.replies):
+            self.stop_reasons[trial.arm] = "a conftest's own lcdl_chat cannot be held to a limit on calls or cost"
         return attempt
 
-    def row(self, unit: Unit, attempt: Attempt) -> CaseResult:
-        return judge(unit, self.suite.cases[unit.position], self._model_id(unit), attempt)
-
     def look_again(self) -> None:
-        """`may_start_early` has changed its mind."""
+        """The host has changed its mind about which trials may start early."""
         self._frontier = 0
 
-    def forget(self, unit: Unit) -> None:
-        if started := self._started.pop(unit, None):
+    def forget(self, trial: Trial) -> None:
+        started = self._started.pop(trial, None)
+        if started:
             started.cancel()
 
     def close(self) -> None:
-        for unit in list(self._started):
-            self.forget(unit)
+        for trial in list(self._started):
+            self.forget(trial)
 
-    @property
+    def _was_paid_for(self, trial: Trial) -> bool:
+        """Whether a trial that ran ahead got its replies before its arm was stopped. It waits to see."""
+        started = self._started.get(trial)
+        if started is None or started.cancel():
+            return False
+        return started.exception() is not None or not started.result().stop_reason
+
     def _may_escape_budget(self) -> bool:
-        return bool(self.chat is not None and self.config.live and (self.config.max_calls or self.config.max_cost))
+        has_budget = self._config.max_calls or self._config.max_cost
+        return self._is_live and bool(has_budget) and self._examiner.overrides.chat is not None
 
-    def _attempt(self, unit: Unit, timeout: float | None) -> Attempt:
-        case, chat, options = self.suite.cases[unit.position], self.chat, {}
-        if unit.model is None or (chat is None and uses_fakes(self.info, self.config)):
-            chat = FakeChat.of(case.fake)
-        elif chat is None:
-            chat = BoundChat(self.source, Asker(self.info, unit.model, unit.case_id, unit.repeat, self.profile))
-        elif unit.model not in (DEFAULT_MODEL, FAKE_MODEL):
-            options = {"model": unit.model}  # someone else's chat has to be told
-        return attempt_case(self.suite, case, chat, timeout, options)
-
-    def _model_id(self, unit: Unit) -> str | None:
-        if unit.model != DEFAULT_MODEL:
-            return unit.model
-        if self.chat is not None and not isinstance(self.chat, BoundChat):
-            return variable("LLM_MODEL") or "custom"
-        if (key := (unit.model, self.profile)) not in self._model_ids:
-            with suppress(SetupError):  # the case has failed with the same cause
-                self._model_ids[key] = self.source.model_id(Asker(self.info, DEFAULT_MODEL, profile=self.profile))
-        return self._model_ids.get(key)
-
-    def _start(self, unit: Unit, *, first: bool = False) -> Future[Attempt]:
-        limits = [limit for limit in (self.suite.cases[unit.position].timeout, self.outer_timeout(unit)) if limit]
-        return self._pool.submit(partial(self._attempt, unit, min(limits, default=None)), first=first)
+    def _start(self, trial: Trial, *, first: bool = False) -> Future[Attempt]:
+        limits = [self._examiner.plan.case(trial).timeout, self._host.timeout_of(trial)]
+        timeout = min(filter(None, limits), default=None)
+        return self._pool.submit(partial(self._examiner.attempt, trial, timeout), first=first)
 
     def _look_ahead(self, place: int) -> None:
-        window = reach = self.config.jobs * WINDOW_PER_JOB
-        if self.ramps_up or self.config.stop_early or self._may_escape_budget:
-            window = min(self.config.jobs, 2 + self._taken // 2)
+        end = min(len(self.order), place + self._config.jobs * WINDOW_PER_JOB)
+        most_ahead = self._window() - 1  # the trial whose turn it is counts too
         self._frontier = max(self._frontier, place + 1)
-        while self._frontier < min(len(self.order), place + reach) and len(self._started) + 1 < window:
-            unit = self.order[self._frontier]
+        while self._frontier < end and len(self._started) < most_ahead:
+            trial = self.order[self._frontier]
             self._frontier += 1
-            is_wanted = (
-                self.runs_ahead(unit) and unit.model not in self.stop_reasons and not self.is_decided(unit.model)
-            )
-            if is_wanted and unit not in self._started and self.may_start_early(unit):
-                self._started[unit] = self._start(unit)
+            if trial not in self._started and self._is_wanted(trial):
+                self._started[trial] = self._start(trial)
+
+    def _window(self) -> int:
+        """How many trials may be under way. A run that may end soon starts with few, as each is paid for."""
+        if self._host.may_end_at_any_trial or self._config.stop_early or self._may_escape_budget():
+            return min(self._config.jobs, 2 + self._taken // 2)
+        return self._config.jobs * WINDOW_PER_JOB
+
+    def _is_wanted(self, trial: Trial) -> bool:
+        if trial.arm in self.stop_reasons or self._is_decided(trial.arm):
+            return False
+        return self.runs_ahead(trial) and self._host.may_start_early(trial)

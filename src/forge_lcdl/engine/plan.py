@@ -1,91 +1,125 @@
-"""What a run of one suite will do: its settings after flags, and one unit for each case, model and repeat."""
+"""What a run of one suite will do: its settings after the flags, and its trials. pytest and the runner share it."""
 
 import hashlib
-import os
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from forge_lcdl._config import BenchmarkRunConfig, StrPath
+from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
-from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl._files import shown
+from forge_lcdl._paths import path_for
+from forge_lcdl.chat.call import Caller, Scope, Source
+from forge_lcdl.chat.source import mode_of
+from forge_lcdl.engine.naming import models_to_run
+from forge_lcdl.engine.trial import Arm, CaseRef, Trial, Unnamed
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import check_suite
 from forge_lcdl.verdicts.gates import Gate
-
-# Stands for the model until it is known, which may take a look at the gateway.
-DEFAULT_MODEL = ""
 
 
 @dataclass(frozen=True)
 class SuiteInfo:
-    """A suite without its cases: small enough to pass between processes."""
+    """A suite's settled settings, without its cases: small enough to pass between processes."""
 
-    suite_id: str
-    name: str = ""
-    gate: Gate = field(default_factory=Gate)
-    models: Sequence[str] = ()
-    recording: Path | None = None
-    files: Sequence[Path] = ()
-    params: Mapping[str, Any] = field(default_factory=dict)
-    max_attempts: int = 1
+    scope: Scope
+    name: str
+    gate: Gate
+    named_models: Sequence[str]
+    suite_file: Path | None
+    input_files: Sequence[Path]
+    params: Mapping[str, Any]
+    max_attempts: int
 
+    @property
+    def suite_id(self) -> str:
+        return self.scope.suite_id
 
-class Unit(NamedTuple):
-    """One row to be. `number` is its place in the report, and `position` its case's place in the suite."""
-
-    number: int
-    position: int
-    case_id: str
-    task_id: str
-    contract_version: str
-    model: str | None  # None for a probe
-    repeat: int
+    def caller(self, trial: Trial) -> Caller:
+        return Caller(self.scope, trial.arm.name, trial.case.case_id, trial.repeat)
 
 
-def path_for(pattern: StrPath, suite_id: str) -> Path:
-    """A path from the flags, with `{suite}` filled in by a name that cannot leave its folder."""
-    name = re.sub(r"[^\w.@+ -]|^\.", lambda found: f"%{ord(found.group()):02X}", suite_id)
-    return Path(os.fspath(pattern).replace("{suite}", name)).expanduser().absolute()
+@dataclass(frozen=True, eq=False)
+class Plan:
+    suite: BenchmarkSuite
+    info: SuiteInfo
+    trials: Sequence[Trial]  # in the suite's order
+
+    def case(self, trial: Trial) -> BenchmarkCase:
+        return self.suite.cases[trial.case.position]
 
 
-def describe(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> SuiteInfo:
-    """Check a suite, and settle its settings: a flag wins over the suite's own."""
+def make_plan(
+    suite: BenchmarkSuite, config: BenchmarkRunConfig, run_source: Source, *, has_own_chat: bool = False
+) -> Plan:
+    """Check a suite and plan its run. Raises SetupError."""
     check_suite(suite)
-    settings = dict(suite.gate)
-    settings |= {name: flag for name in ("min_pass_rate", "confidence") if (flag := getattr(config, name)) is not None}
-    if baseline := config.baseline or settings.get("baseline"):
-        settings["baseline"] = path_for(baseline, suite.suite_id)
-    gate = Gate(**settings)
-    if config.stop_early and gate.min_pass_rate is None:
-        raise SetupError(f"{suite.suite_id}: stopping early needs a gate: set min_pass_rate or --lcdl-min-pass-rate")
-    if config.stop_early and gate.baseline:
-        raise SetupError(f"{suite.suite_id}: stopping early cannot be used with a baseline, which needs every case")
-    recording = config.recording or suite.recording
-    return SuiteInfo(
+    info = _settle(suite, config)
+    models = models_to_run(info.scope, info.named_models, run_source, has_own_chat=has_own_chat)
+    arms = [Arm(model) for model in models]
+    return Plan(suite, info, _make_trials(suite, arms, config.repeat))
+
+
+def in_running_order(trials: Sequence[Trial], config: BenchmarkRunConfig) -> list[Trial]:
+    """A run that may stop early takes its cases in a random order. Any other takes them as they come."""
+    if not config.stop_early:
+        return list(trials)
+    return sorted(trials, key=lambda trial: (_draw(trial.case.case_id, config.seed), trial.number))
+
+
+def _draw(case_id: str, seed: int) -> bytes:
+    """A case's place in the random order, which depends on the seed and its id alone."""
+    return hashlib.sha256(f"{seed}:{case_id}".encode(errors="replace")).digest()
+
+
+def _settle(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> SuiteInfo:
+    """A flag wins over the suite's own setting."""
+    suite_file = suite_file_of(suite)
+    named_recording = config.recording or suite.recording
+    recording = path_for(named_recording, suite.suite_id) if named_recording else None
+    scope = Scope(
         suite_id=suite.suite_id,
+        mode=mode_of(config, recording),
+        recording=recording,
+        folder=suite_file and suite_file.parent,
+        selector=("--lcdl-suite", shown(suite_file) if suite_file else suite.suite_id),
+    )
+    return SuiteInfo(
+        scope=scope,
         name=suite.name,
-        gate=gate,
-        models=tuple(config.model or suite.models),
-        recording=path_for(recording, suite.suite_id) if recording else None,
-        files=tuple(suite.files),
+        gate=_settle_gate(suite, config),
+        named_models=tuple(config.model or suite.models),
+        suite_file=suite_file,
+        input_files=input_files_of(suite),
         params=dict(suite.params),
         max_attempts=suite.max_attempts,
     )
 
 
-def make_units(suite: BenchmarkSuite, models: Sequence[str], repeats: int) -> list[Unit]:
-    """In the suite's order. A probe asks no model, so it runs once."""
-    asks: list[tuple[str | None, int]] = [(model, repeat) for model in models for repeat in range(1, repeats + 1)]
-    units: list[Unit] = []
+def _settle_gate(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> Gate:
+    settings = dict(suite.gate)
+    for name in ("min_pass_rate", "confidence", "baseline"):
+        if getattr(config, name) is not None:
+            settings[name] = getattr(config, name)
+    if settings.get("baseline"):
+        settings["baseline"] = path_for(settings["baseline"], suite.suite_id)
+    gate = Gate(**settings)
+    if config.stop_early and gate.min_pass_rate is None:
+        raise SetupError(f"{suite.suite_id}: stopping early needs a gate: set min_pass_rate or --lcdl-min-pass-rate")
+    if config.stop_early and gate.baseline:
+        raise SetupError(f"{suite.suite_id}: stopping early cannot be used with a baseline, which needs every case")
+    return gate
+
+
+def _make_trials(suite: BenchmarkSuite, arms: Sequence[Arm], repeats: int) -> list[Trial]:
+    trials: list[Trial] = []
     for position, case in enumerate(suite.cases):
-        task_id = case.task_id or (suite.task.task_id if suite.task else getattr(suite.target, "__name__", "target"))
-        for model, repeat in [(None, 1)] if case.case_mode == "dogfood" else asks:
-            units.append(Unit(len(units), position, case.case_id, task_id, case.contract_version, model, repeat))
-    return units
-
-
-def shuffle_key(unit: Unit, seed: int) -> tuple[bytes, int]:
-    """An order that depends on the seed and the case ids alone, and keeps a case's units together."""
-    return hashlib.sha256(f"{seed}:{unit.case_id}".encode(errors="replace")).digest(), unit.number
+        reference = CaseRef(position, case.case_id, task_id_of(suite, case), case.contract_version)
+        if case.case_mode == "dogfood":
+            trials.append(Trial(reference, Arm(Unnamed.PROBE), repeat=1, number=len(trials)))
+            continue
+        for arm in arms:
+            for repeat in range(1, repeats + 1):
+                trials.append(Trial(reference, arm, repeat, number=len(trials)))
+    return trials

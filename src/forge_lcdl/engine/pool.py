@@ -4,21 +4,29 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Generic, TypeVar
 
-from forge_lcdl.engine.attempt import Attempt, fulfil
+from forge_lcdl._futures import fulfil
+
+_Value = TypeVar("_Value")
 
 
-class Pool:
+class Pool(Generic[_Value]):
     def __init__(self, size: int) -> None:
-        self._size, self._threads = size, 0
-        self._queue: deque[tuple[Future[Attempt], Callable[[], Attempt]]] = deque()
+        self._size = size
+        self._threads = 0
+        self._queue: deque[tuple[Future[_Value], Callable[[], _Value]]] = deque()
         self._lock = threading.Lock()
 
-    def submit(self, work: Callable[[], Attempt], *, first: bool = False) -> Future[Attempt]:
-        future: Future[Attempt] = Future()
+    def submit(self, work: Callable[[], _Value], *, first: bool = False) -> Future[_Value]:
+        future: Future[_Value] = Future()
         with self._lock:
-            (self._queue.appendleft if first else self._queue.append)((future, work))
-            if needs_thread := self._threads < self._size:
+            if first:
+                self._queue.appendleft((future, work))
+            else:
+                self._queue.append((future, work))
+            needs_thread = self._threads < self._size
+            if needs_thread:
                 self._threads += 1
         if needs_thread:
             threading.Thread(target=self._work, name="lcdl-lookahead", daemon=True).start()
@@ -30,5 +38,5 @@ class Pool:
                 if not self._queue:
                     self._threads -= 1
                     return
-                job = self._queue.popleft()
-            fulfil(*job)
+                future, work = self._queue.popleft()
+            fulfil(future, work)

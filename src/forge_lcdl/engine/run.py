@@ -3,77 +3,86 @@
 from collections.abc import Callable, Sequence
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.engine.attempt import describe_exception
-from forge_lcdl.engine.ledger import Ledger, open_ledgers
-from forge_lcdl.engine.lookahead import Execution
-from forge_lcdl.engine.plan import Unit, describe, make_units, shuffle_key
-from forge_lcdl.engine.scoring import error_row
-from forge_lcdl.engine.sources import Chats
-from forge_lcdl.repair import failure_of
+from forge_lcdl._secrets import Redactor
+from forge_lcdl.chat.recorded import RecordedSource
+from forge_lcdl.chat.source import open_run_source
+from forge_lcdl.engine.examiner import Examiner
+from forge_lcdl.engine.ledger import Agenda, Ledger, open_ledgers
+from forge_lcdl.engine.lookahead import Host, Lookahead
+from forge_lcdl.engine.plan import in_running_order, make_plan
+from forge_lcdl.engine.trial import Trial
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.verdicts.results import SuiteResult
 
 
 def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None = None) -> SuiteResult:
-    """Run a suite and write the reports that `config` names. A mistake raises SetupError before any call."""
+    """Run a suite, write the reports that `config` names, and return the result.
+
+    With no `config` the run is offline. A failed case or gate raises nothing: look at the result's `verdict`.
+    A mistake in the suite or the settings raises SetupError, before any call.
+    """
     run = Run([suite], config or BenchmarkRunConfig())
     run.go()
     return run.results[0]
+
+
+class _SuiteRun:
+    def __init__(
+        self, suite: BenchmarkSuite, config: BenchmarkRunConfig, source: RecordedSource, redactor: Redactor
+    ) -> None:
+        plan = make_plan(suite, config, source)
+        # These two marks are all that pytest would act on without a conftest or another plugin.
+        skipping_marks = {"skip"} if config.live else {"skip", "lcdl_live"}
+        skipped = {trial for trial in plan.trials if skipping_marks.intersection(plan.case(trial).marks)}
+        order = in_running_order([trial for trial in plan.trials if trial not in skipped], config)
+        arms = list(dict.fromkeys(trial.arm for trial in order if trial.arm.asks_a_model))
+
+        self.ledger = Ledger(Agenda(plan.info, plan.trials, len(plan.trials), arms), config, source, redactor)
+        for trial in skipped:
+            self.ledger.skip(trial)
+        self._examiner = Examiner(plan, source, redactor)
+        self.lookahead = Lookahead(self._examiner, order, config, self.ledger.stop_rule.is_decided, Host())
+
+    def take(self, trial: Trial) -> None:
+        if self.lookahead.is_dropped(trial):
+            return
+        attempt = self.lookahead.take(trial)
+        self.ledger.stop_reasons.update(self.lookahead.stop_reasons)
+        if attempt.is_skipped:
+            self.ledger.skip(trial)
+        elif not attempt.stop_reason:
+            self.ledger.add(trial, self._examiner.row(trial, attempt))
 
 
 class Run:
     """`results` is filled, and the reports are written, even when `go` is interrupted."""
 
     def __init__(self, suites: Sequence[BenchmarkSuite], config: BenchmarkRunConfig) -> None:
-        self._config, self._chats = config, Chats(config)
-        self._work = [self._plan(suite) for suite in suites]
-        self.ledgers = [ledger for ledger, _ in self._work]
-        self.size = sum(len(execution.order) for _, execution in self._work)
+        redactor = Redactor()
+        self._config = config
+        self._source = open_run_source(config, redactor)
+        self._suites = [_SuiteRun(suite, config, self._source, redactor) for suite in suites]
+        self.ledgers = [suite.ledger for suite in self._suites]
+        self.size = sum(len(suite.lookahead.order) for suite in self._suites)
         self.results: list[SuiteResult] = []
 
-    def _plan(self, suite: BenchmarkSuite) -> tuple[Ledger, Execution]:
-        config = self._config
-        info = describe(suite, config)
-        units = make_units(suite, self._chats.models(info), config.repeat)
-        skipping = {"skip"} if config.live else {"skip", "lcdl_live"}
-        order = [unit for unit in units if skipping.isdisjoint(suite.cases[unit.position].marks)]
-        if config.stop_early:
-            order.sort(key=lambda unit: shuffle_key(unit, config.seed))
-        to_ask = list({unit.model: None for unit in order if unit.model is not None})
-        ledger = Ledger(info, config, units, len(units), to_ask)
-        ledger.skipped = {unit.number for unit in units} - {unit.number for unit in order}
-        return ledger, Execution(suite, info, config, self._chats, order, ledger.is_decided)
-
     def go(self, advance: Callable[[], object] = lambda: None) -> None:
+        """`advance` is called after each trial."""
         try:
-            open_ledgers(self.ledgers, self._config, self._chats)
+            open_ledgers(self.ledgers, self._config)
         except BaseException:
-            self._chats.close(at_once=True)
+            self._source.close(at_once=True)
             raise
-        finished = False
+        is_finished = False
         try:
-            for ledger, execution in self._work:
-                ledger.stop_reasons = execution.stop_reasons
-                for unit in execution.order:
-                    if not execution.is_dropped(unit):
-                        _take(unit, execution, ledger)
+            for suite in self._suites:
+                for trial in suite.lookahead.order:
+                    suite.take(trial)
                     advance()
-            finished = True
+            is_finished = True
         finally:
-            for _, execution in self._work:
-                execution.close()
-            self._chats.close(at_once=not finished)
+            for suite in self._suites:
+                suite.lookahead.close()
+            self._source.close(at_once=not is_finished)
             for ledger in self.ledgers:
-                self.results.append(ledger.finish(self._chats))
-
-
-def _take(unit: Unit, execution: Execution, ledger: Ledger) -> None:
-    try:
-        attempt = execution.attempt(unit)
-        if not attempt.stop_reason:
-            ledger.add(unit, execution.row(unit, attempt))
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:  # such as pytest.fail() in a user's code
-        failure = failure_of("exception", describe_exception(error))
-        ledger.add(unit, error_row(unit, ledger.model_id(unit.model), failure))
+                self.results.append(ledger.finish())

@@ -1,207 +1,208 @@
 """From suites to pytest items, and from the selected items to a manifest."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.engine.asking import uses_fakes
-from forge_lcdl.engine.lookahead import WINDOW_PER_JOB
-from forge_lcdl.engine.plan import describe, make_units, shuffle_key
-from forge_lcdl.pytest_plugin.activation import SUITE_FILE
-from forge_lcdl.pytest_plugin.item_chats import ItemChats
+from forge_lcdl.engine.ledger import Agenda
+from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
+from forge_lcdl.engine.trial import Arm
+from forge_lcdl.pytest_plugin.anchor import Anchor
+from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
-from forge_lcdl.pytest_plugin.nodes import Branch, CaseItem, Folder, Suite, SuiteFile, SuiteRun, node_name
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, node_name
+from forge_lcdl.pytest_plugin.options import SUITE_FILE
 from forge_lcdl.pytest_plugin.selection import Selection
+from forge_lcdl.pytest_plugin.xdist.roles import is_worker
 from forge_lcdl.reporting.terminal import suite_lines
 from forge_lcdl.suites.model import BenchmarkSuite
-from forge_lcdl.suites.registry import get_suite, list_suite_ids, load_suite, same_suite
-
-_ENVIRONMENT = "_lcdl_environment"
+from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite
 
 
 class Collection:
-    def __init__(self, config: pytest.Config, options: BenchmarkRunConfig, link: ControllerLink) -> None:
-        self.config, self.options, self.link = config, options, link
-        self.item_chats = ItemChats(options, link.chats)
-        self.chunk_of: dict[CaseItem, int] = {}
+    def __init__(
+        self, config: pytest.Config, options: BenchmarkRunConfig, link: ControllerLink, item_chats: ItemChats
+    ) -> None:
+        self._config = config
+        self._options = options
+        self._link = link
+        self._item_chats = item_chats
         self._from_hooks: dict[str, BenchmarkSuite] = {}
-        for returned in reversed(config.hook.pytest_lcdl_suites(config=config)):
-            for suite in [returned] if isinstance(returned, BenchmarkSuite) else returned:
-                known = self._suite(suite.suite_id) if suite.suite_id in self._known_ids() else suite
-                self._from_hooks[suite.suite_id] = same_suite(known, suite)
+        self._ask_hooks()
         self._selection = Selection(config, self._known_ids())
-        self._runs: dict[str, SuiteRun] = {}
-        self._folders: dict[Path, pytest.Directory] = {}
-        self._load = cache(load_suite)
+        self._suites: dict[str, CollectedSuite] = {}
+        self._read_suite = cache(read_suite)
         self._has_suites = False
+        if self._selection.suite_ids:
+            config.pluginmanager.register(Anchor(config, self._registered_suite_nodes), "lcdl-anchor")
+
+    def _ask_hooks(self) -> None:
+        for returned in reversed(self._config.hook.pytest_lcdl_suites(config=self._config)):
+            suites = [returned] if isinstance(returned, BenchmarkSuite) else returned
+            for suite in suites:
+                if suite.suite_id in self._known_ids():
+                    suite = same_suite(self._registered(suite.suite_id), suite)
+                self._from_hooks[suite.suite_id] = suite
 
     def _known_ids(self) -> list[str]:
         return sorted({*list_suite_ids(), *self._from_hooks})
 
-    def _suite(self, suite_id: str) -> BenchmarkSuite:
+    def _registered(self, suite_id: str) -> BenchmarkSuite:
         return self._from_hooks.get(suite_id) or get_suite(suite_id)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> bool | None:
-        if not self.config.option.lcdl_list:
+        if not self._config.option.lcdl_list:
             return None
-        for line in suite_lines(map(self._suite, self._known_ids())):
-            self.config.get_terminal_writer().line(line)
+        for line in suite_lines(map(self._registered, self._known_ids())):
+            self._config.get_terminal_writer().line(line)
         return True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.config.option.lcdl_list and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if self._config.option.lcdl_list and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         """A file that --lcdl-suite names is a suite, whatever it is called."""
-        is_named = self._selection.files and file_path.resolve() in self._selection.files
-        return self.collector_of(file_path, parent) if is_named and not SUITE_FILE.search(file_path.name) else None
+        if not self._selection.files or SUITE_FILE.search(file_path.name):
+            return None
+        if file_path.resolve() not in self._selection.files:
+            return None
+        return self.collector_of(file_path, parent)
 
     def collector_of(self, path: Path, parent: pytest.Collector) -> pytest.Collector:
         # pytest's own id for a file outside its root is empty, which would neither paste nor be unique.
-        nodeid = Path(os.path.relpath(path, self.config.rootpath)).as_posix()
+        nodeid = Path(os.path.relpath(path, self._config.rootpath)).as_posix()
         return SuiteFile.from_parent(parent, path=path, nodeid=nodeid, items_of=partial(self._items, path.resolve()))
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
-        if isinstance(collector, pytest.Directory):
-            self._folders.setdefault(collector.path, collector)
-        elif isinstance(collector, pytest.Session) and self._selection.suite_ids:
-            children = partial(self._descend, self._way_to_anchor())
-            report.result.append(Branch.from_parent(collector, name="lcdl", nodeid="lcdl", children=children))
-        return report
+    def _registered_suite_nodes(self, parent: pytest.Collector) -> list[pytest.Collector]:
+        nodes: list[pytest.Collector] = []
+        for suite_id in self._selection.suite_ids:
+            name = node_name(suite_id)
+            items_of = partial(self._items, suite_id)
+            nodes.append(Suite.from_parent(parent, name=name, nodeid=f"lcdl::{name}", items_of=items_of))
+        return nodes
 
-    def _way_to_anchor(self) -> list[Path]:
-        """The folders whose conftests apply to registered suites, from the root down."""
-        root, anchor = self.config.rootpath, self.config.invocation_params.dir
-        testpaths = self.config.getini("testpaths")
-        if anchor == root and len(testpaths) == 1 and (root / testpaths[0]).is_dir():
-            anchor = root / testpaths[0]
-        return [folder for folder in reversed(anchor.parents) if folder.is_relative_to(root)] + [anchor]
-
-    def _descend(self, folders: Sequence[Path], parent: pytest.Collector) -> list[pytest.Collector]:
-        parent = parent if isinstance(parent, Folder) else parent.session
-        for place, folder in enumerate(folders):
-            # A second node for a folder would not get its conftest's fixtures.
-            if folder not in self._folders:
-                return [Folder.from_parent(parent, path=folder, children=partial(self._descend, folders[place + 1 :]))]
-            parent = self._folders[folder]
-        return [
-            Suite.from_parent(parent, name=name, nodeid=f"lcdl::{name}", items_of=partial(self._items, suite_id))
-            for suite_id in self._selection.suite_ids
-            for name in [node_name(suite_id)]
-        ]
-
-    def _items(self, source: str | Path, node: pytest.Collector) -> Iterator[CaseItem]:
+    def _items(self, reference: str | Path, node: pytest.Collector) -> Iterator[CaseItem]:
         self._has_suites = True
-        suite = self._load(source) if isinstance(source, Path) else self._suite(source)
-        if run := self._runs.get(suite.suite_id):
-            same_suite(run.suite, suite)
+        suite = self._read_suite(reference) if isinstance(reference, Path) else self._registered(reference)
+        if suite.suite_id in self._suites:
+            same_suite(self._suites[suite.suite_id].plan.suite, suite)
         else:
-            run = self._runs[suite.suite_id] = self._plan(suite, node)
-        for place in self._selection.picks(source, run.names):
-            yield CaseItem.from_parent(node, name=run.names[place], run=run, unit=run.units[place])
+            self._suites[suite.suite_id] = self._collect(suite, node)
+        collected = self._suites[suite.suite_id]
+        names = _item_names(collected.plan, self._options)
+        for place in self._selection.picks(reference, names):
+            yield CaseItem.from_parent(node, name=names[place], suite=collected, trial=collected.plan.trials[place])
 
-    def _plan(self, suite: BenchmarkSuite, node: pytest.Collector) -> SuiteRun:
-        info = describe(suite, self.options)
-        registered = {line.partition(":")[0] for line in self.config.getini("markers")}
-        for mark in sorted({mark for case in suite.cases for mark in case.marks} - registered):
-            self.config.addinivalue_line("markers", f"{mark}: a mark of benchmark cases.")
+    def _collect(self, suite: BenchmarkSuite, node: pytest.Collector) -> CollectedSuite:
         # What `lcdl_chat` depends on here shows whether a conftest has replaced it.
         behind_chat = pytest.Function.from_parent(node, name="chat", callobj=lambda lcdl_chat: None).fixturenames
-        models = self.link.chats.models(info)
-        if uses_fakes(info, self.options) and "lcdl_fake_chat" not in behind_chat:
-            models = info.models or models
-        units = make_units(suite, models, self.options.repeat)
-        names = [
-            node_name(unit.case_id)
-            + (f"@{node_name(unit.model)}" if unit.model and len(models) > 1 else "")
-            + (f"@{unit.repeat}" if unit.model is not None and self.options.repeat > 1 else "")
-            for unit in units
-        ]
-        return SuiteRun(suite, info, node.nodeid, units, names, _ENVIRONMENT in behind_chat)
+        plan = make_plan(suite, self._options, self._link.source, has_own_chat="lcdl_fake_chat" not in behind_chat)
+        self._register_marks(plan.suite)
+        return CollectedSuite(plan, node.nodeid, uses_environment=ENVIRONMENT_FIXTURE in behind_chat)
+
+    def _register_marks(self, suite: BenchmarkSuite) -> None:
+        registered = {line.partition(":")[0] for line in self._config.getini("markers")}
+        used = {mark for case in suite.cases for mark in case.marks}
+        for mark in sorted(used - registered):
+            self._config.addinivalue_line("markers", f"{mark}: a mark of benchmark cases.")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         """A suite that is both named and collected runs once."""
-        keys = (
-            (item.run, item.unit.number) if isinstance(item, CaseItem) else place for place, item in enumerate(items)
-        )
-        items[:] = dict(zip(keys, items, strict=True)).values()
+        unique: dict[object, pytest.Item] = {}
+        for place, item in enumerate(items):
+            unique[item.stash.get(ASSIGNMENT, place)] = item
+        items[:] = unique.values()
 
     @pytest.hookimpl(tryfirst=True)  # after every plugin has had its say on the order
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        for run in self._runs.values():
-            run.items.clear()
-        for item in session.items:
-            if isinstance(item, CaseItem):
-                item.run.items.append(item)
-        if self.options.stop_early:
-            for run in self._runs.values():
-                run.items.sort(key=lambda item: shuffle_key(item.unit, self.options.seed))
-            in_order = {run: iter(run.items) for run in self._runs.values()}
-            session.items[:] = [
-                next(in_order[item.run]) if isinstance(item, CaseItem) else item for item in session.items
-            ]
-        chats = self.item_chats
-        chats.serves_ordinary_tests = any(
-            _ENVIRONMENT in getattr(item, "fixturenames", ())
-            and not isinstance(item, CaseItem)
-            and not is_skipped(item)
-            for item in session.items
+        self._note_selected(session.items)
+        if self._options.stop_early:
+            self._put_in_running_order(session.items)
+        self._item_chats.serves_ordinary_tests = any(map(_is_ordinary_test_with_chat, session.items))
+        needs_gateway = self._item_chats.serves_ordinary_tests and self._options.live
+        manifest = Manifest(
+            suites=[self._manifest_of(suite) for suite in self._suites.values()],
+            ordinary_tests=self._item_chats.ordinary_caller if needs_gateway else None,
+            mistake="\n".join(self._mistakes(session)) or None,
         )
-        is_broken = self._has_suites and session.testsfailed and not self.config.option.continue_on_collection_errors
-        is_worker = hasattr(self.config, "workerinput")
-        mistakes = self._selection.mistakes + (["no case ran, as collection failed"] if is_broken and is_worker else [])
-        self.link.announce(
-            Manifest(
-                suites=[_manifest_of(run, self.options) for run in self._runs.values()],
-                ordinary_tests=chats.asker if chats.serves_ordinary_tests and self.options.live else None,
-                chunks=self._chunks(session.items) if is_worker and self.options.live else (),
-                mistake="\n".join(mistakes) or None,
-            )
-        )
+        self._link.announce(manifest, session.items)
 
-    def _chunks(self, items: Sequence[pytest.Item]) -> list[int | None]:
-        """Runs of neighbouring cases that go to one worker whole, so that it can look ahead in them."""
-        workers = self.config.workerinput["workercount"]  # type: ignore[attr-defined]
-        chunks: list[int | None] = []
-        run, start = None, 0
+    def _note_selected(self, items: Sequence[pytest.Item]) -> None:
+        for suite in self._suites.values():
+            suite.items.clear()
+        for item in items:
+            if ASSIGNMENT in item.stash:
+                suite, trial = item.stash[ASSIGNMENT]
+                suite.items[trial] = item
+
+    def _put_in_running_order(self, items: list[pytest.Item]) -> None:
+        """Each suite's items trade places among themselves, and other tests stay where they are."""
+        upcoming = {}
+        for suite in self._suites.values():
+            order = in_running_order(list(suite.items), self._options)
+            suite.items = {trial: suite.items[trial] for trial in order}
+            upcoming[suite] = iter(suite.items.values())
         for place, item in enumerate(items):
-            if isinstance(item, CaseItem):
-                longest = min(len(item.run.items) / workers, self.options.jobs * WINDOW_PER_JOB)
-                if item.run is not run or place - start >= longest:
-                    run, start = item.run, place
-                self.chunk_of[item] = start
-            else:
-                run = None
-            chunks.append(start if run else None)
-        return chunks
+            if ASSIGNMENT in item.stash:
+                items[place] = next(upcoming[item.stash[ASSIGNMENT].suite])
+
+    def _mistakes(self, session: pytest.Session) -> list[str]:
+        mistakes = list(self._selection.mistakes)
+        # Alone, pytest stops at a collection error. xdist would go on, and pay for the other suites.
+        is_broken = session.testsfailed and not self._config.option.continue_on_collection_errors
+        if is_broken and self._has_suites and is_worker(self._config):
+            mistakes.append("no case ran, as collection failed")
+        return mistakes
+
+    def _manifest_of(self, suite: CollectedSuite) -> SuiteManifest:
+        agenda = Agenda(suite.plan.info, list(suite.items), len(suite.plan.trials), _arms_to_ask(suite))
+        items = suite.items.values()
+        return SuiteManifest(
+            agenda=agenda,
+            nodeid=suite.nodeid,
+            trials={item.nodeid: trial for trial, item in suite.items.items()},
+            needs_live=not self._options.live and all(item.get_closest_marker("lcdl_live") for item in items),
+        )
 
 
-def is_skipped(item: pytest.Item) -> bool:
-    marks = [*item.iter_markers("skipif")]
-    return bool(item.get_closest_marker("skip")) or any(mark.args[:1] == (True,) for mark in marks)
+def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
+    """The case's id, then its model and its repeat where there are several."""
+    has_several_models = len({trial.arm.name for trial in plan.trials} - {None}) > 1
+    names = []
+    for trial in plan.trials:
+        name = node_name(trial.case.case_id)
+        if trial.arm.name and has_several_models:
+            name += f"@{node_name(trial.arm.name)}"
+        if trial.arm.asks_a_model and options.repeat > 1:
+            name += f"@{trial.repeat}"
+        names.append(name)
+    return names
 
 
-def _manifest_of(run: SuiteRun, options: BenchmarkRunConfig) -> SuiteManifest:
-    to_ask: dict[str, None] = {}
-    for item in run.items if run.uses_environment else ():
-        if item.unit.model is not None and item.unit.model not in to_ask and not is_skipped(item):
-            to_ask[item.unit.model] = None
-    return SuiteManifest(
-        info=run.info,
-        nodeid=run.nodeid,
-        total=len(run.units),
-        selected={item.nodeid: item.unit for item in run.items},
-        to_ask=list(to_ask),
-        needs_live=not options.live and all(item.get_closest_marker("lcdl_live") for item in run.items),
-    )
+def _arms_to_ask(suite: CollectedSuite) -> list[Arm]:
+    if not suite.uses_environment:
+        return []
+    arms = []
+    for trial, item in suite.items.items():
+        if trial.arm.asks_a_model and trial.arm not in arms and not _is_skipped(item):
+            arms.append(trial.arm)
+    return arms
+
+
+def _is_ordinary_test_with_chat(item: pytest.Item) -> bool:
+    if ASSIGNMENT in item.stash:
+        return False
+    return ENVIRONMENT_FIXTURE in getattr(item, "fixturenames", ()) and not _is_skipped(item)
+
+
+def _is_skipped(item: pytest.Item) -> bool:
+    if item.get_closest_marker("skip"):
+        return True
+    return any(mark.args[:1] == (True,) for mark in item.iter_markers("skipif"))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def _lcdl_environment(pytestconfig: pytest.Config) -> "LlmEnvProfile":
     """Its name among a test's fixtures shows, before anything runs, that the test relies on the LLM_* variables."""
-    return activate(pytestconfig).item_chats.profile
+    return activate(pytestconfig).item_chats.profile()
 
 
 @pytest.fixture(scope="session")

@@ -3,74 +3,117 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.chat.fake import ChatCall, FakeChat
+from forge_lcdl._paths import path_for
+from forge_lcdl._secrets import Redactor
+from forge_lcdl.chat.bound import BoundChat
+from forge_lcdl.chat.call import Call, Caller, Scope, Source
+from forge_lcdl.chat.endpoint import protect_profile
+from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.reply import Reply
-from forge_lcdl.engine.asking import ORDINARY_TESTS, Asker, BoundChat, ChatSource, uses_fakes
-from forge_lcdl.engine.plan import SuiteInfo, path_for
+from forge_lcdl.chat.settings import SettingsBook
+from forge_lcdl.chat.source import mode_of, pick_source
+from forge_lcdl.engine.examiner import Overrides
+from forge_lcdl.engine.naming import known_model_id, models_to_run
+from forge_lcdl.engine.trial import Arm
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
-from forge_lcdl.pytest_plugin.nodes import CaseItem
-from forge_lcdl.types import Chat, Message
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
+from forge_lcdl.types import Chat
 
+ENVIRONMENT_FIXTURE = "_lcdl_environment"
+ORDINARY_TESTS = "lcdl-tests"  # stands for the suite where a test that is no case uses a chat
 # Faults of the run, not of the gateway: a test that expects an error must not pass on one of these.
 _ENDS_A_TEST = ("not_saved", "replay_miss", "stopped")
 
+# The chat that our own fixture made for an item, and what it was made of.
+_OUR_CHAT = pytest.StashKey[tuple[Chat, Overrides]]()
 
-class _ItemChat(BoundChat):
-    def __init__(self, source: ChatSource, asker: Asker, calls: list[ChatCall]) -> None:
-        super().__init__(source, asker)
-        self._calls = calls
 
-    def __call__(self, messages: list[Message], *, timeout: float | None = None, **options: Any) -> Reply:
-        self._calls.append(ChatCall(list(messages), options))
-        reply = super().__call__(messages, timeout=timeout, **options)
-        if reply.failure_kind in _ENDS_A_TEST and self.asker.suite.suite_id == ORDINARY_TESTS:
+class _OrdinaryChat(BoundChat):
+    def send(self, call: Call) -> Reply:
+        reply = super().send(call)
+        if reply.failure_kind in _ENDS_A_TEST:
             pytest.fail(reply.body, pytrace=False)
         return reply
 
 
 class ItemChats:
-    def __init__(self, options: BenchmarkRunConfig, source: ChatSource) -> None:
-        self._options, self._source, self._home = options, source, Path.cwd()
-        recording = path_for(options.recording, ORDINARY_TESTS) if options.recording else None
-        self._tests = SuiteInfo(ORDINARY_TESTS, models=tuple(options.model), recording=recording)
-        self._latest: Chat | None = None
+    def __init__(self, options: BenchmarkRunConfig, run_source: Source, redactor: Redactor) -> None:
         self.serves_ordinary_tests = False
+        self._options = options
+        self._run_source = run_source
+        self._redactor = redactor
+        self._settings = SettingsBook(Path.cwd())
+        self._environment_profile: LlmEnvProfile | None = None
+        recording = path_for(options.recording, ORDINARY_TESTS) if options.recording else None
+        self._ordinary_scope = Scope(ORDINARY_TESTS, mode_of(options, recording), recording)
 
     @cached_property
-    def asker(self) -> Asker:
+    def _ordinary_arm(self) -> Arm:
         """Ordinary tests run once, so they get the first of the run's models."""
-        return Asker(self._tests, self._source.models(self._tests)[0])
+        return Arm(models_to_run(self._ordinary_scope, self._options.model, self._run_source)[0])
 
-    @cached_property
+    @property
+    def ordinary_caller(self) -> Caller:
+        return Caller(self._ordinary_scope, self._ordinary_arm.name)
+
     def profile(self) -> LlmEnvProfile:
-        if not self._options.live:
-            return LlmEnvProfile(model=self.asker.model)
-        from forge_lcdl.chat.settings import ModelSettings, profile_for, read_model_settings
+        if self._environment_profile is None:
+            self._environment_profile = self._read_profile()
+        return self._environment_profile
 
-        profile = read_certificator_profile()
+    def _read_profile(self) -> LlmEnvProfile:
+        name = known_model_id(self._ordinary_arm)
+        if not self._options.live:
+            return LlmEnvProfile(model=name or "")
+        default = read_certificator_profile()
         # Cases may all name their models, and then the default one need not exist.
-        found = self._source.model_id(self.asker) if self.serves_ordinary_tests else self.asker.model
-        name = found or profile.model
-        settings = read_model_settings(self._home).get(name) or ModelSettings()
-        return replace(profile_for(settings, profile), model=settings.model or name)
+        if self.serves_ordinary_tests:
+            name = self._run_source.prepare(self.ordinary_caller)
+        name = name or default.model
+        settings = self._settings.of(self._ordinary_scope, name)
+        profile = replace(settings.applied_to(default), model=settings.model or name)
+        protect_profile(default, self._redactor)
+        protect_profile(profile, self._redactor)
+        return profile
 
     def fake_chat(self, item: pytest.Item) -> FakeChat:
-        return FakeChat.of(item.case.fake) if isinstance(item, CaseItem) else FakeChat()
+        if ASSIGNMENT not in item.stash:
+            return FakeChat()
+        suite, trial = item.stash[ASSIGNMENT]
+        return FakeChat.of(suite.plan.case(trial).fake)
 
     def chat(self, item: pytest.Item, fake: FakeChat, profile: LlmEnvProfile) -> Chat:
-        if isinstance(item, CaseItem):
-            asker = Asker(item.run.info, item.unit.model or "", item.unit.case_id, item.unit.repeat)
+        own_profile = None
+        if profile is not self._environment_profile:
+            own_profile = profile
+            protect_profile(profile, self._redactor)
+        caller = self._caller(item)._replace(profile=own_profile)
+        source = pick_source(caller, self._run_source, fake)
+        chat: Chat
+        if source is fake:
+            chat = fake
+        elif ASSIGNMENT in item.stash:
+            chat = BoundChat(source, caller, fake.calls)
         else:
-            asker = self.asker._replace(case_id=item.nodeid)
-        asker = asker._replace(profile=None if profile is vars(self).get("profile") else profile)
-        self._latest = fake if uses_fakes(asker.suite, self._options) else _ItemChat(self._source, asker, fake.calls)
-        return self._latest
+            chat = _OrdinaryChat(source, caller, fake.calls)
+        item.stash[_OUR_CHAT] = (chat, Overrides(fake=fake, profile=own_profile))
+        return chat
 
-    def is_latest(self, chat: Chat) -> bool:
-        """Whether this is the chat that our own fixture last made."""
-        return chat is self._latest
+    def overrides_of(self, item: pytest.Item, chat: Chat) -> Overrides:
+        """What the conftests have changed, given the chat that an item's `lcdl_chat` turned out to be."""
+        if _OUR_CHAT in item.stash:
+            ours, overrides = item.stash[_OUR_CHAT]
+            if chat is ours:
+                return overrides
+        return Overrides(chat=chat)
+
+    def _caller(self, item: pytest.Item) -> Caller:
+        if ASSIGNMENT in item.stash:
+            suite, trial = item.stash[ASSIGNMENT]
+            return suite.plan.info.caller(trial)
+        scope = replace(self._ordinary_scope, selector=(item.nodeid,))
+        return self.ordinary_caller._replace(scope=scope, case_id=item.nodeid)

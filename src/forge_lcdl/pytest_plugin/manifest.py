@@ -2,41 +2,59 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 import pytest
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl.engine.asking import Asker, ChatSource
-from forge_lcdl.engine.plan import SuiteInfo, Unit
+from forge_lcdl.chat.call import Caller, Source
+from forge_lcdl.engine.ledger import Agenda
+from forge_lcdl.engine.trial import Arm, Trial
 
 
 class SuiteManifest(NamedTuple):
-    info: SuiteInfo
+    agenda: Agenda
     nodeid: str
-    total: int
-    selected: Mapping[str, Unit]  # by node id
-    to_ask: Sequence[str]
+    trials: Mapping[str, Trial]  # the selected ones, by node id
     needs_live: bool  # every selected case is left out for want of --live
 
 
 class Manifest(NamedTuple):
-    suites: Sequence[SuiteManifest]
-    ordinary_tests: Asker | None  # if any of them will need the gateway or a recording
-    chunks: Sequence[int | None]  # for each collected item, where workers look ahead
-    mistake: str | None
+    suites: Sequence[SuiteManifest] = ()
+    ordinary_tests: Caller | None = None  # if any of them will need the gateway
+    mistake: str | None = None
+
+
+class News(TypedDict, total=False):
+    """What rides on a trial's pytest report. It is a plain dict, so that it crosses from xdist's workers."""
+
+    row: dict[str, Any]
+    is_skipped: bool
+    stop_reason: str
+    note: str
+
+
+class Share:
+    """The items that this process is sure to run, and so may start early. Without xdist, that is all of them."""
+
+    def move_to(self, item: pytest.Item) -> bool:
+        """Note that it is this item's turn. Returns whether the share has changed."""
+        return False
+
+    def holds(self, item: pytest.Item) -> bool:
+        return True
 
 
 class ControllerLink(Protocol):
     @property
-    def chats(self) -> ChatSource: ...
+    def source(self) -> Source: ...
 
-    def announce(self, manifest: Manifest) -> None: ...
+    @property
+    def share(self) -> Share: ...
 
-    def claim_chunk(self, chunk: int) -> bool:
-        """Whether the whole of this chunk is sure to be run by the caller, and safe to look ahead in."""
+    def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None: ...
 
-    def is_decided(self, suite_id: str, model: str | None) -> bool: ...
+    def is_decided(self, suite_id: str, arm: Arm) -> bool: ...
 
 
 @contextmanager

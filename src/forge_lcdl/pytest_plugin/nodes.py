@@ -4,34 +4,44 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl.engine.plan import SuiteInfo, Unit
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.engine.plan import Plan
+from forge_lcdl.engine.trial import Trial
 
 VERDICT = "verdict"
 # What pytest or a shell would read as something else: [ and :: are parts of node ids, and @ starts our suffixes.
+# A case that is called "verdict" must not be taken for the suite's own entry.
 _SPECIAL = re.compile(rf"[^\w.,:=+/-]|^:|:(?=:|$)|^v(?={VERDICT[1:]}$)")
 
 
 def node_name(text: str) -> str:
-    return _SPECIAL.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode(errors="replace")), text)
+    return _SPECIAL.sub(_percent_encode, text)
+
+
+def _percent_encode(found: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="replace"))
 
 
 @dataclass(eq=False)
-class SuiteRun:
-    """A collected suite."""
-
-    suite: BenchmarkSuite
-    info: SuiteInfo
+class CollectedSuite:
+    plan: Plan
     nodeid: str
-    units: Sequence[Unit]
-    names: Sequence[str]  # of the units' nodes
     uses_environment: bool  # no conftest has replaced the chat or the profile
-    items: list["CaseItem"] = field(default_factory=list)  # those selected, in the order that they run
+    items: dict[Trial, pytest.Item] = field(default_factory=dict)  # those selected, in the order that they run
+
+
+class Assignment(NamedTuple):
+    """The trial that an item stands for."""
+
+    suite: CollectedSuite
+    trial: Trial
+
+
+ASSIGNMENT = pytest.StashKey[Assignment]()
 
 
 def _case() -> None:
@@ -39,30 +49,30 @@ def _case() -> None:
 
 
 class CaseItem(pytest.Function):
-    def __init__(self, *, run: SuiteRun, unit: Unit, **keywords: Any) -> None:
+    def __init__(self, *, suite: CollectedSuite, trial: Trial, **keywords: Any) -> None:
         super().__init__(callobj=_case, **keywords)
-        self.run, self.unit = run, unit
-        self.body: Callable[[CaseItem], None] | None = None  # given at set-up
-        self.failure: str | None = None
-        self.add_marker(pytest.mark.lcdl(suite=run.info.suite_id, task=unit.task_id, case=unit.case_id))
-        for name in (*self.case.marks, *(["lcdl_dogfood"] if unit.model is None else [])):
+        self.stash[ASSIGNMENT] = Assignment(suite, trial)
+        self.body: Callable[[pytest.Item], None] | None = None  # given at set-up
+        self.failure_text: str | None = None
+        case_id = trial.case.case_id
+        self.add_marker(pytest.mark.lcdl(suite=suite.plan.info.suite_id, task=trial.case.task_id, case=case_id))
+        for name in suite.plan.case(trial).marks:
             self.add_marker(name)
+        if not trial.arm.asks_a_model:
+            self.add_marker("lcdl_dogfood")
         if "%" in self.name:
-            self.extra_keyword_matches.add(unit.case_id)
-
-    @property
-    def case(self) -> BenchmarkCase:
-        return self.run.suite.cases[self.unit.position]
+            self.extra_keyword_matches.add(case_id)
 
     def runtest(self) -> None:
         assert self.body
         self.body(self)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
-        return self.failure or super().repr_failure(excinfo)
+        return self.failure_text or super().repr_failure(excinfo)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{node_name(self.run.info.suite_id)}: {self.name}"
+        suite_id = self.stash[ASSIGNMENT].suite.plan.info.suite_id
+        return self.path, 0, f"{node_name(suite_id)}: {self.name}"
 
 
 class _SuiteNode(pytest.Collector):
@@ -82,7 +92,7 @@ class Suite(_SuiteNode):
 
 
 class SuiteFile(_SuiteNode, pytest.File):
-    pass
+    """A suite file."""
 
 
 class Branch(pytest.Collector):

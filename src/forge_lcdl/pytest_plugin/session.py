@@ -1,31 +1,45 @@
-"""Which of the plugin's parts this process needs."""
+"""The plugin's parts, as this process needs them."""
 
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig, given_options
-from forge_lcdl.pytest_plugin.activation import is_controller
+from forge_lcdl._secrets import Redactor
+from forge_lcdl.pytest_plugin.closing import Closing
 from forge_lcdl.pytest_plugin.collection import Collection
 from forge_lcdl.pytest_plugin.controller import Controller
+from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_errors
-from forge_lcdl.pytest_plugin.runtest import Running
+from forge_lcdl.pytest_plugin.masking import Masking
+from forge_lcdl.pytest_plugin.runtest import Runtest
+from forge_lcdl.pytest_plugin.xdist.roles import has_workers, is_worker
 
 
-def register_plugins(config: pytest.Config) -> Collection:
-    with mistakes_as_usage_errors():
-        options = BenchmarkRunConfig(**given_options(config.option, "lcdl_"))
-        link: ControllerLink
-        if hasattr(config, "workerinput"):
-            from forge_lcdl.pytest_plugin.xdist.distribution import RemoteController
+class LcdlSession:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._redactor = Redactor()
+        with mistakes_as_usage_errors():
+            self._options = BenchmarkRunConfig(**given_options(config.option, "lcdl_"))
+            link = self._link_to_controller()
+            self.item_chats = ItemChats(self._options, link.source, self._redactor)
+            self.collection = Collection(config, self._options, link, self.item_chats)
+        self._register("collection", self.collection)
+        self._register("runtest", Runtest(config, self._options, link, self.item_chats, self._redactor))
+        self._register("masking", Masking(self._redactor))
 
-            link = RemoteController(config)
-        else:
-            link = controller = Controller(config, options)
-            config.pluginmanager.register(controller, "lcdl-controller")
-            if is_controller(config):
-                from forge_lcdl.pytest_plugin.xdist.distribution import Distribution
+    def _link_to_controller(self) -> ControllerLink:
+        if is_worker(self._config):
+            from forge_lcdl.pytest_plugin.xdist.worker import RemoteController
 
-                config.pluginmanager.register(Distribution(config, controller), "lcdl-distribution")
-        collection = Collection(config, options, link)
-    config.pluginmanager.register(collection, "lcdl-collection")
-    config.pluginmanager.register(Running(collection), "lcdl-running")
-    return collection
+            return RemoteController(self._config, self._options)
+        controller = Controller(self._config, self._options, self._redactor)
+        self._register("controller", controller)
+        self._register("closing", Closing(controller))
+        if has_workers(self._config):
+            from forge_lcdl.pytest_plugin.xdist.distribution import Distribution
+
+            self._register("distribution", Distribution(self._config, controller))
+        return controller
+
+    def _register(self, name: str, plugin: object) -> None:
+        self._config.pluginmanager.register(plugin, f"lcdl-{name}")

@@ -1,12 +1,14 @@
 """Running a task: check the payload, build the messages, call chat, read and validate the reply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl._secrets import redact_message
-from forge_lcdl.chat.reply import CUT_OFF, merge_options
+from forge_lcdl._secrets import Redactor
+from forge_lcdl.chat.call import merge_options
+from forge_lcdl.chat.endpoint import protect_profile
+from forge_lcdl.chat.reply import CUT_OFF
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
 from forge_lcdl.result import ConfigFailure, Err, Failure, Ok, TransportFailure
@@ -21,7 +23,7 @@ DEFAULT_PARAMS = {"temperature": 0, "max_tokens": 1024}
 
 @dataclass(frozen=True)
 class TaskRunner:
-    """Runs tasks on one chat. With no chat, it calls the gateway that the profile names."""
+    """`run_task` with its chat and profile bound, for code that runs many tasks."""
 
     chat: Chat | None = None
     profile: LlmEnvProfile | None = None
@@ -36,17 +38,23 @@ class TaskRunner:
         params: Mapping[str, Any] | None = None,
         max_attempts: int = 1,
     ) -> Ok[Any] | Err:
-        """Run one task. Above 1, `max_attempts` re-asks after an invalid reply. `params` join the request."""
+        """Run one task, as `run_task` does."""
         profile = profile or self.profile
         try:
             task = find_task(task_id, version)
-            if found := task.input_problems(payload):
+            found = task.input_problems(payload)
+            if found:
                 return Err(ConfigFailure(f"bad input for {task_id}: {'; '.join(map(str, found))}", "bad_input"))
             chat = _gateway_chat(profile) if self.chat is None else self.chat
         except SetupError as error:
             return Err(ConfigFailure(str(error)))
-        model = {"model": profile.model} if profile and profile.model else {}
-        return ask(task, payload, chat, {**model, **(params or {})}, max_attempts)
+        options = dict(params or {})
+        if profile and profile.model:
+            options = {"model": profile.model, **options}
+        result = ask(task, payload, chat, options, max_attempts)
+        if profile and isinstance(result, Err) and isinstance(result.error, TransportFailure):
+            return Err(_without_secrets(result.error, profile))
+        return result
 
 
 def run_task(
@@ -59,8 +67,19 @@ def run_task(
     params: Mapping[str, Any] | None = None,
     max_attempts: int = 1,
 ) -> Ok[Any] | Err:
-    """Run one task, as `TaskRunner(chat, profile).run` does."""
+    """Ask a model to do one task, and return `Ok(output)` or `Err(failure)`.
+
+    `payload` is the task's input. The model is reached through `chat`, or else at the gateway that `profile` names.
+    `params` are further fields of the request. Above 1, `max_attempts` asks again after an invalid reply.
+    """
     return TaskRunner(chat, profile).run(task_id, version, payload, params=params, max_attempts=max_attempts)
+
+
+def _without_secrets(failure: Failure, profile: LlmEnvProfile) -> Failure:
+    """A user's own chat may raise an error that quotes its URL or key."""
+    redactor = Redactor()
+    protect_profile(profile, redactor)
+    return replace(failure, message=redactor.message(failure.message))
 
 
 def _gateway_chat(profile: LlmEnvProfile | None) -> Chat:
@@ -79,12 +98,13 @@ def ask(task: Task, payload: Payload, chat: Chat, params: Mapping[str, Any], max
         try:
             reply = chat(messages, **options)
         except (ConnectionError, TimeoutError) as error:
-            return Err(TransportFailure(redact_message(f"{type(error).__name__}: {error}")))
+            return Err(TransportFailure(f"{type(error).__name__}: {error}"))
         result = _read(task, payload, reply)
         max_attempts -= 1
         if isinstance(result, Ok) or max_attempts < 1 or result.error.raw is None:
             return result
-        if not (reask := reduce_failure_to_repair(result).reask):
+        reask = reduce_failure_to_repair(result).reask
+        if not reask:
             return result
         # Some gateways refuse a turn with no text.
         said = result.error.raw if result.error.raw.strip() else "(nothing)"
@@ -97,7 +117,10 @@ def _read(task: Task, payload: Payload, reply: object) -> Ok[Any] | Err:
     if not reply.ok:
         return Err(chat_failure(reply))
     result = read_reply(reply.body, task.output_schema(payload), cut_off=reply.finish_reason in CUT_OFF)
-    if isinstance(result, Ok) and (problem := task.verify(result.value, payload)):
+    if isinstance(result, Err):
+        return result
+    problem = task.verify(result.value, payload)
+    if problem:
         return Err(failure_of("broken_rule", problem, reply.body))
     return result
 

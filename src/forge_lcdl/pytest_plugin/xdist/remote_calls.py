@@ -10,26 +10,37 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+CHANNEL = "lcdl_channel"  # its key in a worker's input
+
 Functions = Mapping[str, Callable[..., Any]]
+
+
+def _lock_socket(channel: Any) -> None:
+    """execnet doesn't lock a socket, so a full buffer would let two threads' messages interleave."""
+    stream = channel.gateway._io
+    if not hasattr(stream, "sock"):  # a pipe
+        return
+    write = stream.write
+    lock = threading.Lock()
+
+    def write_whole(data: bytes) -> None:
+        with lock:
+            write(data)
+
+    stream.write = write_whole
 
 
 class _Link:
     """Pickles, since the two ends already run each other's code. Paths travel relative to each end's own root."""
 
     def __init__(self, channel: Any, root: Path) -> None:
-        self._channel, self._root = channel, root
-        if getattr(getattr(stream := channel.gateway._io, "sock", None), "sendall", None):
-            # execnet doesn't lock a socket, so a full buffer would let two threads' messages interleave.
-            write, lock = stream.write, threading.Lock()
-
-            def write_whole(data: bytes) -> None:
-                with lock:
-                    write(data)
-
-            stream.write = write_whole
+        self._channel = channel
+        self._root = root
+        _lock_socket(channel)
 
     def send(self, message: object) -> None:
-        root, data = self._root, io.BytesIO()
+        root = self._root
+        data = io.BytesIO()
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, value: object) -> str | None:
@@ -84,7 +95,8 @@ class Client:
     def call(self, name: str, *arguments: Any) -> Any:
         """Raises EOFError once the controller has gone."""
         number = next(self._numbers)
-        future = self._waiting[number] = Future()
+        future: Future[Any] = Future()
+        self._waiting[number] = future
         try:
             self._link.send((number, name, arguments))
         except OSError:
@@ -97,7 +109,8 @@ class Client:
         if data is None:
             self._is_closed = True
             while self._waiting:
-                self._waiting.popitem()[1].set_exception(EOFError("the controller has gone"))
+                _, future = self._waiting.popitem()
+                future.set_exception(EOFError("the controller has gone"))
             return
         number, result, error = self._link.read(data)
         future = self._waiting.pop(number)

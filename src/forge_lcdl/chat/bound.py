@@ -1,0 +1,53 @@
+"""The `chat` that tasks, targets and tests are given: it turns their messages into calls."""
+
+import json
+import threading
+from collections import Counter
+from typing import Any
+
+from forge_lcdl._json import dumps
+from forge_lcdl.chat.call import Call, Caller, Source
+from forge_lcdl.chat.fake import ChatCall
+from forge_lcdl.chat.reply import Reply
+from forge_lcdl.types import ChatResult, Message
+
+
+class BoundChat:
+    """The chat of one case or test. `log` gets what a live or replayed chat is asked, as a fake lists it by itself."""
+
+    def __init__(self, source: Source, caller: Caller, log: list[ChatCall] | None = None) -> None:
+        self.source = source
+        self.caller = caller
+        self._log = log
+        self._times_asked = Counter[str]()
+        self._counting = threading.Lock()
+
+    def __call__(self, messages: list[Message], **options: Any) -> ChatResult:
+        reply = self.send(self._call_of(messages, options))
+        result: ChatResult = reply.given or reply
+        return result
+
+    def send(self, call: Call) -> Reply:
+        return self.source.send(call)
+
+    def _call_of(self, messages: list[Message], options: dict[str, Any]) -> Call:
+        if not self.source.is_recorded:
+            return Call(self.caller, messages, options)
+        timeout = options.pop("timeout", None)
+        if self._log is not None:
+            self._log.append(ChatCall(list(messages), dict(options)))
+        options.pop("model", None)  # the run chooses the model
+        if options.pop("stream", None):
+            raise ValueError("a chat returns whole replies, so it cannot stream")
+        # A copy, as it will be sent: the caller may change its own while this waits in a queue.
+        messages, options = json.loads(dumps([messages, options]))
+        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+            raise TypeError("a chat takes a list of messages, each a dict with a role and content")
+        return Call(self.caller, messages, options, self._count([messages, options]), timeout)
+
+    def _count(self, request: object) -> int:
+        """How often this very request has now been asked."""
+        key = json.dumps(request, sort_keys=True)
+        with self._counting:
+            self._times_asked[key] += 1
+            return self._times_asked[key]

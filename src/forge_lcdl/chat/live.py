@@ -1,0 +1,163 @@
+"""A live run's replies: through breaker, retry and budget to the gateway, and then into the recording."""
+
+import asyncio
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._errors import SetupError
+from forge_lcdl._files import shown
+from forge_lcdl._secrets import Redactor
+from forge_lcdl.chat.call import Call, Caller, Scope
+from forge_lcdl.chat.endpoint import endpoint_for
+from forge_lcdl.chat.limits import Breaker, Budget
+from forge_lcdl.chat.loop import background_loop
+from forge_lcdl.chat.recorded import Filed, GatewayUse, RecordedSource
+from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.chat.retry import Retrying, Send
+from forge_lcdl.chat.settings import ModelSettings
+from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
+
+if TYPE_CHECKING:
+    from forge_lcdl.chat.upstream import Upstream
+
+_GRACE_SECONDS = 1.0
+
+
+class _Way(NamedTuple):
+    """Suites that reach a model the same way share its pauses, its stop and what was learned of it."""
+
+    name: str
+    settings: ModelSettings
+    profile: LlmEnvProfile
+
+
+class _Connection(NamedTuple):
+    model_id: str
+    upstream: "Upstream"
+    send: Send
+
+
+class LiveSource(RecordedSource):
+    """All of a run's models are within one limit on calls in flight, and one budget."""
+
+    def __init__(self, config: BenchmarkRunConfig, redactor: Redactor) -> None:
+        super().__init__(config, redactor)
+        self._slots = asyncio.Semaphore(config.jobs)
+        self._budget = Budget(config.max_calls, config.max_cost)
+        self._connecting = asyncio.Lock()
+        self._by_caller: dict[tuple[str, str | None, LlmEnvProfile | None], _Connection] = {}
+        self._by_way: list[tuple[_Way, _Connection]] = []
+        self._sent: set[tuple[object, ...]] = set()
+        self._in_flight = 0
+        self._settled = asyncio.Event()
+        self._stop_reason: str | None = None
+
+    def send(self, call: Call) -> Reply:
+        try:
+            return background_loop().run(self._send(call))
+        except CancelledError:
+            return failed("stopped", "the process is ending")
+
+    def prepare(self, caller: Caller) -> str:
+        connection = background_loop().run(self._connection(caller))
+        self._recording(caller.scope)
+        return connection.model_id
+
+    def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
+        found = {}
+        for (suite_id, _, _), connection in list(self._by_caller.items()):
+            if suite_id == scope.suite_id:
+                upstream = connection.upstream
+                found[connection.model_id] = GatewayUse(upstream.settings_in_force(), upstream.adaptations)
+        return found
+
+    def was_sent(self, caller: Caller) -> bool:
+        return _trial_key(caller) in self._sent
+
+    def close(self, *, at_once: bool) -> None:
+        """Send no more. Calls in flight are paid for, so unless told otherwise give them a moment to be saved."""
+        self._stop_reason = self._stop_reason or "the run has ended"
+        if self._by_caller and not at_once:
+            background_loop().run(self._drain())
+        super().close(at_once=at_once)
+
+    async def _drain(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GRACE_SECONDS):
+                while self._in_flight:
+                    self._settled.clear()
+                    await self._settled.wait()
+
+    async def _send(self, call: Call) -> Reply:
+        connection = await self._connection(call.caller)
+        filed = self._file(call, connection.model_id)
+        if self._config.resume:
+            saved = filed.recording.find(filed.slot, filed.request)
+            if saved:
+                return saved
+        self._in_flight += 1
+        try:
+            reply = await connection.send(filed.call)
+            if reply.failure_kind != "stopped":
+                self._sent.add(_trial_key(call.caller))
+            return self._save(filed, reply)
+        finally:
+            self._in_flight -= 1
+            self._settled.set()
+
+    def _save(self, filed: Filed, reply: Reply) -> Reply:
+        if not reply.is_from_model:
+            return reply
+        try:
+            filed.recording.save(filed.slot, filed.request, reply)
+        except OSError as error:
+            self._stop_reason = f"cannot save replies to {shown(filed.recording.path)}: {error.strerror or error}"
+            return replace(reply, ok=False, body=self._stop_reason, failure_kind="not_saved", generated=reply.body)
+        return reply
+
+    async def _connection(self, caller: Caller) -> _Connection:
+        key = (caller.scope.suite_id, caller.model, caller.profile)
+        if key not in self._by_caller:
+            async with self._connecting:
+                self._by_caller[key] = await self._shared_connection(caller)
+        return self._by_caller[key]
+
+    async def _shared_connection(self, caller: Caller) -> _Connection:
+        profile = caller.profile or read_certificator_profile()
+        name = caller.model or profile.model
+        way = _Way(name, self._settings.of(caller.scope, name), profile)
+        for known, connection in self._by_way:
+            if known == way:
+                return connection
+        connection = await self._connect(caller, way)
+        self._by_way.append((way, connection))
+        return connection
+
+    async def _connect(self, caller: Caller, way: _Way) -> _Connection:
+        # aiohttp is slow to import, and a live run of probes or of unrelated tests needs none of it.
+        from forge_lcdl.chat.upstream import Upstream, only_model
+        from forge_lcdl.chat.wire import short_model_name
+
+        endpoint = endpoint_for(way.settings, way.profile, self._redactor, needs_key=caller.profile is None)
+        if not way.name:
+            offered = await only_model(endpoint, self._redactor)
+            name = short_model_name(offered)
+            settings = self._settings.of(caller.scope, name)
+            settings = replace(settings, model=settings.model or offered)
+            return await self._connect(caller, _Way(name, settings, way.profile))
+        if self._config.max_cost is not None and way.settings.price is None:
+            raise SetupError(f"--lcdl-max-cost needs a price for {way.name}: set [tool.lcdl.models] in pyproject.toml")
+
+        upstream = Upstream(endpoint, way.settings, way.name, self._redactor)
+        breaker = Breaker()
+        budgeted = partial(self._budget.send, upstream.send)
+        retrying = Retrying(budgeted, self._slots, stopped=lambda: self._stop_reason or breaker.reason)
+        return _Connection(way.name, upstream, partial(breaker.send, retrying.send))
+
+
+def _trial_key(caller: Caller) -> tuple[object, ...]:
+    return caller.scope.suite_id, caller.model, caller.case_id, caller.repeat

@@ -1,0 +1,147 @@
+"""A trial's row in the report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from forge_lcdl._json import digest, dumps
+from forge_lcdl._secrets import Redactor
+from forge_lcdl._text import clip_bytes, one_line
+from forge_lcdl.chat.reply import Reply
+from forge_lcdl.engine.attempt import Attempt
+from forge_lcdl.engine.naming import row_model_id
+from forge_lcdl.engine.trial import Trial
+from forge_lcdl.repair import classify_failure, outcome_of
+from forge_lcdl.result import Failure, Ok, TransportFailure
+from forge_lcdl.suites.model import BenchmarkCase
+from forge_lcdl.verdicts.results import CaseResult
+
+MAX_FIELD_BYTES = 4096
+_NEVER_ASKED = ("no_reply", "replay_miss")
+
+
+def make_row(
+    trial: Trial,
+    case: BenchmarkCase,
+    model_id: str | None,
+    attempt: Attempt,
+    failure: Failure | None,
+    redactor: Redactor,
+) -> CaseResult:
+    """`failure` is the attempt's own, or what checking its output found."""
+    outcome = outcome_of(failure) if failure else "passed"
+    asked = [reply for reply in attempt.replies if reply.failure_kind not in _NEVER_ASKED]
+    answered = [reply for reply in asked if reply.ok or reply.usage]
+    sources: set[str | None] = {reply.source for reply in asked}
+    raw_output = _last_text(attempt.replies, redactor)
+    if isinstance(attempt.result, Ok):
+        output = attempt.result.value
+        summary = redactor.text(dumps(output))
+    else:
+        output = None
+        summary = raw_output or ""
+    return CaseResult(
+        case_id=trial.case.case_id,
+        task_id=trial.case.task_id,
+        contract_version=trial.case.contract_version,
+        model_id=row_model_id(model_id, sources),
+        repeat=trial.repeat,
+        ok=failure is None,
+        outcome=outcome,
+        error=_error_line(failure, redactor) if failure else None,
+        failure_kind=classify_failure(failure) if failure else None,
+        verification_status=_verification_status(case, outcome),
+        attempts=len(asked) if trial.arm.asks_a_model else 1,
+        retries=sum(reply.retries for reply in asked),
+        elapsed_seconds=round(attempt.seconds, 6),
+        source=_main_source(sources),
+        served_model=_served_model(asked),
+        usage=_usage(answered),
+        cost_usd=_total([reply.cost_usd for reply in answered]),
+        input=_bounded(case.input, redactor),
+        expected=_bounded(case.expect, redactor),
+        output=_bounded(output, redactor),
+        output_summary=one_line(summary),
+        raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
+        case_digest=digest([case.input, case.expect]),
+        location=case.location,
+    )
+
+
+def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
+    """The row of a trial whose case is in another process."""
+    return CaseResult(
+        case_id=trial.case.case_id,
+        task_id=trial.case.task_id,
+        contract_version=trial.case.contract_version,
+        model_id=model_id,
+        repeat=trial.repeat,
+        ok=False,
+        outcome="error",
+    )
+
+
+def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResult:
+    """The row of a trial that something outside it ended, such as a fixture. It keeps what was known."""
+    return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
+
+
+def _verification_status(case: BenchmarkCase, outcome: str) -> str:
+    has_check = case.case_mode == "dogfood" or case.expect is not None or case.check is not None
+    if outcome == "wrong_answer":
+        return "fail"
+    if outcome == "passed" and has_check:
+        return "pass"
+    return "skipped"
+
+
+def _last_text(replies: Sequence[Reply], redactor: Redactor) -> str | None:
+    for reply in reversed(replies):
+        if reply.text is not None:
+            return redactor.text(str(reply.text))
+    return None
+
+
+def _main_source(sources: set[str | None]) -> str | None:
+    for source in ("live", "replay", "fake"):
+        if source in sources:
+            return source
+    return None
+
+
+def _served_model(replies: Sequence[Reply]) -> str | None:
+    for reply in reversed(replies):
+        if reply.model:
+            return reply.model
+    return None
+
+
+def _usage(replies: Sequence[Reply]) -> dict[str, int | None] | None:
+    usage = {}
+    for name in ("prompt_tokens", "completion_tokens"):
+        usage[name] = _total([reply.usage and getattr(reply.usage, name) for reply in replies])
+    if all(count is None for count in usage.values()):
+        return None
+    return usage
+
+
+def _total(parts: Sequence[Any]) -> Any:
+    """Unknown if any part is, since a partial sum would pass for the whole."""
+    if not parts or None in parts:
+        return None
+    return round(sum(parts), 12)
+
+
+def _error_line(failure: Failure, redactor: Redactor) -> str:
+    if isinstance(failure, TransportFailure):
+        message = redactor.message(failure.message)
+    else:
+        message = redactor.text(failure.message)
+    return one_line(" ".join(line.strip() for line in message.splitlines()), 1000)
+
+
+def _bounded(value: Any, redactor: Redactor) -> Any:
+    """The value itself where it is small and holds no secret, and otherwise the start of its JSON."""
+    text = dumps(value)
+    kept = clip_bytes(redactor.text(text), MAX_FIELD_BYTES)
+    return value if kept == text else kept

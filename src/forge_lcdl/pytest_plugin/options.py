@@ -1,0 +1,37 @@
+"""What the command line says of this run. Every pytest run loads this module."""
+
+import re
+
+import pytest
+
+from forge_lcdl._config import SUITE_FLAG, flags, given_options
+
+SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
+SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # from a subfolder, pytest prints ../lcdl::
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("lcdl", "LLM benchmark suites")
+    group.addoption("--lcdl-suite", **SUITE_FLAG)
+    group.addoption("--lcdl-list", action="store_true", help="List the registered suites.")
+    for flag, settings in flags("lcdl-"):
+        group.addoption(flag, **settings)
+
+
+def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:
+    """Registering --live would crash pytest wherever a conftest does too, so it is only translated."""
+    if "--live" not in args:
+        return
+    _, unknown = parser.parse_known_and_unknown_args(args)
+    if "--live" in unknown:
+        args[:] = [word for word in args if word != "--live"]
+    args.insert(0, "--lcdl-live")
+
+
+def asks_for_the_plugin(config: pytest.Config) -> bool:
+    if config.option.lcdl_suite or config.option.lcdl_list:
+        return True
+    # Other projects have a --live of their own, so it alone is no reason.
+    if given_options(config.option, "lcdl_").keys() - {"live"}:
+        return True
+    return any(SUITE_NODE.match(arg) or SUITE_FILE.search(arg.partition("::")[0]) for arg in config.args)

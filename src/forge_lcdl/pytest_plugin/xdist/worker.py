@@ -1,0 +1,91 @@
+"""A worker's side under xdist: the controller and its source of replies, by remote call."""
+
+from collections.abc import Sequence
+
+import pytest
+
+from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl.chat.call import Call, Caller, Scope, Source
+from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.engine.lookahead import WINDOW_PER_JOB
+from forge_lcdl.engine.trial import Arm
+from forge_lcdl.pytest_plugin.manifest import Manifest, Share
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
+from forge_lcdl.pytest_plugin.xdist.remote_calls import CHANNEL, Client
+
+# A chunk is a run of neighbouring trials that goes to one worker whole, so that it can look ahead in them.
+# It is known by the place of its first item.
+_CHUNK = pytest.StashKey[int]()
+
+
+class RemoteSource(Source):
+    is_recorded = True
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def send(self, call: Call) -> Reply:
+        try:
+            reply: Reply = self._client.call("send", call)
+        except EOFError:
+            return failed("stopped", "the run has ended")
+        return reply
+
+    def prepare(self, caller: Caller) -> str | None:
+        name: str | None = self._client.call("prepare", caller)
+        return name
+
+    def recorded_models(self, scope: Scope) -> Sequence[str]:
+        return list(self._client.call("recorded_models", scope))
+
+
+class ChunkShare(Share):
+    """A worker is sure only of the chunk that it is in, and only if the controller says so."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._chunk: int | None = None
+        self._owns_chunk = True
+
+    def move_to(self, item: pytest.Item) -> bool:
+        chunk = item.stash[_CHUNK]
+        if chunk == self._chunk:
+            return False
+        self._chunk = chunk
+        self._owns_chunk = self._client.call("claim_chunk", chunk)
+        return True
+
+    def holds(self, item: pytest.Item) -> bool:
+        return self._owns_chunk and item.stash.get(_CHUNK, None) == self._chunk
+
+
+class RemoteController:
+    def __init__(self, config: pytest.Config, options: BenchmarkRunConfig) -> None:
+        given = config.workerinput  # type: ignore[attr-defined]
+        self._options = options
+        self._workers: int = given["workercount"]
+        self._client = Client(given[CHANNEL], config.rootpath)
+        self.source = RemoteSource(self._client)
+        self.share = ChunkShare(self._client)
+
+    def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None:
+        if self._options.live:
+            self._cut_into_chunks(items)
+        self._client.call("announce", manifest, [item.stash.get(_CHUNK, None) for item in items])
+
+    def is_decided(self, suite_id: str, arm: Arm) -> bool:
+        return False  # stopping early is refused under xdist
+
+    def _cut_into_chunks(self, items: Sequence[pytest.Item]) -> None:
+        previous_suite = None
+        start = 0
+        for place, item in enumerate(items):
+            if ASSIGNMENT not in item.stash:
+                previous_suite = None
+                continue
+            suite = item.stash[ASSIGNMENT].suite
+            longest = min(len(suite.items) / self._workers, self._options.jobs * WINDOW_PER_JOB)
+            if suite is not previous_suite or place - start >= longest:
+                start = place
+            item.stash[_CHUNK] = start
+            previous_suite = suite
