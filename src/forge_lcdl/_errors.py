@@ -19,14 +19,19 @@ class Mistakes:
         return bool(self._lines)
 
     def add(self, where: str, cause: str) -> None:
-        if (line := one_line(f"{where}: {cause}", 600)) not in self._lines and len(self._lines) == self.SHOWN:
+        """Note a mistake. Raises SetupError as soon as there are more than can be shown."""
+        line = one_line(f"{where}: {cause}", 600)
+        if line not in self._lines and len(self._lines) == self.SHOWN:
             raise self.ending_in(SetupError("(stopped here; there are more)"))
         self._lines[line] = None
 
     def ending_in(self, error: SetupError) -> SetupError:
         """The mistakes so far, and then one after which nothing more could be checked."""
-        return SetupError("\n".join({**self._lines, **dict.fromkeys(str(error).split("\n"))}))
+        lines = [*self._lines, *str(error).split("\n")]
+        without_repeats = dict.fromkeys(lines)
+        return SetupError("\n".join(without_repeats))
 
     def raise_if_any(self) -> None:
+        """Raise one SetupError that lists the mistakes, if there are any."""
         if self._lines:
             raise SetupError("\n".join(self._lines))

@@ -28,8 +28,10 @@ def write_atomically(path: StrPath, chunks: Iterable[str]) -> None:
 
 def check_writable(path: Path) -> None:
     """Make the file's folder, and raise OSError if the file could not be written there."""
+    if path.is_dir():
+        raise OSError(errno.EINVAL, "it is a folder")
     if path.exists() and not path.is_file():
-        raise OSError(errno.EINVAL, "it is a folder" if path.is_dir() else "it is not a regular file")
+        raise OSError(errno.EINVAL, "it is not a regular file")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError:
@@ -40,11 +42,17 @@ def check_writable(path: Path) -> None:
 
 def shown(path: StrPath) -> str:
     """A path as a user would type it here."""
-    full, here = Path(path).absolute(), Path.cwd()
-    return (full.relative_to(here) if full.is_relative_to(here) else full).as_posix()
+    full = Path(path).absolute()
+    here = Path.cwd()
+    if full.is_relative_to(here):
+        return full.relative_to(here).as_posix()
+    return full.as_posix()
 
 
 def project_root(start: Path) -> Path:
     """The nearest folder with a project's configuration, or else `start`."""
     names = ("pyproject.toml", "pytest.ini", "tox.ini", "setup.cfg", "setup.py")
-    return next((folder for folder in (start, *start.parents) if any((folder / n).is_file() for n in names)), start)
+    for folder in (start, *start.parents):
+        if any((folder / name).is_file() for name in names):
+            return folder
+    return start

@@ -32,22 +32,26 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise NotStrictError(f"{text[:20]} is not a JSON number")
     return number
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite)
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+# A value as JSON on one line, with its keys in their own order and its letters unescaped.
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def loads(text: str) -> Any:
     """Parse strict JSON: no NaN, repeated key, lone surrogate or deep nesting. Raises ValueError."""
     text = text.rstrip()
-    value, end = loads_at(text, len(text) - len(text.lstrip()))
+    start = len(text) - len(text.lstrip())
+    value, end = loads_at(text, start)
     if end < len(text):
-        raise json.JSONDecodeError("Extra data", text, len(text) - len(text[end:].lstrip()))
+        extra = text[end:].lstrip()
+        raise json.JSONDecodeError("Extra data", text, len(text) - len(extra))
     return value
 
 
@@ -57,6 +61,7 @@ def loads_at(text: str, start: int) -> tuple[Any, int]:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
         raise NotStrictError(TOO_DEEP) from None
+    # Each level takes two brackets, so a short value need not be measured.
     if end - start > 2 * MAX_DEPTH and depth(value) > MAX_DEPTH:
         raise NotStrictError(TOO_DEEP)
     if _SURROGATE_ESCAPE.search(text, start, end):
@@ -68,14 +73,24 @@ def loads_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def depth(value: Any) -> int:
-    levels, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
+    """How many lists and objects enclose the innermost part of `value`; 0 for a scalar."""
+    levels = 0
+    values = [value]
+    while True:
+        containers = [item for item in values if isinstance(item, dict | list)]
+        if not containers:
+            return levels
         levels += 1
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
-    return levels
+        values = []
+        for container in containers:
+            if isinstance(container, dict):
+                values.extend(container.values())
+            else:
+                values.extend(container)
 
 
 def is_number(value: object) -> bool:
+    """Whether JSON would call this a number. Python counts a bool as an int, and JSON does not."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -91,13 +106,22 @@ def _whole_numbers(value: Any) -> Any:
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
 def digest(value: Any, length: int = 16) -> str:
+    """A hash of `length` hex digits that is equal for equal JSON values. It is stored, so it must not change."""
     return hashlib.sha256(canonical(value).encode()).hexdigest()[:length]
 
 
 def path_text(path: Iterable[str | int]) -> str:
     """("items", 0, "price") as items[0].price."""
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+    text = ""
+    for part in path:
+        if isinstance(part, int):
+            text += f"[{part}]"
+        else:
+            text += f".{part}"
+    return text.removeprefix(".")

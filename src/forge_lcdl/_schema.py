@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
@@ -40,7 +40,7 @@ _LIMIT_WORDS = {
 
 
 class InvalidSchemaError(ValueError):
-    pass
+    """The schema itself is not a valid JSON Schema."""
 
 
 class Problem(NamedTuple):
@@ -54,7 +54,9 @@ class Problem(NamedTuple):
     rule: str = ""
 
     def __str__(self) -> str:
-        return f"{path_text(self.path)}: {self.cause}" if self.path else self.cause
+        if not self.path:
+            return self.cause
+        return f"{path_text(self.path)}: {self.cause}"
 
 
 class FixedSchema(dict[str, Any]):
@@ -66,15 +68,21 @@ class FixedSchema(dict[str, Any]):
 
 
 def schema_text(schema: Schema) -> str:
-    return schema.text if isinstance(schema, FixedSchema) else json.dumps(schema)
+    """The schema as JSON, which is the key of every cache here."""
+    if isinstance(schema, FixedSchema):
+        return schema.text
+    return json.dumps(schema)
 
 
 @cache
 def shipped_schema(name: str) -> Schema:
-    return FixedSchema(json.loads((Path(__file__).parent / "schemas" / f"{name}.schema.json").read_bytes()))
+    """One of the schemas in this package's `schemas` folder."""
+    path = Path(__file__).parent / "schemas" / f"{name}.schema.json"
+    return FixedSchema(json.loads(path.read_bytes()))
 
 
 def validator(schema: Schema) -> "jsonschema_rs.Validator":
+    """The compiled schema. Raises InvalidSchemaError."""
     return _compile(schema_text(schema))
 
 
@@ -97,15 +105,26 @@ def problems(schema: Schema, value: Any) -> list[Problem]:
     try:
         if compiled.is_valid(value):
             return []
-        found = [problem for error in islice(compiled.iter_errors(value), 200) for problem in _word(error, schema)]
+        errors = islice(compiled.iter_errors(value), 200)
+        found: list[Problem] = []
+        for error in errors:
+            found.extend(_word(error, schema))
     except ValueError as error:
         return [Problem((), f"not JSON data ({one_line(str(error))})")]
-    return sorted(found, key=lambda problem: ([str(part).zfill(9) for part in problem.path], problem.cause))
+    return sorted(found, key=_reading_order)
+
+
+def _reading_order(problem: Problem) -> tuple[list[str], str]:
+    # Padded, so that item 10 comes after item 9.
+    steps = [str(part).zfill(9) for part in problem.path]
+    return steps, problem.cause
 
 
 def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Problem]:
     # Our own words, not the library's: they go into re-asks, which recordings depend on.
-    path, keyword, detail = tuple(error.instance_path), error.kind.name, error.kind.as_dict()
+    path = tuple(error.instance_path)
+    keyword = error.kind.name
+    detail = error.kind.as_dict()
     if keyword == "additionalProperties":
         known = Shape.of(schema).at(path).keys
         for key in detail["unexpected"]:
@@ -123,8 +142,10 @@ def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Pr
         wanted = f"one of {listing(map(quote, detail['options']))}"
     elif keyword == "const":
         wanted = quote(detail["expected_value"])
+    elif keyword == "pattern" and detail["pattern"] == r"\S":
+        wanted = "more than white space"
     elif keyword == "pattern":
-        wanted = "more than white space" if detail["pattern"] == r"\S" else f"text like /{detail['pattern']}/"
+        wanted = f"text like /{detail['pattern']}/"
     elif keyword == "uniqueItems":
         wanted = "a list without repeats"
     elif keyword in _LIMIT_WORDS:
@@ -139,25 +160,35 @@ class Shape:
 
     def __init__(self, root: Schema, schemas: list[Any]) -> None:
         self._root = root
-        self._branches = [branch for schema in schemas for branch in self._expand(schema, ())]
+        self._branches = self._expand_each(schemas, ())
         self._children: dict[str | int, Shape] = {}
 
     @staticmethod
     def of(schema: Schema) -> "Shape":
+        """The shape of a whole value."""
         return _shape_of(schema_text(schema))
+
+    def _expand_each(self, schemas: list[Any], followed: tuple[str, ...]) -> list[Schema]:
+        branches = []
+        for schema in schemas:
+            branches.extend(self._expand(schema, followed))
+        return branches
 
     def _expand(self, schema: Any, followed: tuple[str, ...]) -> list[Schema]:
         """The alternatives that `schema` allows, each as one flat schema."""
         if not isinstance(schema, Mapping):
             return [{}]
         parts = [self._expand(part, followed) for part in schema.get("allOf", ())]
-        if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and reference not in followed:
             parts.append(self._expand(self._resolve(reference), (*followed, reference)))
-        if alternatives := [*schema.get("anyOf", ()), *schema.get("oneOf", ())]:
-            parts.append([branch for part in alternatives for branch in self._expand(part, followed)])
+        alternatives = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+        if alternatives:
+            parts.append(self._expand_each(alternatives, followed))
         branches: list[Schema] = [schema]
         for part in parts:
-            branches = [_merge(branch, other) for branch in branches for other in part][:64]
+            merged = [_merge(branch, other) for branch, other in product(branches, part)]
+            branches = merged[:64]  # each part multiplies their number
         return branches
 
     def _resolve(self, reference: str) -> Any:
@@ -165,10 +196,14 @@ class Shape:
             return None
         target: Any = self._root
         for step in unquote(reference).split("/")[1:]:
-            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, Mapping) else None
+            if not isinstance(target, Mapping):
+                return None
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target.get(key)
         return target
 
     def at(self, path: KeyPath) -> "Shape":
+        """The shape of the place that these keys and indexes lead to."""
         shape = self
         for step in path:
             if step not in shape._children:
@@ -178,12 +213,15 @@ class Shape:
 
     def _schemas_at(self, step: str | int) -> list[Any]:
         container = "array" if isinstance(step, int) else "object"
-        found = []
+        found: list[Any] = []
         for branch in self._branches:
-            if container not in (_types(branch) or [container]):
+            types = _types(branch)
+            if types and container not in types:
                 continue
-            if isinstance(step, int):
-                found.append(None if "prefixItems" in branch else branch.get("items"))
+            if isinstance(step, int) and "prefixItems" in branch:
+                found.append(None)  # which allows any value
+            elif isinstance(step, int):
+                found.append(branch.get("items"))
             elif step in branch.get("properties", ()):
                 found.append(branch["properties"][step])
             elif "patternProperties" in branch:
@@ -194,29 +232,41 @@ class Shape:
 
     @property
     def is_possible(self) -> bool:
+        """Whether the schema lets a value be here at all."""
         return bool(self._branches)
 
     @cached_property
     def types(self) -> frozenset[str]:
         """The JSON types allowed here; empty where the schema doesn't say."""
         each = [_types(branch) for branch in self._branches]
-        return frozenset(name for names in each for name in names) if all(each) else frozenset()
+        if not all(each):
+            return frozenset()
+        return frozenset(chain.from_iterable(each))
 
     @cached_property
     def choices(self) -> list[Any] | None:
         """The only values allowed here, if the schema lists them."""
         each = [_choices(branch) for branch in self._branches]
-        return [choice for choices in each for choice in choices] if each and all(each) else None
+        if not each or not all(each):
+            return None
+        return list(chain.from_iterable(each))
 
     @cached_property
     def keys(self) -> list[str]:
-        return list({key: None for branch in self._branches for key in branch.get("properties", ())})
+        """The keys that the schema names for an object here, in its order."""
+        each = [branch.get("properties", ()) for branch in self._branches]
+        return list(dict.fromkeys(chain.from_iterable(each)))
 
     def requires(self, key: str) -> bool:
+        """Whether any alternative requires this key."""
         return any(key in branch.get("required", ()) for branch in self._branches)
 
     def says(self, keyword: str) -> Any:
-        return next((branch[keyword] for branch in self._branches if keyword in branch), None)
+        """The keyword's value in the first alternative that has it, or None."""
+        for branch in self._branches:
+            if keyword in branch:
+                return branch[keyword]
+        return None
 
 
 @lru_cache(maxsize=256)
@@ -237,19 +287,27 @@ def _merge(first: Schema, second: Schema) -> Schema:
 def _choices(schema: Schema) -> list[Any]:
     if "const" in schema:
         return [schema["const"]]
-    return [None] if schema.get("type") == "null" else list(schema.get("enum", ()))
+    if schema.get("type") == "null":
+        return [None]
+    return list(schema.get("enum", ()))
 
 
 def _types(schema: Schema) -> list[str]:
     declared = schema.get("type")
-    return [declared] if isinstance(declared, str) else declared or [json_type(choice) for choice in _choices(schema)]
+    if isinstance(declared, str):
+        return [declared]
+    return declared or [json_type(choice) for choice in _choices(schema)]
 
 
 def json_type(value: Any) -> str:
+    """The name of a value's type in JSON Schema, where 2.0 is an integer."""
     if isinstance(value, float):
         return "integer" if value.is_integer() else "number"
     kinds = ((bool, "boolean"), (int, "integer"), (str, "string"), (dict, "object"), (list, "array"), (tuple, "array"))
-    return next((name for kind, name in kinds if isinstance(value, kind)), "null")
+    for kind, name in kinds:
+        if isinstance(value, kind):
+            return name
+    return "null"
 
 
 ANY_SHAPE = Shape({}, [{}])

@@ -11,7 +11,9 @@ _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-
 
 def encodable(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot hold."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+    if text.isascii():
+        return text
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def first_bytes(text: str, limit: int) -> str:
@@ -22,7 +24,10 @@ def first_bytes(text: str, limit: int) -> str:
 def clip_bytes(text: str, limit: int) -> str:
     """Bound `text` to `limit` bytes of UTF-8, marking it if it was cut."""
     kept = first_bytes(text, limit)
-    return kept if len(kept) == len(text) else first_bytes(kept, limit - len(CUT_MARK.encode())) + CUT_MARK
+    if len(kept) == len(text):
+        return kept
+    room = limit - len(CUT_MARK.encode())
+    return first_bytes(kept, room) + CUT_MARK
 
 
 def one_line(text: str, limit: int = 240) -> str:
@@ -30,7 +35,9 @@ def one_line(text: str, limit: int = 240) -> str:
     line = text[: limit + 1]
     if not line.isprintable():
         line = re.sub(_UNPRINTABLE, lambda found: ascii(found.group())[1:-1], line)
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    if len(line) <= limit:
+        return line
+    return line[: limit - 1] + "…"
 
 
 def quote(value: object, limit: int = 120) -> str:
@@ -41,13 +48,19 @@ def quote(value: object, limit: int = 120) -> str:
 def markdown_text(text: str, limit: int = 240) -> str:
     """One line that Markdown shows as written: no markup, link, mention or table cell of its own."""
     line = one_line(text, limit).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # An underscore inside a word is no markup, so it stays as it is.
     line = re.sub(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
+    # A zero-width space keeps a mention or an address from becoming a link.
     return re.sub(r"(?i)(@|:(?=//)|www(?=\.))", r"\1&#8203;", line)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
+    """The first `most` names, separated by commas, and then a count of the rest."""
     shown = [one_line(str(name), 80) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    text = ", ".join(shown[:most])
+    if len(shown) > most:
+        text += f" and {len(shown) - most:,} more"
+    return text
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -55,10 +68,16 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     names = {candidate.casefold(): candidate for candidate in known}
-    if nearest := get_close_matches(name[:200].casefold(), names, n=1):
+    if not names:
+        return ""
+    nearest = get_close_matches(name[:200].casefold(), names, n=1)
+    if nearest:
         return f"; did you mean {quote(names[nearest[0]])}?"
-    return f" (known: {listing(names.values(), 20)})" if names else ""
+    return f" (known: {listing(names.values(), 20)})"
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """A count with its noun, such as "1 case" or "2,000 cases"."""
+    if number == 1:
+        return f"{number:,} {noun}"
+    return f"{number:,} {noun}s"

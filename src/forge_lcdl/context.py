@@ -22,14 +22,33 @@ __all__ = ["ContextItem", "ContextPack", "build_context_pack"]
 
 SECRET_FILES = (".env", ".env.*", "*.env", "*secret*", "*.pem", "*.key", "id_rsa*", "id_ed25519*", "credentials.json")
 _GENERATED = (
-    *(".git", ".hg", ".svn", ".tox", ".nox", ".venv", ".hypothesis", ".*_cache", "__pycache__", "node_modules"),
-    *("*.egg-info", "*.dist-info", "*.pyc", "*_pb2.py"),
-    *("*.min.js", "*.min.css", "*.map", "*.lock", "package-lock.json"),
+    ".git",
+    ".hg",
+    ".svn",
+    ".tox",
+    ".nox",
+    ".venv",
+    ".hypothesis",
+    ".*_cache",
+    "__pycache__",
+    "node_modules",
+    "*.egg-info",
+    "*.dist-info",
+    "*.pyc",
+    "*_pb2.py",
+    "*.min.js",
+    "*.min.css",
+    "*.map",
+    "*.lock",
+    "package-lock.json",
 )
 _BUILD_FOLDERS = {"build", "dist", "htmlcov"}
-_IS_SECRET, _IS_GENERATED = (re.compile("|".join(map(translate, names)), re.I) for names in (SECRET_FILES, _GENERATED))
+_IS_SECRET = re.compile("|".join(map(translate, SECRET_FILES)), re.I)
+_IS_GENERATED = re.compile("|".join(map(translate, _GENERATED)), re.I)
 _SAYS_GENERATED = re.compile(r"^\s*(#|//|/?\*|<!--).*(@generated|(?i:generated.*do not edit))", re.M)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\dA-Za-z_]+")
+_IDENTIFIER = re.compile(r"\w*[^\W_](?:_|(?<=[a-z])[A-Z])\w+")  # snake_case or camelCase
+_ENDING = re.compile(r"(?<=\w{4})(ing|ed|es|s)$|(?<=\w{2}[^s])s$")
 _FILLER = frozenset(
     re.findall(r"\w+", "the and for with that this then its into from when not are was should must add fix make update")
 )
@@ -38,27 +57,39 @@ _SAMPLE_BYTES = 256 * 1024  # how much of a file is read to rank it
 
 @dataclass(frozen=True)
 class ContextItem:
+    """One file of a context pack."""
+
     path: str
+    """The file's POSIX path from the root."""
     content: str
+    """The file's text, or its start if it is truncated."""
     score: float
+    """How relevant the file is, compared with the others in its pack. Higher is better."""
     truncated: bool
+    """Whether the budget ran out inside this file."""
 
 
 @dataclass(frozen=True)
 class ContextPack:
-    """`items` are in order of relevance. `excluded_files` maps a path (a folder's ends in /) to the reason."""
+    """The files to show a model for a task. Get one from `build_context_pack`."""
 
     task: str
+    """The task that the files were ranked for."""
     budget_chars: int
+    """The most that the items may hold together. In spite of the name, it counts bytes of UTF-8."""
     items: Sequence[ContextItem]
+    """The files that were taken, the most relevant first."""
     excluded_files: Mapping[str, str]
+    """The reason for each path that was left out. A folder's path ends in a slash."""
 
     @property
     def included_files(self) -> list[str]:
+        """The paths of the items, the most relevant first."""
         return [item.path for item in self.items]
 
     @property
     def actual_content_utf8_bytes(self) -> int:
+        """How much of the budget the items use."""
         return sum(len(item.content.encode()) for item in self.items)
 
 
@@ -77,58 +108,102 @@ def build_context_pack(task: str, root: StrPath, budget_chars: int = 60_000) -> 
         raise SetupError(f"{root} is not a folder")
     if budget_chars < 0:
         raise SetupError(f"budget_chars must not be negative, but is {budget_chars}")
-    keywords = _keywords(task)
     excluded: dict[str, str] = {}
+    candidates = _candidates(base, _keywords(task), excluded)
+    items = _fill_budget(base, _ranked(candidates, task), budget_chars, excluded)
+    return ContextPack(task, budget_chars, items, dict(sorted(excluded.items())))
+
+
+def _candidates(base: Path, keywords: Sequence[str], excluded: dict[str, str]) -> list[_Candidate]:
+    """Where the keywords occur in each text file. No text is kept, so that memory follows the budget."""
     candidates = []
     for path in _files(base, excluded):
-        if (text := _read(base, path, _SAMPLE_BYTES, excluded)) is None:
+        text = _read(base, path, _SAMPLE_BYTES, excluded)
+        if text is None:
             continue
         if _SAYS_GENERATED.search(text, 0, 500):
             excluded[path] = "generated"
             continue
         lowered = text.lower()
-        counts = {word: count for word in keywords if (count := lowered.count(word))}
-        candidates.append(_Candidate(path, len(text), counts, frozenset(w for w in keywords if w in path.lower())))
+        in_text = {}
+        for word in keywords:
+            count = lowered.count(word)
+            if count:
+                in_text[word] = count
+        in_path = frozenset(word for word in keywords if word in path.lower())
+        candidates.append(_Candidate(path, len(text), in_text, in_path))
+    return candidates
 
-    items, left = [], budget_chars
-    for score, path in _ranked(candidates, task):
-        if score <= 0 or left <= 0:
-            excluded[path] = "over budget" if score > 0 else "no keyword"
-        elif (content := _read(base, path, left, excluded)) is not None:
-            size = len(content.encode())
-            is_cut = size < (base / path).stat().st_size
-            left = 0 if is_cut else left - size
-            if content:
-                items.append(ContextItem(path, content, round(score, 3), is_cut))
-            else:
-                excluded[path] = "over budget" if is_cut else "empty"
-    return ContextPack(task, budget_chars, items, dict(sorted(excluded.items())))
+
+def _fill_budget(
+    base: Path, ranked: Sequence[tuple[float, str]], budget: int, excluded: dict[str, str]
+) -> list[ContextItem]:
+    """Take files in order until the budget is spent. The last one may be cut."""
+    items = []
+    left = budget
+    for score, path in ranked:
+        if score <= 0:
+            excluded[path] = "no keyword"
+            continue
+        if left <= 0:
+            excluded[path] = "over budget"
+            continue
+        content = _read(base, path, left, excluded)
+        if content is None:
+            continue
+        size = len(content.encode())
+        is_cut = size < (base / path).stat().st_size
+        if is_cut:
+            left = 0
+        else:
+            left -= size
+        if content:
+            items.append(ContextItem(path, content, round(score, 3), is_cut))
+        elif is_cut:
+            excluded[path] = "over budget"
+        else:
+            excluded[path] = "empty"
+    return items
 
 
 def _keywords(task: str) -> list[str]:
     """Whole identifiers and their parts. Endings are dropped, so that `totals` also finds `total`."""
-    words = [word.lower() for word in (*re.findall(r"\w*[^\W_](?:_|(?<=[a-z])[A-Z])\w+", task), *_WORD.findall(task))]
-    kept = (word for word in words if (len(word) > 2 or not word.isascii()) and word not in _FILLER)
-    return sorted({re.sub(r"(?<=\w{4})(ing|ed|es|s)$|(?<=\w{2}[^s])s$", "", word) for word in kept})
+    keywords = set()
+    for found in _IDENTIFIER.findall(task) + _WORD.findall(task):
+        word = found.lower()
+        is_too_short = len(word) <= 2 and word.isascii()
+        if not is_too_short and word not in _FILLER:
+            keywords.add(_ENDING.sub("", word))
+    return sorted(keywords)
 
 
 def _ranked(candidates: Sequence[_Candidate], task: str) -> list[tuple[float, str]]:
     """BM25 on the text, with more for a keyword in the path, and most for a file that the task names."""
-    files_with = Counter(word for each in candidates for word in each.in_path.union(each.in_text))
+    files_with: Counter[str] = Counter()
+    for each in candidates:
+        files_with.update(each.in_path.union(each.in_text))
     rarity = {word: math.log(1 + (len(candidates) - count + 0.5) / (count + 0.5)) for word, count in files_with.items()}
-    usual_length = sum(each.length for each in candidates) / max(len(candidates), 1) or 1
+    total_length = sum(each.length for each in candidates)
+    usual_length = 1.0
+    if total_length:
+        usual_length = total_length / len(candidates)
     named = [f"/{name}" for name in re.findall(r"[\w./-]+\.\w+", task)]
 
     def score(each: _Candidate) -> float:
         damping = 1.2 * (0.25 + 0.75 * each.length / usual_length)
         in_text = math.fsum(rarity[word] * 2.2 * count / (count + damping) for word, count in each.in_text.items())
         in_path = math.fsum(3 * rarity[word] for word in each.in_path)
-        return in_text + in_path + 100 * f"/{each.path}".endswith(tuple(named))
+        total = in_text + in_path
+        if f"/{each.path}".endswith(tuple(named)):
+            total += 100
+        return total
 
-    return sorted(((score(each), each.path) for each in candidates), key=lambda pair: (-pair[0], pair[1]))
+    scored = [(score(each), each.path) for each in candidates]
+    return sorted(scored, key=lambda pair: (-pair[0], pair[1]))
 
 
 def _files(base: Path, excluded: dict[str, str]) -> Iterator[str]:
+    """The paths of the files worth reading. The others are noted in `excluded`, with the reason."""
     waiting: list[tuple[str, tuple[tuple[str, GitIgnoreSpec], ...]]] = [("", ())]
     while waiting:
         folder, rules = waiting.pop()
@@ -139,11 +214,17 @@ def _files(base: Path, excluded: dict[str, str]) -> Iterator[str]:
             continue
         links = {folder + entry.name for entry in entries if entry.is_symlink()}
         for name in (".git/info/exclude", ".gitignore"):
-            if folder + name not in links and (text := _read(base, folder + name, _SAMPLE_BYTES, {})):
+            if folder + name in links:
+                continue
+            text = _read(base, folder + name, _SAMPLE_BYTES, {})
+            if text:
                 rules = (*rules, (folder, _ignore_rules(text)))
         for entry in entries:
-            path = folder + entry.name + ("/" if entry.is_dir(follow_symlinks=False) else "")
-            if reason := _reason_to_skip(entry, path, rules, base):
+            path = folder + entry.name
+            if entry.is_dir(follow_symlinks=False):
+                path += "/"
+            reason = _reason_to_skip(entry, path, rules, base)
+            if reason:
                 excluded[path] = reason
             elif path.endswith("/"):
                 waiting.append((path, rules))
@@ -171,12 +252,18 @@ def _reason_to_skip(
         return "may hold a secret"
     if entry.is_symlink():
         # Never followed: a target inside the root is judged under its own name, which may be a secret's.
-        return "link" if Path(os.path.realpath(entry)).is_relative_to(base) else "link out of the root"
+        target = Path(os.path.realpath(entry))
+        if target.is_relative_to(base):
+            return "link"
+        return "link out of the root"
     if _IS_GENERATED.match(entry.name) or (path.endswith("/") and _is_built(Path(entry))):
         return "generated"
     for folder, spec in reversed(rules):
-        if (is_ignored := spec.check_file(path.removeprefix(folder)).include) is not None:
-            return "ignored" if is_ignored else None
+        is_ignored = spec.check_file(path.removeprefix(folder)).include
+        if is_ignored:
+            return "ignored"
+        if is_ignored is not None:
+            return None  # a `!` rule keeps it, whatever the folders above say
     return None
 
 
@@ -184,19 +271,23 @@ def _is_built(folder: Path) -> bool:
     def holds(name: str) -> bool:
         return os.path.lexists(folder / name)
 
-    return holds("pyvenv.cfg") or holds("CACHEDIR.TAG") or (folder.name in _BUILD_FOLDERS and not holds("__init__.py"))
+    if holds("pyvenv.cfg") or holds("CACHEDIR.TAG"):
+        return True
+    return folder.name in _BUILD_FOLDERS and not holds("__init__.py")
 
 
 def _read(base: Path, path: str, limit: int, excluded: dict[str, str]) -> str | None:
     """The whole characters among a file's first `limit` bytes, or None with the reason noted."""
     try:
-        if not stat.S_ISREG((status := (base / path).stat()).st_mode):
+        status = (base / path).stat()
+        if not stat.S_ISREG(status.st_mode):
             excluded[path] = "not a regular file"
             return None
         with (base / path).open("rb") as file:
             data = file.read(min(limit, status.st_size))
         if b"\0" not in data:
-            return codecs.getincrementaldecoder("utf-8")().decode(data, final=len(data) < limit)
+            decoder = codecs.getincrementaldecoder("utf-8")()
+            return decoder.decode(data, final=len(data) < limit)
     except OSError:
         excluded[path] = "unreadable"
         return None

@@ -27,27 +27,42 @@ class UnknownContractError(LookupError):
 
 @dataclass(frozen=True)
 class ContractSpec:
+    """What one version of a catalog task takes and must return. Get one from `load_contract_spec`."""
+
     contract_spec_format: int
+    """The version of the contract file's format."""
     task_id: str
+    """The id that `run_task` and suites know the task by."""
     version: str
+    """The version of the task, such as "v1"."""
     title: str
+    """What the task does, in a few words."""
     input_schema: Schema
+    """The JSON Schema that a payload must fit."""
     output_schema: Schema
+    """The JSON Schema that an output must fit."""
     success_criteria: list[str]
+    """What a good output is like, in words for a person."""
     failure_modes: list[str]
+    """How the task can go wrong, in words for a person."""
 
 
 def load_contract_spec(task_id: str, version: str = "v1") -> ContractSpec:
+    """The contract of a catalog task. Raises UnknownContractError, which lists the known ones."""
     path = _FOLDER / task_id / version / "contract.json"
-    if not re.fullmatch(r"\w{1,100}/\w{1,100}", f"{task_id}/{version}") or not path.is_file():
-        known = sorted(f"{found.parent.parent.name} {found.parent.name}" for found in _FOLDER.glob("*/*/contract.json"))
+    # Only plain names, so that the path cannot leave the folder.
+    is_plain = re.fullmatch(r"\w{1,100}/\w{1,100}", f"{task_id}/{version}")
+    if not is_plain or not path.is_file():
+        versions = [file.parent for file in _FOLDER.glob("*/*/contract.json")]
+        known = sorted(f"{folder.parent.name} {folder.name}" for folder in versions)
         raise UnknownContractError(f"no contract {quote(task_id)} {quote(version)} (known: {listing(known)})")
     return ContractSpec(**json.loads(path.read_bytes()))
 
 
 def validate_contract_input(spec: ContractSpec, payload: Any) -> Ok[Any] | Err:
     """`Ok(payload)` if it fits the contract's input schema, else `Err(ConfigFailure)`."""
-    if found := problems(spec.input_schema, payload):
+    found = problems(spec.input_schema, payload)
+    if found:
         return Err(ConfigFailure("; ".join(map(str, found)), "bad_input"))
     return Ok(payload)
 
@@ -57,6 +72,7 @@ def validate_contract_output(spec: ContractSpec, output: Any) -> Ok[Any] | Err:
 
     Rules beyond the schema (offered labels, sound graphs) are checked by `run_task`, which has the input.
     """
-    if found := problems(spec.output_schema, output):
+    found = problems(spec.output_schema, output)
+    if found:
         return Err(SchemaFailure("; ".join(map(str, found))))
     return Ok(output)

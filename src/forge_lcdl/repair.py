@@ -14,11 +14,14 @@ __all__ = ["RepairInstruction", "classify_failure", "reduce_failure_to_repair"]
 
 @dataclass(frozen=True)
 class RepairInstruction:
-    """`hint` is for a person. `reask` is for the model, and is None where asking again would not help."""
+    """What to try after a failure. Get one from `reduce_failure_to_repair`."""
 
     kind: str
+    """The failure's kind, as `classify_failure` gives it."""
     hint: str
+    """What a person should try."""
     reask: str | None
+    """What to tell the model, or None where asking again would not help."""
 
 
 class _Kind(NamedTuple):
@@ -130,27 +133,44 @@ def reduce_failure_to_repair(failure: Failure | Err | BaseException | str) -> Re
     """What a person should try about a failure, and what to tell the model."""
     found = _examine(failure)
     kind = _KINDS[found.kind]
-    return RepairInstruction(found.kind, kind.hint, kind.reask and kind.reask.format(problem=found.message[:400]))
+    reask = None
+    if kind.reask:
+        reask = kind.reask.format(problem=found.message[:400])
+    return RepairInstruction(found.kind, kind.hint, reask)
 
 
 def _examine(failure: Failure | Err | BaseException | str) -> Failure:
     if isinstance(failure, Err):
         failure = failure.error
-    if isinstance(failure, Failure):
-        return failure if failure.kind in _KINDS else type(failure)(failure.message)
-    text = failure if isinstance(failure, str) else f"{type(failure).__name__}: {failure}"
-    lines = [line.strip() for line in text.splitlines() if line.strip()] or ["no output"]
+    if isinstance(failure, str):
+        return _read_output(failure)
+    if not isinstance(failure, Failure):
+        return _read_output(f"{type(failure).__name__}: {failure}")
+    if failure.kind in _KINDS:
+        return failure
+    # A kind that we don't know gives way to the usual kind of its class.
+    return type(failure)(failure.message)
+
+
+def _read_output(text: str) -> Failure:
+    """The failure that a command's output shows, with the line that shows it as its message."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if not lines:
+        return Failure("no output")
     for kind, sign in _OUTPUT_SIGNS.items():
-        if line := next((line for line in lines if re.search(sign, line)), None):
-            return Failure(line, kind)
+        for line in lines:
+            if re.search(sign, line):
+                return Failure(line, kind)
     return Failure(lines[-1])
 
 
 def failure_of(kind: str | None, message: str, raw: str | None = None) -> Failure:
     """A failure of the right type for its kind. A kind that we don't know is the gateway's."""
-    kind = kind if kind in _KINDS else "gateway_error"
+    if kind not in _KINDS:
+        kind = "gateway_error"
     return _KINDS[kind].failure(message, kind, raw)
 
 
 def outcome_of(failure: Failure) -> str:
+    """The outcome that a report gives a case with this failure, such as "invalid_output"."""
     return _KINDS[classify_failure(failure)].outcome

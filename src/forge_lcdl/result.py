@@ -19,11 +19,14 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class Failure:
-    """Why there is no good output. `kind` is the finer cause, and `raw` the reply, where there was one."""
+    """Why there is no good output. The subclasses say which step failed."""
 
     message: str
+    """The cause, in words for a person."""
     kind: str = ""
+    """The finer cause, such as "cut_off". If none is given, it is the usual kind of the class."""
     raw: str | None = None
+    """The model's reply, where there was one."""
     _usual_kind: ClassVar[str] = "exception"
 
     def __post_init__(self) -> None:
@@ -65,12 +68,18 @@ class SchemaFailure(Failure):
 
 @dataclass(frozen=True)
 class Ok(Generic[_Value]):
+    """A success. Tell it from an `Err` with `isinstance` or `match`."""
+
     value: _Value
+    """The checked output."""
 
 
 @dataclass(frozen=True)
 class Err:
+    """A failure, returned instead of raised. Reading its `value` raises an AttributeError that names the cause."""
+
     error: Failure
+    """What went wrong."""
 
     if not TYPE_CHECKING:
 

@@ -15,14 +15,20 @@ __all__ = ["PatchUnit", "create_patch_units", "validate_patch_unit"]
 
 @dataclass(frozen=True)
 class PatchUnit:
-    """Files are POSIX paths or fnmatch patterns, from the repository's root. Each command is an argv."""
+    """One change that is small enough to check. Files are POSIX paths or fnmatch patterns, from the root."""
 
     patch_id: str
+    """The unit's name, such as "1-tests"."""
     goal: str
+    """What the change must do, in words for a model."""
     allowed_files: Sequence[str]
+    """The files that may change."""
     forbidden_files: Sequence[str] = ()
+    """The files that must not change."""
     acceptance_criteria: Sequence[str] = ()
+    """What must be true afterwards, a sentence each."""
     verification_commands: Sequence[Sequence[str]] = ()
+    """The commands that check the change, each as a list of arguments. You run them yourself."""
 
 
 @dataclass(frozen=True)
@@ -66,19 +72,21 @@ _TEST_COMMANDS = {
     "package.json": ("npm", "test"),
     "pom.xml": ("mvn", "test"),
 }
-_ALWAYS_FORBIDDEN = (".git/*", *SECRET_FILES, *(f"*/{name}" for name in SECRET_FILES if not name.startswith("*")))
+_NESTED_SECRETS = [f"*/{name}" for name in SECRET_FILES if not name.startswith("*")]
+_ALWAYS_FORBIDDEN = (".git/*", *SECRET_FILES, *_NESTED_SECRETS)
 
 
 def create_patch_units(task: str, context_pack: ContextPack | None = None) -> list[PatchUnit]:
     """A unit for each of contracts, tests and docs that the task names, or else one general unit."""
-    if not (task := task.strip()):
+    task = task.strip()
+    if not task:
         raise SetupError("the task is empty")
-    files = context_pack.included_files if context_pack else []
-    seen = {*files, *(context_pack.excluded_files if context_pack else ())}
-    run_tests = next(
-        (argv for marker, argv in _TEST_COMMANDS.items() if marker in seen), _TEST_COMMANDS["pyproject.toml"]
-    )
-    area_of = {path: next((area for area in _AREAS if re.search(area.path, path)), None) for path in files}
+    files: list[str] = []
+    seen: set[str] = set()
+    if context_pack:
+        files = context_pack.included_files
+        seen = {*files, *context_pack.excluded_files}
+    run_tests = _test_command(seen)
 
     def unit(patch_id: str, goal: str, allowed: Sequence[str], criterion: str) -> PatchUnit:
         others = [path for path in files if not _covered(path, allowed)]
@@ -87,15 +95,28 @@ def create_patch_units(task: str, context_pack: ContextPack | None = None) -> li
         return PatchUnit(patch_id, goal, tuple(allowed), (*others, *_ALWAYS_FORBIDDEN), criteria, commands)
 
     named = [area for area in _AREAS if re.search(rf"(?i)(?<![a-z])({area.named_by})(?![a-z])", task)]
-    return [
-        unit(
-            f"{number}-{area.name}",
-            f"Change only the {area.name} for this task: {task}",
-            [path for path in files if area_of[path] is area] or area.usual_files,
-            area.criterion,
-        )
-        for number, area in enumerate(named, 1)
-    ] or [unit("1-general", task, files or ["*"], "The task is done.")]
+    if not named:
+        return [unit("1-general", task, files or ["*"], "The task is done.")]
+    units = []
+    for number, area in enumerate(named, 1):
+        goal = f"Change only the {area.name} for this task: {task}"
+        own_files = [path for path in files if _area_of(path) is area]
+        units.append(unit(f"{number}-{area.name}", goal, own_files or area.usual_files, area.criterion))
+    return units
+
+
+def _test_command(files: set[str]) -> tuple[str, ...]:
+    for marker, command in _TEST_COMMANDS.items():
+        if marker in files:
+            return command
+    return _TEST_COMMANDS["pyproject.toml"]
+
+
+def _area_of(path: str) -> _Area | None:
+    for area in _AREAS:
+        if re.search(area.path, path):
+            return area
+    return None
 
 
 def validate_patch_unit(unit: PatchUnit) -> Ok[PatchUnit] | Err:
@@ -108,7 +129,9 @@ def validate_patch_unit(unit: PatchUnit) -> Ok[PatchUnit] | Err:
             found.append(f"{path} is outside the repository")
     if any(isinstance(command, str) or not command for command in unit.verification_commands):
         found.append("each verification command must be a list of arguments")
-    return Err(ConfigFailure("; ".join(found))) if found else Ok(unit)
+    if found:
+        return Err(ConfigFailure("; ".join(found)))
+    return Ok(unit)
 
 
 def _normal(path: str) -> str:
@@ -116,6 +139,7 @@ def _normal(path: str) -> str:
 
 
 def _covered(path: str, patterns: Sequence[str]) -> bool:
-    return any(
-        path == each or fnmatchcase(path, each) or path.startswith(f"{each}/") for each in map(_normal, patterns)
-    )
+    for pattern in map(_normal, patterns):
+        if path == pattern or fnmatchcase(path, pattern) or path.startswith(f"{pattern}/"):
+            return True
+    return False

@@ -10,26 +10,35 @@ from forge_lcdl.repair import reduce_failure_to_repair
 
 @dataclass(frozen=True)
 class PatchUnitResult:
-    """`output` is what the unit's verification commands printed."""
+    """How one patch unit went."""
 
     patch_id: str
+    """The unit's `patch_id`."""
     ok: bool
+    """Whether the unit passed its checks."""
     changed_files: Sequence[str] = ()
+    """The files that the patch changed."""
     output: str = ""
+    """What the unit's verification commands printed. A failure's kind is read from this."""
 
 
 @dataclass(frozen=True)
 class ProofReport:
+    """How a whole coding task went. Get one from `proof_report_from_results`."""
+
     task: str
+    """The task, in words."""
     results: Sequence[PatchUnitResult]
+    """One result for each unit, in the order given."""
 
     @property
     def ok(self) -> bool:
-        """With no results, nothing is proved."""
+        """Whether every unit passed. With no results, nothing is proved."""
         return bool(self.results) and all(result.ok for result in self.results)
 
 
 def proof_report_from_results(task: str, results: Iterable[PatchUnitResult]) -> ProofReport:
+    """Gather the results of a task's units into a report."""
     return ProofReport(task, tuple(results))
 
 
@@ -37,17 +46,25 @@ def proof_report_to_dict(report: ProofReport) -> dict[str, Any]:
     """Plain JSON data. A failed unit also gets its failure's kind, and a hint."""
     rows = []
     for result in report.results:
-        repair = None if result.ok else reduce_failure_to_repair(result.output)
-        advice = {"failure_kind": repair and repair.kind, "hint": repair and repair.hint}
-        rows.append({**vars(result), "changed_files": list(result.changed_files), **advice})
+        row = dict(vars(result))
+        row["changed_files"] = list(result.changed_files)
+        row["failure_kind"] = None
+        row["hint"] = None
+        if not result.ok:
+            repair = reduce_failure_to_repair(result.output)
+            row["failure_kind"] = repair.kind
+            row["hint"] = repair.hint
+        rows.append(row)
     passed = sum(result.ok for result in report.results)
     return {"task": report.task, "ok": report.ok, "passed": passed, "failed": len(rows) - passed, "results": rows}
 
 
 def proof_report_to_markdown(report: ProofReport) -> str:
+    """The verdict as a heading, and then a table with a row for each unit."""
     data = proof_report_to_dict(report)
+    verdict = "Proved" if report.ok else "Not proved"
     lines = [
-        f"# {'Proved' if report.ok else 'Not proved'}: {markdown_text(report.task)}",
+        f"# {verdict}: {markdown_text(report.task)}",
         "",
         f"Units that passed: {data['passed']} of {len(report.results)}.",
         "",
@@ -63,5 +80,6 @@ def proof_report_to_markdown(report: ProofReport) -> str:
             last_output,
             row["hint"],
         )
-        lines.append(f"| {' | '.join(markdown_text(cell or '', 1000) for cell in cells)} |")
+        escaped = [markdown_text(cell or "", 1000) for cell in cells]
+        lines.append(f"| {' | '.join(escaped)} |")
     return "\n".join(lines) + "\n"

@@ -26,51 +26,68 @@ def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] |
             return Err(failure_of("cut_off", "the reply was cut off at the token cap", text))
         if not text.strip():
             return Err(failure_of("empty", "the reply is empty", text))
-        flaw = f": {error}" if isinstance(error, NotStrictError) else ""
+        if isinstance(error, NotStrictError):
+            flaw = f": {error}"
         values = _embedded_values(text)
     if not values:
         return Err(failure_of("not_json", f"the reply holds no valid JSON{flaw}", text))
     if len(values) > 1:
-        values = list({canonical(value): value for value in values}.values())
+        distinct = {canonical(value): value for value in values}
+        values = list(distinct.values())
     fitting = [value for value in values if not problems(schema, value)]
     if len(fitting) > 1:
         return Err(failure_of("ambiguous", f"the reply holds {len(fitting)} different answers", text))
     if fitting:
         return Ok(fitting[0])
     likeliest = max(values, key=lambda value: len(canonical(value)))
-    return Err(failure_of("off_schema", "; ".join(map(str, problems(schema, likeliest)[:3])), text))
+    first_problems = problems(schema, likeliest)[:3]
+    return Err(failure_of("off_schema", "; ".join(map(str, first_problems)), text))
 
 
 def _embedded_values(text: str) -> list[Any]:
     """The complete top-level values outside reasoning blocks, in one pass."""
     values: list[Any] = []
     unclosed: set[int] = set()
-    position = answer_start = 0
+    position = 0
+    answer_start = 0
     answer_end = len(text)
     while landmark := _LANDMARK.search(text, position):
         start, position = landmark.span()
         if landmark.group() == "</think>":
-            values, answer_start = [], position
+            # The reasoning had no opening tag, so all that came before was part of it.
+            values = []
+            answer_start = position
         elif landmark.group() == "<think>":
-            if (close := text.find("</think>", position)) < 0:
+            close = text.find("</think>", position)
+            if close < 0:
                 answer_end = start
                 break
-            position = answer_start = close + len("</think>")
+            position = close + len("</think>")
+            answer_start = position
         elif start not in unclosed or _STARTS_LIKE_JSON.match(text, start):
-            end = None if start in unclosed else _end_of_brackets(text, start, unclosed)
-            if end is None and not _STARTS_LIKE_JSON.match(text, start):
-                continue  # a stray bracket in prose
+            end = None
+            if start not in unclosed:
+                end = _end_of_brackets(text, start, unclosed)
+            if end is None:
+                if not _STARTS_LIKE_JSON.match(text, start):
+                    continue  # a stray bracket in prose
+                end = len(text)
+            position = end
             try:
                 values.append(loads(text[start:end]))
-                position = end or len(text)
             except ValueError:
                 # All that a broken value holds is lost with it, up to the end of any reasoning that it was in.
                 close = text.find("</think>", start, end)
-                position = close if close >= 0 else end or len(text)
+                if close >= 0:
+                    position = close
     return values + _scalars(text[answer_start:answer_end])
 
 
 def _end_of_brackets(text: str, start: int, unclosed: set[int]) -> int | None:
+    """Where the bracket at `start` closes, or its fence does.
+
+    If neither does, the brackets left open join `unclosed`, so that the text is not scanned again for each of them.
+    """
     fenced = _FENCE_OPENED.search(text, max(start - 40, 0), start)
     opened = []
     for piece in _PIECE.finditer(text, start):

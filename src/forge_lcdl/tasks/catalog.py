@@ -27,7 +27,8 @@ class _CatalogTask(Task):
     def __init__(self, task_id: str, prompt: prompts.Prompt) -> None:
         contract = load_contract_spec(task_id, "v1")
         super().__init__(task_id, contract.version, FixedSchema(contract.input_schema))
-        self._contract_output, self._prompt = FixedSchema(contract.output_schema), prompt
+        self._contract_output = FixedSchema(contract.output_schema)
+        self._prompt = prompt
 
     def opening(self, payload: Payload) -> list[Message]:
         return self._prompt.opening(payload)
@@ -54,15 +55,19 @@ class _EnumRoute(_CatalogTask):
         self._schemas = lru_cache(maxsize=64)(self._output_and_asked_schemas)
 
     def output_schema(self, payload: Payload) -> Schema:
-        return self._schemas(*payload["labels"])[0]
+        output, _ = self._schemas(*payload["labels"])
+        return output
 
     def asked_schema(self, payload: Payload) -> Schema:
-        return self._schemas(*payload["labels"])[1]
+        _, asked = self._schemas(*payload["labels"])
+        return asked
 
     def _output_and_asked_schemas(self, *labels: str) -> tuple[Schema, Schema]:
         label = {**_TEXT, "enum": list(labels)}
-        output = FixedSchema(self._contract_output, properties={**self._contract_output["properties"], "label": label})
-        return output, _closed(reason=_TEXT, label=label, confidence=_CONFIDENCE)
+        properties = {**self._contract_output["properties"], "label": label}
+        output = FixedSchema(self._contract_output, properties=properties)
+        asked = _closed(reason=_TEXT, label=label, confidence=_CONFIDENCE)
+        return output, asked
 
 
 class _Extraction(_CatalogTask):
@@ -73,10 +78,12 @@ class _Extraction(_CatalogTask):
         return {**self._contract_output, **payload.get("schema", {})}
 
     def _field_problems(self, fields: Payload) -> list[Problem]:
+        found = super()._field_problems(fields)
         if "schema" not in fields and "schema_description" not in fields:
-            found = [problem for problem in super()._field_problems(fields) if problem.kind != "anyOf"]
-            return [*found, Problem((), '"schema" or "schema_description" is missing')]
-        if found := super()._field_problems(fields):
+            # The contract asks for one of the two with an anyOf, whose problem names neither.
+            others = [problem for problem in found if problem.kind != "anyOf"]
+            return [*others, Problem((), '"schema" or "schema_description" is missing')]
+        if found:
             return found
         try:
             validator(self.output_schema(fields))
@@ -90,9 +97,11 @@ class _Decomposition(_CatalogTask):
         super().__init__("decompose_problem", prompts.DECOMPOSITION)
 
     def asked_schema(self, payload: Payload) -> Schema:
-        most = {"maxItems": int(payload["max_steps"])} if "max_steps" in payload else {}
         step = _closed(id=_TEXT, description=_TEXT, depends_on=_IDS)
-        return _closed(subproblems={"type": "array", "items": step, "minItems": 1, **most})
+        steps = {"type": "array", "items": step, "minItems": 1}
+        if "max_steps" in payload:
+            steps["maxItems"] = int(payload["max_steps"])
+        return _closed(subproblems=steps)
 
     def verify(self, output: Any, payload: Payload) -> str | None:
         steps = output["subproblems"]
@@ -106,17 +115,22 @@ class _DecisionPack(_CatalogTask):
         super().__init__("plan_decision_pack", prompts.DECISION_PACK)
 
     def asked_schema(self, payload: Payload) -> Schema:
-        offered = {"enum": list(payload["available_tasks"])} if payload.get("available_tasks") else {}
+        task_id: dict[str, Any] = dict(_TEXT)
+        if payload.get("available_tasks"):
+            task_id["enum"] = list(payload["available_tasks"])
         kind = {**_TEXT, "enum": ["kernel", "rank", "invoke_pack", "terminal"]}
-        node = {**_closed(type=kind, task_id={**_TEXT, **offered}, depends_on=_IDS), "required": ["type"]}
+        node = {**_closed(type=kind, task_id=task_id, depends_on=_IDS), "required": ["type"]}
         nodes = {"type": "object", "additionalProperties": node}
-        return _closed(draft_pack=_closed(schema_version={"type": "integer", "enum": [2]}, nodes=nodes))
+        pack = _closed(schema_version={"type": "integer", "enum": [2]}, nodes=nodes)
+        return _closed(draft_pack=pack)
 
     def verify(self, output: Any, payload: Payload) -> str | None:
-        nodes, offered = output["draft_pack"]["nodes"], payload.get("available_tasks")
+        nodes = output["draft_pack"]["nodes"]
+        offered = payload.get("available_tasks")
         for name, node in nodes.items():
-            if offered is not None and node.get("task_id") is not None and node["task_id"] not in offered:
-                return f"{quote(name)} uses {quote(node['task_id'])}, but the available tasks are: {listing(offered)}"
+            task_id = node.get("task_id")
+            if offered is not None and task_id is not None and task_id not in offered:
+                return f"{quote(name)} uses {quote(task_id)}, but the available tasks are: {listing(offered)}"
         if all(node["type"] != "terminal" for node in nodes.values()):
             return 'no node has the type "terminal"'
         return graph_problem([(name, node.get("depends_on", [])) for name, node in nodes.items()])

@@ -14,12 +14,16 @@ _DEEPEST = 4  # a recursive schema has no end
 
 
 def describe_output(schema: Schema) -> str:
+    """The instruction that tells a model what to return."""
     shape = Shape.of(schema)
     fields = describe_fields(schema)
-    return f"Reply with JSON only: {_kind(shape)}{' with these fields:' if fields else '.'}\n{fields}".rstrip()
+    if not fields:
+        return f"Reply with JSON only: {_kind(shape)}."
+    return f"Reply with JSON only: {_kind(shape)} with these fields:\n{fields}".rstrip()
 
 
 def describe_fields(schema: Schema) -> str:
+    """A bullet for each field of the schema, indented by depth. Empty if the schema names none."""
     return _describe_fields(schema_text(schema))
 
 
@@ -31,11 +35,20 @@ def _describe_fields(schema: str) -> str:
 def _lines(shape: Shape, level: int) -> Iterator[str]:
     if "array" in shape.types:
         shape = shape.at((0,))
-    for key in dict.fromkeys([*shape.keys, *(shape.says("required") or ())]):
+    indent = "  " * level
+    required = shape.says("required") or ()
+    for key in dict.fromkeys([*shape.keys, *required]):
         field = shape.at((key,))
-        notes = [_kind(field), field.says("format"), None if shape.requires(key) else "optional"]
+        notes = [_kind(field)]
+        if field.says("format"):
+            notes.append(field.says("format"))
+        if not shape.requires(key):
+            notes.append("optional")
+        line = f"{indent}- {key} ({', '.join(notes)})"
         description = field.says("description")
-        yield f"{'  ' * level}- {key} ({', '.join(filter(None, notes))}){f': {description}' if description else ''}"
+        if description:
+            line += f": {description}"
+        yield line
         if level < _DEEPEST:
             yield from _lines(field, level + 1)
 
@@ -43,7 +56,8 @@ def _lines(shape: Shape, level: int) -> Iterator[str]:
 def _kind(shape: Shape, nested: bool = False) -> str:
     if shape.choices:
         return "one of " + ", ".join(map(dumps, shape.choices))
-    words = [TYPE_WORDS[name] for name in sorted(shape.types, key=lambda name: (name == "null", name))]
+    null_last = sorted(shape.types, key=lambda name: (name == "null", name))
+    words = [TYPE_WORDS[name] for name in null_last]
     if "array" in shape.types and not nested and shape.at((0,)).types:
         words[0] = f"a list, each item {_kind(shape.at((0,)), nested=True)}"
     return " or ".join(words) or "any value"

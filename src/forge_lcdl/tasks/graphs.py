@@ -20,5 +20,6 @@ def graph_problem(nodes: Sequence[tuple[str, Sequence[str]]]) -> str | None:
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
-        return f"these depend on each other in a cycle: {', '.join(map(quote, sorted(set(error.args[1]))))}"
+        cycle = sorted(set(error.args[1]))
+        return f"these depend on each other in a cycle: {', '.join(map(quote, cycle))}"
     return None

@@ -13,7 +13,7 @@ from forge_lcdl.types import Message
 
 
 class Prompt:
-    """The stock examples give way to the user's own."""
+    """The wording of one catalog task. `system` and `question` each make a message's text from a payload."""
 
     def __init__(
         self,
@@ -21,12 +21,18 @@ class Prompt:
         question: Callable[[Payload], str],
         stock_examples: Sequence[tuple[Payload, Any]],
     ) -> None:
-        self._system, self.question = system, question
-        self._stock_turns = [turn for given, output in stock_examples for turn in exchange(question(given), output)]
+        self._system = system
+        self.question = question
+        self._stock_turns: list[Message] = []
+        for given, output in stock_examples:
+            self._stock_turns += exchange(question(given), output)
 
     def opening(self, payload: Payload) -> list[Message]:
-        stock = () if payload.get("examples") else map(dict, self._stock_turns)
-        return [{"role": "system", "content": self._system(payload)}, *stock]
+        """The system message, and then the stock examples unless the user gave their own."""
+        messages: list[Message] = [{"role": "system", "content": self._system(payload)}]
+        if not payload.get("examples"):
+            messages += [dict(turn) for turn in self._stock_turns]
+        return messages
 
 
 def _sections(*sections: tuple[str, Any]) -> str:
@@ -34,13 +40,23 @@ def _sections(*sections: tuple[str, Any]) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else dumps(value)
+    if isinstance(value, str):
+        return value
+    return dumps(value)
 
 
 def _bullets(items: Any) -> str:
-    if isinstance(items, Mapping):
-        return "\n".join(f"- {name}: {meaning}" if meaning else f"- {name}" for name, meaning in items.items())
-    return items if isinstance(items, str) else "\n".join(f"- {item}" for item in items or ())
+    if isinstance(items, str):
+        return items
+    if not isinstance(items, Mapping):
+        return "\n".join(f"- {item}" for item in items or ())
+    lines = []
+    for name, meaning in items.items():
+        if meaning:
+            lines.append(f"- {name}: {meaning}")
+        else:
+            lines.append(f"- {name}")
+    return "\n".join(lines)
 
 
 BOOLEAN_GATE = Prompt(
@@ -71,8 +87,9 @@ def _choices(payload: Payload, *, in_system: bool) -> list[tuple[str, Any]]:
     """Where the user's examples share the labels, these are said once instead of in every turn."""
     inputs = [example["input"] for example in payload.get("examples", ())]
     shared = bool(inputs) and all(isinstance(given, str) or given.keys() <= {"text"} for given in inputs)
-    sections = [("Labels", _bullets(payload["labels"])), ("Instructions", payload.get("instructions"))]
-    return sections if shared == in_system else []
+    if shared != in_system:
+        return []
+    return [("Labels", _bullets(payload["labels"])), ("Instructions", payload.get("instructions"))]
 
 
 ENUM_ROUTE = Prompt(
@@ -160,10 +177,14 @@ DECOMPOSITION = Prompt(
 
 
 def _pack(*steps: dict[str, str]) -> dict[str, Any]:
+    """A pack that runs these steps one after another, and then ends."""
     nodes: dict[str, Any] = {}
+    previous: list[str] = []
     for number, step in enumerate(steps, 1):
-        nodes[f"n{number}"] = {**step, "depends_on": list(nodes)[-1:]}
-    nodes["end"] = {"type": "terminal", "depends_on": list(nodes)[-1:]}
+        name = f"n{number}"
+        nodes[name] = {**step, "depends_on": previous}
+        previous = [name]
+    nodes["end"] = {"type": "terminal", "depends_on": previous}
     return {"draft_pack": {"schema_version": 2, "nodes": nodes}}
 
 

@@ -10,7 +10,8 @@ from forge_lcdl.tasks.spec import Task, TaskSpec, UserTask
 
 @cache
 def _tasks() -> dict[tuple[str, str], Task]:
-    return {(task.task_id, task.version): task for task in (make() for make in CATALOG)}
+    tasks = [make() for make in CATALOG]
+    return {(task.task_id, task.version): task for task in tasks}
 
 
 def register_task(spec: TaskSpec) -> None:
@@ -21,8 +22,12 @@ def register_task(spec: TaskSpec) -> None:
 
 
 def find_task(task_id: str, version: str) -> Task:
-    if task := _tasks().get((task_id, version)):
+    """The task with this id and version. Raises SetupError, which suggests what may have been meant."""
+    task = _tasks().get((task_id, version))
+    if task:
         return task
-    if versions := [known for known_id, known in _tasks() if known_id == task_id]:
+    versions = [known_version for known_id, known_version in _tasks() if known_id == task_id]
+    if versions:
         raise SetupError(f"task {task_id} has no version {quote(version)} (known: {', '.join(versions)})")
-    raise SetupError(f"unknown task {quote(task_id)}{suggestion(str(task_id), [known for known, _ in _tasks()])}")
+    known_ids = [known_id for known_id, _ in _tasks()]
+    raise SetupError(f"unknown task {quote(task_id)}{suggestion(str(task_id), known_ids)}")

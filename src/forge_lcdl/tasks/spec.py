@@ -1,12 +1,12 @@
 """What a task is, and the request that it makes of a payload."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl._json import dumps
+from forge_lcdl._json import KeyPath, dumps
 from forge_lcdl._schema import InvalidSchemaError, Problem, Schema, problems, validator
 from forge_lcdl.tasks.describe import describe_output
 from forge_lcdl.tasks.templates import TemplateError, compile_template, render
@@ -35,20 +35,26 @@ class TaskSpecError(SetupError):
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """A structured job for a model.
+    """A structured job for a model. Pass it to `register_task`, and then run it by its id.
 
-    `prompt` and `system` are templates whose `{{ field }}` is filled from the input. `verify(output, input)` may
-    return a problem that the schema cannot express, which makes the reply invalid.
+    Raises SetupError if a schema or a template is not valid.
     """
 
     task_id: str
+    """The id that `run_task` and suites know the task by."""
     _: KW_ONLY
     prompt: str
+    """The user's message: a template whose `{{ field }}` is filled from the input."""
     output_schema: Schema
+    """The JSON Schema that a reply must fit."""
     system: str | None = None
+    """The system message, which is a template too."""
     input_schema: Schema = field(default_factory=lambda: {"type": "object"})
+    """The JSON Schema that an input must fit. By default any object does."""
     verify: Callable[[Any, Payload], str | None] | None = None
+    """Called as `verify(output, input)`. It returns None, or a problem that makes the reply invalid."""
     version: str = "v1"
+    """Tells apart the tasks that share an id."""
 
     def __post_init__(self) -> None:
         for name in ("input_schema", "output_schema", "prompt", "system"):
@@ -66,12 +72,16 @@ class Task:
     """What the runner needs of a task. Catalog tasks and users' tasks each say how they word it."""
 
     def __init__(self, task_id: str, version: str, input_schema: Schema) -> None:
-        self.task_id, self.version, self.input_schema = task_id, version, input_schema
+        self.task_id = task_id
+        self.version = version
+        self.input_schema = input_schema
 
     def opening(self, payload: Payload) -> list[Message]:
+        """The messages that come before the user's examples and the question."""
         raise NotImplementedError
 
     def question(self, payload: Payload) -> str:
+        """The text of the user's turn for this payload."""
         raise NotImplementedError
 
     def output_schema(self, payload: Payload) -> Schema:
@@ -87,36 +97,56 @@ class Task:
         return None
 
     def input_problems(self, payload: Payload) -> list[Problem]:
+        """What is wrong with the payload's own fields, or else with its examples."""
         if not isinstance(payload, dict):
             return [Problem((), "must be an object")]
         own = {key: value for key, value in payload.items() if key != "examples"}
-        return self._field_problems(own) or list(self._example_problems(own, payload.get("examples", [])))
+        found = self._field_problems(own)
+        if found:
+            return found
+        return self._example_problems(own, payload.get("examples", []))
 
     def _field_problems(self, fields: Payload) -> list[Problem]:
         return problems(self.input_schema, fields)
 
-    def _example_problems(self, fields: Payload, examples: Any) -> Iterator[Problem]:
-        if examples != [] and (malformed := problems(_EXAMPLES, examples)):
-            yield from (Problem(("examples", *problem.path), problem.cause) for problem in malformed)
-            return
+    def _example_problems(self, fields: Payload, examples: Any) -> list[Problem]:
+        if examples == []:
+            return []
+        malformed = problems(_EXAMPLES, examples)
+        if malformed:
+            return _under(("examples",), malformed)
+        found = []
         for index, example in enumerate(examples):
-            shown = fields if isinstance(example["input"], str) else {**fields, **example["input"]}
-            part, found = "input", self._field_problems(shown)
-            if not found:
-                part, found = "output", problems(self.output_schema(shown), example["output"])
-            yield from (Problem(("examples", index, part, *problem.path), problem.cause) for problem in found)
+            shown = fields
+            if not isinstance(example["input"], str):
+                shown = {**fields, **example["input"]}
+            in_input = self._field_problems(shown)
+            if in_input:
+                found += _under(("examples", index, "input"), in_input)
+            else:
+                in_output = problems(self.output_schema(shown), example["output"])
+                found += _under(("examples", index, "output"), in_output)
+        return found
 
     def messages(self, payload: Payload) -> list[Message]:
+        """The whole conversation: the opening, the examples as earlier turns, and the question."""
         messages = self.opening(payload)
         for example in payload.get("examples", ()):
-            given = example["input"]
-            asked = given if isinstance(given, str) else self.question({**payload, **given})
+            asked = example["input"]
+            if not isinstance(asked, str):
+                asked = self.question({**payload, **asked})
             messages += exchange(asked, example["output"])
         return [*messages, {"role": "user", "content": self.question(payload)}]
 
     def response_format(self, payload: Payload) -> dict[str, Any]:
+        """The request's `response_format`, which asks the gateway to enforce the schema."""
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self.task_id)[:64] or "output"
         return {"type": "json_schema", "json_schema": {"name": name, "schema": self.asked_schema(payload)}}
+
+
+def _under(path: KeyPath, found: list[Problem]) -> list[Problem]:
+    """The problems of the part at `path`, with their paths starting at the whole payload."""
+    return [Problem((*path, *problem.path), problem.cause) for problem in found]
 
 
 def exchange(asked: str, output: Any) -> list[Message]:
@@ -125,16 +155,25 @@ def exchange(asked: str, output: Any) -> list[Message]:
 
 
 class UserTask(Task):
+    """The task that a `TaskSpec` describes."""
+
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec.task_id, spec.version, spec.input_schema)
         self.spec = spec
         # A prompt that speaks of JSON is sent as written; any other needs to be told what to return.
         speaks_of_json = "json" in f"{spec.system} {spec.prompt}".lower()
-        self._instructions = [] if speaks_of_json else [describe_output(spec.output_schema)]
+        self._instructions: list[str] = []
+        if not speaks_of_json:
+            self._instructions.append(describe_output(spec.output_schema))
 
     def opening(self, payload: Payload) -> list[Message]:
-        parts = ([render(self.spec.system, payload)] if self.spec.system else []) + self._instructions
-        return [{"role": "system", "content": "\n\n".join(parts)}] if parts else []
+        parts = []
+        if self.spec.system:
+            parts.append(render(self.spec.system, payload))
+        parts.extend(self._instructions)
+        if not parts:
+            return []
+        return [{"role": "system", "content": "\n\n".join(parts)}]
 
     def question(self, payload: Payload) -> str:
         return render(self.spec.prompt, payload)
@@ -143,10 +182,13 @@ class UserTask(Task):
         return self.spec.output_schema
 
     def verify(self, output: Any, payload: Payload) -> str | None:
-        return self.spec.verify(output, payload) if self.spec.verify else None
+        if not self.spec.verify:
+            return None
+        return self.spec.verify(output, payload)
 
     def _field_problems(self, fields: Payload) -> list[Problem]:
-        if found := super()._field_problems(fields):
+        found = super()._field_problems(fields)
+        if found:
             return found
         try:
             self.opening(fields)

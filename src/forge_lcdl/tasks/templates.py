@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class TemplateError(ValueError):
-    pass
+    """A template does not parse, or cannot be filled."""
 
 
 @cache
@@ -22,10 +22,14 @@ def _environment() -> "jinja2.Environment":
     class Environment(ImmutableSandboxedEnvironment):
         def getattr(self, obj: Any, attribute: str) -> Any:
             # `order.items` means the field, not dict's method.
-            return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+            if isinstance(obj, dict) and attribute in obj:
+                return obj[attribute]
+            return super().getattr(obj, attribute)
 
     def as_json(value: Any) -> Any:
-        return dumps(value) if value is None or isinstance(value, dict | list | bool) else value
+        if value is None or isinstance(value, dict | list | bool):
+            return dumps(value)
+        return value
 
     environment = Environment(undefined=StrictUndefined, finalize=as_json, keep_trailing_newline=True)
     # Otherwise a missing field named `range` or `namespace` would be filled with Jinja's own.
@@ -35,6 +39,7 @@ def _environment() -> "jinja2.Environment":
 
 @lru_cache(maxsize=64)
 def compile_template(source: str) -> "jinja2.Template":
+    """Parse a template. Raises TemplateError, which names the line."""
     from jinja2 import TemplateSyntaxError
 
     try:
@@ -44,6 +49,7 @@ def compile_template(source: str) -> "jinja2.Template":
 
 
 def render(source: str, fields: Mapping[str, Any]) -> str:
+    """Fill a template. Lists, objects, booleans and None are written as JSON. Raises TemplateError."""
     template = compile_template(source)
     try:
         return template.render(fields)
