@@ -12,7 +12,7 @@ def test_the_file_fills_in_what_is_not_set(project, monkeypatch, name):
     shutil.copy(ROOT / "tests/integration/conftest.py", write("tests/integration/conftest.py", ""))
     write(
         "tests/integration/test_it.py",
-        "def test_it(lcdl_profile): assert (lcdl_profile.model, lcdl_profile.api_key) == ('set', 'k')",
+        "def test_it(lcdl_profile):\n    assert lcdl_profile.model == 'set'\n    assert lcdl_profile.api_key == 'k'\n",
     )
     write(name, "LLM_BASE_URL=http://127.0.0.1:1/v1\nLLM_API_KEY=k\nLLM_MODEL=from-file")
     monkeypatch.setenv("LLM_MODEL", "set")

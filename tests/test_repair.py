@@ -27,10 +27,14 @@ def test_classification(failure, kind):
     assert classify_failure(failure) == kind
 
 
-def test_every_kind_has_its_own_hint_and_is_documented():
+def test_every_kind_has_its_own_hint():
     hints = {reduce_failure_to_repair(failure_of(kind, "x")).hint for kind in _KINDS}
-    documented = set(re.findall(r"`(\w+)`", "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))))
     assert len(hints) == len(_KINDS)
+
+
+def test_every_kind_is_documented():
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    documented = set(re.findall(r"`(\w+)`", docs))
     assert set(_KINDS) - {"stopped"} - documented == set()
 
 

@@ -29,6 +29,9 @@ def route(*replies, payload=ROUTE, **options):
 
 def test_every_exported_name_exists():
     assert all(getattr(forge_lcdl, name) for name in forge_lcdl.__all__)
+
+
+def test_what_the_package_imports_is_not_exported():
     assert not hasattr(forge_lcdl, "dataclass")
 
 
@@ -50,12 +53,17 @@ def test_failures_are_typed(reply, failure):
     assert type(route(reply)[0].error) is failure
 
 
-def test_a_chat_that_cannot_connect_or_returns_nonsense():
+def test_a_chat_that_cannot_connect_is_a_transport_failure():
     def offline(messages, **options):
         raise ConnectionRefusedError("no route")
 
-    assert isinstance(TaskRunner(chat=offline).run("llm_enum_route", "v1", ROUTE).error, TransportFailure)
-    assert "ChatResult" in TaskRunner(chat=lambda *_, **__: "even").run("llm_enum_route", "v1", ROUTE).error.message
+    result = TaskRunner(chat=offline).run("llm_enum_route", "v1", ROUTE)
+    assert isinstance(result.error, TransportFailure)
+
+
+def test_a_chat_that_returns_nonsense_is_told_what_to_return():
+    result = TaskRunner(chat=lambda *_, **__: "even").run("llm_enum_route", "v1", ROUTE)
+    assert "ChatResult" in result.error.message
 
 
 @pytest.mark.parametrize(
@@ -80,7 +88,8 @@ def test_a_chat_that_cannot_connect_or_returns_nonsense():
 def test_bad_input_costs_no_call(task, version, payload, words):
     chat = FakeChat()
     failure = run_task(task, version, payload, chat=chat).error
-    assert (type(failure), chat.calls) == (ConfigFailure, [])
+    assert type(failure) is ConfigFailure
+    assert chat.calls == []
     assert words in failure.message
 
 
@@ -110,7 +119,8 @@ def test_examples_are_earlier_turns():
 
 def test_an_invalid_reply_is_asked_again_with_its_problem():
     result, calls = route({"label": "whole"}, {"label": "even"}, max_attempts=3)
-    assert (result, len(calls)) == (Ok({"label": "even"}), 2)
+    assert result == Ok({"label": "even"})
+    assert len(calls) == 2
     assert 'must be one of "even", "odd", not "whole"' in calls[1].messages[-1]["content"]
 
 
@@ -149,35 +159,62 @@ def test_broken_decompositions(reply, words):
 )
 def test_broken_packs(nodes, words):
     chat = FakeChat().reply({"draft_pack": {"schema_version": 2, "nodes": nodes}})
-    assert (
-        words
-        in run_task("plan_decision_pack", "v1", {"goal": "x", "available_tasks": ["walk"]}, chat=chat).error.message
-    )
+    result = run_task("plan_decision_pack", "v1", {"goal": "x", "available_tasks": ["walk"]}, chat=chat)
+    assert words in result.error.message
 
 
-def test_a_registered_task():
-    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-    spec = TaskSpec(
-        "count", prompt="Count {{ order.items }}", output_schema=schema, verify=lambda out, _: "odd" * (out["n"] % 2)
-    )
-    register_task(spec)
-    register_task(spec)
-    chat = FakeChat().reply({"n": 2}, {"n": 3})
-    payload = {"order": {"items": ["{{ 7 * 7 }}", None]}}
-    assert run_task("count", "v1", payload, chat=chat) == Ok({"n": 2})
-    assert [turn["content"] for turn in chat.calls[0].messages] == [
+def must_be_even(output, payload):
+    return "odd" * (output["n"] % 2)
+
+
+ORDER = {"order": {"items": ["{{ 7 * 7 }}", None]}}
+COUNT = TaskSpec(
+    "count",
+    prompt="Count {{ order.items }}",
+    output_schema={"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]},
+    verify=must_be_even,
+)
+
+
+def count(reply, payload=ORDER):
+    register_task(COUNT)
+    chat = FakeChat().reply(reply)
+    return run_task("count", "v1", payload, chat=chat), chat.calls
+
+
+def test_a_task_may_be_registered_twice():
+    register_task(COUNT)
+    result, _ = count({"n": 2})
+    assert result == Ok({"n": 2})
+
+
+def test_a_registered_task_sends_its_fields_in_words_and_its_filled_prompt():
+    _, calls = count({"n": 2})
+    assert [turn["content"] for turn in calls[0].messages] == [
         "Reply with JSON only: an object with these fields:\n- n (a whole number)",
         'Count ["{{ 7 * 7 }}", null]',
     ]
-    assert run_task("count", "v1", payload, chat=chat).error.kind == "broken_rule"
-    assert "'order' is undefined" in run_task("count", "v1", {}, chat=chat).error.message
+
+
+def test_a_problem_from_verify_is_a_broken_rule():
+    result, _ = count({"n": 3})
+    assert result.error.kind == "broken_rule"
+
+
+def test_a_field_that_the_prompt_needs_is_named():
+    result, _ = count({"n": 2}, payload={})
+    assert "'order' is undefined" in result.error.message
+
+
+def test_a_catalog_task_cannot_be_replaced():
     with pytest.raises(SetupError, match="already registered"):
         register_task(TaskSpec("llm_enum_route", prompt="x", output_schema={}))
 
 
 def test_a_prompt_that_speaks_of_json_is_sent_as_written():
     register_task(TaskSpec("mine", prompt="JSON, please", output_schema={}))
-    run_task("mine", "v1", {}, chat=(chat := FakeChat()))
+    chat = FakeChat()
+    run_task("mine", "v1", {}, chat=chat)
     assert chat.calls[0].messages == [{"role": "user", "content": "JSON, please"}]
 
 
