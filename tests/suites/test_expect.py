@@ -31,7 +31,10 @@ values = st.recursive(
     ],
 )
 def test_what_matches(expected, fits, misfits):
-    assert [matches(expected, got) for got in fits + misfits] == [True] * len(fits) + [False] * len(misfits)
+    for got in fits:
+        assert matches(expected, got)
+    for got in misfits:
+        assert not matches(expected, got)
 
 
 def test_a_difference_names_its_path():

@@ -28,16 +28,34 @@ def document(text, name="d.yaml"):
     return read_document(write(name, text), Mistakes()).data
 
 
-def test_defaults_and_relative_paths(project):
-    suite = load_suite(write("evals/my.suite.lcdl.yml", f"{HEAD}recording: r.jsonl\nmarks: [slow]\ntimeout: 9\n{CASE}"))
-    (case,) = suite.cases
-    assert (suite.suite_id, suite.name, suite.recording) == ("my.suite", "my.suite", project.path / "evals/r.jsonl")
-    assert (case.marks, case.timeout, case.location) == (("slow",), 9, "evals/my.suite.lcdl.yml:7")
+def test_the_id_and_the_name_default_to_the_files_name():
+    suite = load_suite(write("evals/my.suite.lcdl.yml", HEAD + CASE))
+    assert suite.suite_id == "my.suite"
+    assert suite.name == "my.suite"
+
+
+def test_a_path_is_relative_to_the_file(project):
+    suite = load_suite(write("evals/s.lcdl.yml", f"{HEAD}recording: r.jsonl\n{CASE}"))
+    assert suite.recording == project.path / "evals/r.jsonl"
+
+
+def test_marks_and_timeout_at_the_top_reach_the_case():
+    (case,) = load_suite(write("s.lcdl.yml", f"{HEAD}marks: [slow]\ntimeout: 9\n{CASE}")).cases
+    assert case.marks == ("slow",)
+    assert case.timeout == 9
+
+
+def test_a_case_knows_its_file_and_line():
+    (case,) = load_suite(write("evals/s.lcdl.yml", HEAD + CASE)).cases
+    assert case.location == "evals/s.lcdl.yml:4"
 
 
 def test_yaml_guesses_nothing():
     texts = ["no", "on", "y", "0123", "12:30", "2024-01-02", "0x1F", "1_000", ".nan", "1e999", "+49", "NA", "-", "e5"]
     assert document(f"[{', '.join(texts[:-2])}, '-', e5]") == texts
+
+
+def test_yaml_types_only_what_json_would():
     assert document("{1: 7, true: -1.5, null: ~, t: True, s: !!str 5, q: '5'}") == {
         "1": 7, "true": -1.5, "null": None, "t": True, "s": "5", "q": "5",
     }  # fmt: skip
@@ -52,7 +70,8 @@ def test_anchors_and_merges():
 def test_a_suite_file_as_people_save_it(encoding, line_end):
     text = f"name: Café €\n{HEAD}{CASE}".replace("\n", line_end)
     suite = load_suite(write("s.lcdl.yaml", text.encode(encoding)))
-    assert (suite.name, suite.cases[0].location) == ("Café €", "s.lcdl.yaml:5")
+    assert suite.name == "Café €"
+    assert suite.cases[0].location == "s.lcdl.yaml:5"
 
 
 @pytest.mark.parametrize(
@@ -113,9 +132,13 @@ def test_a_mistake_in_json(text, message):
     assert re.search(message, mistakes_in(text, "s.lcdl.json"))
 
 
-def test_several_mistakes_are_named_at_once_but_not_thousands():
+def test_several_mistakes_are_named_at_once():
     bad_case = "  - {input: {text: x}, expect: {label: c}}\n"
     assert re.findall(r"yaml:(\d+)", mistakes_in(f"{HEAD}nmae: x\ncases:\n{bad_case * 2}")) == ["3", "5", "6"]
+
+
+def test_thousands_of_mistakes_are_not_all_named():
+    bad_case = "  - {input: {text: x}, expect: {label: c}}\n"
     assert mistakes_in(f"{HEAD}cases:\n{bad_case * 500}").count("\n") == 20
 
 

@@ -10,22 +10,24 @@ from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._json import MAX_DEPTH, TOO_DEEP, KeyPath, loads
 from forge_lcdl._text import quote
-from forge_lcdl.suites.text_files import check_size, detect_encoding, open_text
+from forge_lcdl.suites.text_files import check_size, read_text
 
 MAX_BYTES = 64 * 2**20
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],\n]|[^\s{}\[\],:"]+')
 # Only what JSON would also read as a number, so that 0123, 12:30 and dates stay text.
 _YAML_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _YAML_WORDS = {
-    spelling: value
-    for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
-    for spelling in (word, word.title(), word.upper())
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **dict.fromkeys(("null", "Null", "NULL", "~", ""), None),
 }
 _YAML_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 
 
 @dataclass
 class Document:
+    """A file's name as it is shown, its data, and the line of each value by its path."""
+
     name: str
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
@@ -38,10 +40,9 @@ class Document:
 
 
 def read_document(path: Path, mistakes: Mistakes) -> Document:
-    """A repeated key is added to `mistakes`. Whatever leaves the file unreadable is raised."""
+    """Read a file. A repeated key is added to `mistakes`, and whatever leaves the file unreadable is raised."""
     check_size(path, MAX_BYTES, "64 MiB for a suite file")
-    with open_text(path, detect_encoding(path)) as file:
-        text = file.read()
+    text = read_text(path)
     document = Document(shown(path))
     if path.suffix.lower() == ".json":
         _read_json(text, document, mistakes)
@@ -52,7 +53,8 @@ def read_document(path: Path, mistakes: Mistakes) -> Document:
 
 def _read_json(text: str, document: Document, mistakes: Mistakes) -> None:
     try:
-        document.data = loads(text) if text.strip() else None
+        if text.strip():
+            document.data = loads(text)
     except json.JSONDecodeError as error:
         raise SetupError(f"{document.name}:{error.lineno}: not valid JSON: {error.msg}") from None
     except ValueError as error:
@@ -72,7 +74,10 @@ def _find_json_lines(text: str, document: Document, mistakes: Mistakes) -> None:
         elif token in ("}", "]"):
             del path[-1:]
         elif token == "," and path:
-            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
+            if isinstance(path[-1], int):
+                path[-1] += 1
+            else:
+                path[-1] = None
         elif path and path[-1] is None:
             try:
                 path[-1] = json.loads(token) if "\\" in token else token[1:-1]
@@ -84,11 +89,14 @@ def _find_json_lines(text: str, document: Document, mistakes: Mistakes) -> None:
             document.lines[tuple(path)] = line
         else:
             document.lines.setdefault(tuple(path), line)
-            if token in ("{", "["):
-                path.append(None if token == "{" else 0)
-            if len(path) > MAX_DEPTH or token.lstrip("-") in ("NaN", "Infinity"):
-                cause = TOO_DEEP if len(path) > MAX_DEPTH else f"{token} is not a JSON number"
-                raise SetupError(f"{document.name}:{line}: {cause}")
+            if token == "{":
+                path.append(None)
+            elif token == "[":
+                path.append(0)
+            if len(path) > MAX_DEPTH:
+                raise SetupError(f"{document.name}:{line}: {TOO_DEEP}")
+            if token.lstrip("-") in ("NaN", "Infinity"):
+                raise SetupError(f"{document.name}:{line}: {token} is not a JSON number")
 
 
 @dataclass
@@ -107,7 +115,8 @@ class _YamlReader:
     """Builds values from the parser's events: without recursion, without YAML 1.1's guesses, and within limits."""
 
     def __init__(self, document: Document, mistakes: Mistakes) -> None:
-        self._document, self._mistakes = document, mistakes
+        self._document = document
+        self._mistakes = mistakes
         self._open: list[_Node] = []
         self._path: list[str | int] = []
         self._anchors: dict[str, _Node] = {}
@@ -120,7 +129,8 @@ class _YamlReader:
         documents = 0
         try:
             for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-                self._line = event.start_mark.line + 1 if event.start_mark else self._line
+                if event.start_mark:
+                    self._line = event.start_mark.line + 1
                 if isinstance(event, yaml.CollectionEndEvent):
                     node = self._open.pop()
                     if node.merged:
@@ -128,14 +138,19 @@ class _YamlReader:
                     self._close(node)
                 elif isinstance(event, yaml.NodeEvent):
                     self._begin(event, type(event).__name__.removesuffix("Event"))
-                elif isinstance(event, yaml.DocumentStartEvent) and (documents := documents + 1) > 1:
-                    raise self._error("a file holds one suite, but a second YAML document starts here")
+                elif isinstance(event, yaml.DocumentStartEvent):
+                    documents += 1
+                    if documents > 1:
+                        raise self._error("a file holds one suite, but a second YAML document starts here")
         except yaml.MarkedYAMLError as error:
-            self._line = error.problem_mark.line + 1 if error.problem_mark else self._line
+            if error.problem_mark:
+                self._line = error.problem_mark.line + 1
             if "nesting depth" in str(error.problem):  # the scanner reads ahead, and has a limit of its own
                 raise self._error(TOO_DEEP) from None
-            start = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-            raise self._error(f"not valid YAML: {error.problem}{start}") from None
+            cause = f"not valid YAML: {error.problem}"
+            if error.context_mark:
+                cause += f" {error.context} from line {error.context_mark.line + 1}"
+            raise self._error(cause) from None
         except yaml.reader.ReaderError as error:
             self._line = text.encode()[: error.position].count(b"\n") + 1
             raise self._error(f"not valid YAML: {error.reason}") from None
@@ -143,31 +158,48 @@ class _YamlReader:
     def _begin(self, event: Any, kind: str) -> None:
         if getattr(event, "tag", None) not in _YAML_TAGS:
             raise self._error(f"the YAML tag {event.tag} is not supported")
-        parent = self._open[-1] if self._open else None
-        if parent and isinstance(parent.value, dict) and parent.key is None:
-            if kind != "Scalar":
-                raise self._error("a key must be plain text; quote a value that starts with { or [")
-            if event.value in parent.value:
-                self._mistakes.add(f"{self._document.name}:{self._line}", f"the key {quote(event.value)} is repeated")
-            parent.key = event.value
-            parent.size += self._count(len(event.value))
-            self._document.lines[(*self._path, event.value)] = self._line
-            return
-        if parent:
-            self._path.append(len(parent.value) if parent.key is None else parent.key)
+        if self._open:
+            parent = self._open[-1]
+            if parent.key is not None:
+                self._path.append(parent.key)
+            elif isinstance(parent.value, list):
+                self._path.append(len(parent.value))
+            else:
+                self._take_key(parent, event, kind)
+                return
         self._document.lines.setdefault(tuple(self._path), self._line)
         if kind == "Scalar":
-            value = _plain_value(event.value) if event.implicit[0] and not event.tag else event.value
-            self._close(_Node(value, self._count(len(event.value) + 1), anchor=event.anchor))
+            self._take_scalar(event)
         elif kind == "Alias":
-            if not (node := self._anchors.get(event.anchor)):
-                raise self._error(f"the alias *{event.anchor} has no complete anchor before it")
-            self._check_depth(node.height)
-            # Twice its size: written out, each value would also need punctuation.
-            self._close(_Node(node.value, self._count(node.size, times=2), node.height))
+            self._take_alias(event)
         else:
-            self._open.append(_Node({} if kind == "MappingStart" else [], self._count(1), 1, event.anchor))
+            empty: Any = {} if kind == "MappingStart" else []
+            self._open.append(_Node(empty, self._count(1), height=1, anchor=event.anchor))
             self._check_depth(0)
+
+    def _take_key(self, parent: _Node, event: Any, kind: str) -> None:
+        if kind != "Scalar":
+            raise self._error("a key must be plain text; quote a value that starts with { or [")
+        if event.value in parent.value:
+            self._mistakes.add(f"{self._document.name}:{self._line}", f"the key {quote(event.value)} is repeated")
+        parent.key = event.value
+        parent.size += self._count(len(event.value))
+        self._document.lines[(*self._path, event.value)] = self._line
+
+    def _take_scalar(self, event: Any) -> None:
+        value = event.value
+        is_unquoted = event.implicit[0]
+        if is_unquoted and not event.tag:
+            value = _plain_value(value)
+        self._close(_Node(value, self._count(len(event.value) + 1), anchor=event.anchor))
+
+    def _take_alias(self, event: Any) -> None:
+        node = self._anchors.get(event.anchor)
+        if node is None:
+            raise self._error(f"the alias *{event.anchor} has no complete anchor before it")
+        self._check_depth(node.height)
+        # Twice its size: written out, each value would also need punctuation.
+        self._close(_Node(node.value, self._count(node.size, times=2), node.height))
 
     def _close(self, node: _Node) -> None:
         if node.anchor:
@@ -177,11 +209,13 @@ class _YamlReader:
             return
         parent = self._open[-1]
         self._path.pop()
-        parent.size, parent.height = parent.size + node.size, max(parent.height, node.height + 1)
+        parent.size += node.size
+        parent.height = max(parent.height, node.height + 1)
         if parent.key is None:
             parent.value.append(node.value)
         elif parent.key == "<<":
-            for part in node.value if isinstance(node.value, list) else [node.value]:
+            parts = node.value if isinstance(node.value, list) else [node.value]
+            for part in parts:
                 if not isinstance(part, dict):
                     raise self._error("<< merges mappings only")
                 parent.merged = {**part, **parent.merged}
@@ -206,6 +240,10 @@ class _YamlReader:
 def _plain_value(text: str) -> Any:
     if text in _YAML_WORDS:
         return _YAML_WORDS[text]
-    if number := _YAML_NUMBER.fullmatch(text):
-        return float(text) if number[2] or number[3] else int(text)
-    return text
+    number = _YAML_NUMBER.fullmatch(text)
+    if not number:
+        return text
+    _, fraction, exponent = number.groups()
+    if fraction or exponent:
+        return float(text)
+    return int(text)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._json import KeyPath, is_number
 from forge_lcdl._schema import ANY_SHAPE, TYPE_WORDS, Problem, Shape, json_type
@@ -13,13 +13,14 @@ _DEFAULT_TOLERANCE = 1e-6
 
 
 def is_matcher(expected: Any) -> bool:
+    """Whether this is an object such as {"$min": 1}, which stands for a rule and not for a value."""
     return isinstance(expected, dict) and any(str(key).startswith("$") for key in expected)
 
 
 def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
     """Each place where `got` is not as expected. Objects match by subset, lists in order, and types count."""
     if is_matcher(expected):
-        if not all(_MATCHERS[name][0](expected, got) for name in expected):
+        if not all(_MATCHERS[name].holds(expected, got) for name in expected):
             yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
     elif isinstance(expected, dict) and isinstance(got, dict):
         for key, value in expected.items():
@@ -35,6 +36,7 @@ def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
 
 
 def matches(expected: Any, got: Any) -> bool:
+    """Whether `got` is as expected in every place."""
     return next(differences(expected, got), None) is None
 
 
@@ -45,11 +47,15 @@ def _contains(matcher: Any, got: Any) -> bool:
     return isinstance(got, str) and isinstance(part, str) and part in got
 
 
+def _places_matching(expected: Any, items: list[Any]) -> list[int]:
+    return [place for place, item in enumerate(items) if matches(expected, item)]
+
+
 def _unordered(matcher: Any, got: Any) -> bool:
     wanted = matcher["$unordered"]
     if not isinstance(got, list) or len(got) != len(wanted):
         return False
-    fits = [[place for place, item in enumerate(got) if matches(one, item)] for one in wanted]
+    fits = [_places_matching(one, got) for one in wanted]
     taken_by: dict[int, int] = {}
 
     def seat(index: int, tried: set[int]) -> bool:
@@ -69,25 +75,39 @@ def _approx(matcher: Any, got: Any) -> bool:
     if not is_number(got):
         return False
     # In decimal, so that 1.1 is within 0.1 of 1.
-    wanted, tolerance = matcher["$approx"], matcher.get("$tolerance", _DEFAULT_TOLERANCE)
-    return abs(Decimal(str(got)) - Decimal(str(wanted))) <= Decimal(str(tolerance))
+    wanted = Decimal(str(matcher["$approx"]))
+    tolerance = Decimal(str(matcher.get("$tolerance", _DEFAULT_TOLERANCE)))
+    return abs(Decimal(str(got)) - wanted) <= tolerance
 
 
-# Each matcher's test, and the JSON types that its argument may have.
+def _one_of(matcher: Any, got: Any) -> bool:
+    return any(matches(option, got) for option in matcher["$one_of"])
+
+
+def _regex(matcher: Any, got: Any) -> bool:
+    return isinstance(got, str) and re.search(matcher["$regex"], got) is not None
+
+
+def _ignore_case(matcher: Any, got: Any) -> bool:
+    return isinstance(got, str) and got.casefold() == matcher["$ignore_case"].casefold()
+
+
+class _Matcher(NamedTuple):
+    holds: Callable[[Any, Any], bool]
+    argument_types: tuple[str, ...]
+
+
 _NUMBER = ("number", "integer")
-_MATCHERS: dict[str, tuple[Callable[[Any, Any], bool], tuple[str, ...]]] = {
-    "$one_of": (lambda it, got: any(matches(option, got) for option in it["$one_of"]), ("array",)),
-    "$contains": (_contains, tuple(TYPE_WORDS)),
-    "$regex": (lambda it, got: isinstance(got, str) and bool(re.search(it["$regex"], got)), ("string",)),
-    "$ignore_case": (
-        lambda it, got: isinstance(got, str) and got.casefold() == it["$ignore_case"].casefold(),
-        ("string",),
-    ),
-    "$unordered": (_unordered, ("array",)),
-    "$min": (lambda it, got: is_number(got) and got >= it["$min"], _NUMBER),
-    "$max": (lambda it, got: is_number(got) and got <= it["$max"], _NUMBER),
-    "$approx": (_approx, _NUMBER),
-    "$tolerance": (lambda it, got: True, _NUMBER),
+_MATCHERS = {
+    "$one_of": _Matcher(_one_of, ("array",)),
+    "$contains": _Matcher(_contains, tuple(TYPE_WORDS)),
+    "$regex": _Matcher(_regex, ("string",)),
+    "$ignore_case": _Matcher(_ignore_case, ("string",)),
+    "$unordered": _Matcher(_unordered, ("array",)),
+    "$min": _Matcher(lambda matcher, got: is_number(got) and got >= matcher["$min"], _NUMBER),
+    "$max": _Matcher(lambda matcher, got: is_number(got) and got <= matcher["$max"], _NUMBER),
+    "$approx": _Matcher(_approx, _NUMBER),
+    "$tolerance": _Matcher(lambda matcher, got: True, _NUMBER),  # $approx reads it
 }
 
 
@@ -102,26 +122,39 @@ def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Ite
             texts = [choice for choice in shape.choices if isinstance(choice, str)]
             hint = suggestion(str(expected), texts) or f" (known: {listing(map(quote, shape.choices))})"
             yield Problem(path, f"{quote(expected)} is not one of the offered values{hint}")
-    elif shape.types and kind not in shape.types and not (kind == "integer" and "number" in shape.types):
+    elif not _allows(shape, kind):
         wanted = " or ".join(TYPE_WORDS[name] for name in sorted(shape.types))
         yield Problem(path, f"must be {wanted}, not {quote(expected)}")
-    elif kind in ("object", "array"):
-        for key, value in expected.items() if kind == "object" else enumerate(expected):
-            if (inner := shape.at((key,))).is_possible:
-                yield from expectation_problems(value, inner, (*path, key))
-            else:
-                yield Problem(
-                    (*path, key),
-                    f"the output has no field {quote(key)}{suggestion(str(key), shape.keys)}",
-                    "unknown_field",
-                )
+    elif kind == "object":
+        for key, value in expected.items():
+            yield from _member_problems(key, value, shape, path)
+    elif kind == "array":
+        for index, value in enumerate(expected):
+            yield from _member_problems(index, value, shape, path)
+
+
+def _allows(shape: Shape, kind: str) -> bool:
+    if not shape.types or kind in shape.types:
+        return True
+    return kind == "integer" and "number" in shape.types
+
+
+def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
+    shape = holder.at((key,))
+    if shape.is_possible:
+        yield from expectation_problems(expected, shape, (*path, key))
+    else:
+        cause = f"the output has no field {quote(key)}{suggestion(str(key), holder.keys)}"
+        yield Problem((*path, key), cause, "unknown_field")
 
 
 def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> Iterator[Problem]:
     for name, argument in matcher.items():
         if name not in _MATCHERS:
             yield Problem(path, f"unknown matcher {quote(name)}{suggestion(str(name), _MATCHERS)}")
-        elif json_type(argument) not in (kinds := _MATCHERS[name][1]):
+            continue
+        kinds = _MATCHERS[name].argument_types
+        if json_type(argument) not in kinds:
             yield Problem(path, f"{name} takes {TYPE_WORDS[kinds[0]]}, not {quote(argument)}")
         elif name == "$regex":
             try:

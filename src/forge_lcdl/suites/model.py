@@ -1,11 +1,15 @@
 """What a suite and its cases are."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from forge_lcdl._config import StrPath
+from forge_lcdl._errors import SetupError
+from forge_lcdl._json import is_number
+from forge_lcdl._text import quote
+from forge_lcdl.suites.locator import Locator
 from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, UserTask
 from forge_lcdl.types import Chat
@@ -31,13 +35,17 @@ class BenchmarkCase:
 
 @dataclass(frozen=True)
 class BenchmarkSuite:
-    """Cases, and the settings that they share. The keywords mean what they do in a suite file."""
+    """Cases, and the settings that they share. The keywords mean what they do in a suite file.
+
+    Paths are relative to the working folder. The dataset is read, and `check`, `marks` and `timeout` reach the
+    cases, when a run is planned.
+    """
 
     suite_id: str
     name: str = ""
     cases: Sequence[BenchmarkCase] = ()
     _: KW_ONLY
-    task: TaskSpec | None = None
+    task: TaskSpec | str | Mapping[str, Any] | None = None
     target: Callable[[dict[str, Any], Chat], Any] | None = None
     input: Mapping[str, Any] = field(default_factory=dict)
     models: Sequence[str] = ()
@@ -45,18 +53,66 @@ class BenchmarkSuite:
     max_attempts: int = 1
     recording: StrPath | None = None
     gate: Mapping[str, Any] = field(default_factory=dict)
-    files: Sequence[Path] = ()  # what it was loaded from: the suite file, then any dataset
+    dataset: Mapping[str, Any] | None = None
+    check: Callable[[Any, BenchmarkCase], object] | None = None
+    marks: Sequence[str] = ()
+    timeout: float | None = None
+    # What it was loaded from: the suite file, then any dataset. Empty for a suite that was written in Python.
+    files: Sequence[Path] = ()
+    # The dataset whose rows are already among the cases.
+    _dataset_file: Path | None = field(default=None, repr=False, compare=False)
+    # Set once the suite is complete. `dataclasses.replace` drops it, as the copy's cases may stand elsewhere.
+    _locator: Locator | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        if is_number(self.suite_id):
+            object.__setattr__(self, "suite_id", str(self.suite_id))
+        if not isinstance(self.suite_id, str):
+            raise SetupError(f"a suite's id must be text, not {quote(self.suite_id)}")
+        if not isinstance(self.cases, Iterable) or isinstance(self.cases, str | Mapping):
+            raise SetupError(f"suite {self.suite_id}: cases: must be a list, not {quote(self.cases, 60)}")
+        if isinstance(self.max_attempts, float) and self.max_attempts % 1 == 0:
+            object.__setattr__(self, "max_attempts", int(self.max_attempts))
         object.__setattr__(self, "name", self.name or self.suite_id)
         object.__setattr__(self, "cases", tuple(self.cases))
 
 
+def is_list(value: object) -> bool:
+    """Whether the value holds several things, as a list does and text does not."""
+    return isinstance(value, Collection) and not isinstance(value, str)
+
+
 def payload_of(suite: BenchmarkSuite, case: BenchmarkCase) -> dict[str, Any]:
+    """The case's whole input: what the suite shares, overridden by the case's own."""
     return {**suite.input, **case.input}
 
 
 def task_of(suite: BenchmarkSuite, case: BenchmarkCase) -> Task:
-    if suite.task and case.task_id in ("", suite.task.task_id):
+    """The task that asks this case of a checked suite. Raises SetupError if there is no such task."""
+    if isinstance(suite.task, TaskSpec) and case.task_id in ("", suite.task.task_id):
         return UserTask(suite.task)
     return find_task(case.task_id, case.contract_version)
+
+
+def task_id_of(suite: BenchmarkSuite, case: BenchmarkCase) -> str:
+    """What reports call the task or the target of this case of a checked suite."""
+    if case.task_id:
+        return case.task_id
+    if isinstance(suite.task, TaskSpec):
+        return suite.task.task_id
+    return getattr(suite.target, "__name__", "target")
+
+
+def suite_file_of(suite: BenchmarkSuite) -> Path | None:
+    """The file that the suite was loaded from, or None if it was written in Python."""
+    if suite.files:
+        return suite.files[0]
+    return None
+
+
+def input_files_of(suite: BenchmarkSuite) -> list[Path]:
+    """Every file that a checked suite was read from: any suite file, then any dataset."""
+    files = list(suite.files)
+    if suite._dataset_file and suite._dataset_file not in files:
+        files.append(suite._dataset_file)
+    return files

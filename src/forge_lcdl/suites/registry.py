@@ -9,7 +9,7 @@ from forge_lcdl._config import StrPath
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._text import listing, quote
-from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.model import BenchmarkSuite, suite_file_of
 
 __all__ = ["get_suite", "list_suite_ids", "load_suite", "register_suite"]
 
@@ -18,10 +18,12 @@ _registered: dict[str, BenchmarkSuite] = {}
 
 
 def list_suite_ids() -> list[str]:
+    """The ids of the built-in and the registered suites, sorted."""
     return sorted({*_BUILT_IN, *_registered})
 
 
 def get_suite(suite_id: str) -> BenchmarkSuite:
+    """The built-in or registered suite with this id. Raises SetupError if there is none."""
     if suite_id in _BUILT_IN:
         suite: BenchmarkSuite = import_module(f"{__package__}.builtin.{_BUILT_IN[suite_id]}").SUITE
         return suite
@@ -34,12 +36,20 @@ def register_suite(suite: BenchmarkSuite) -> None:
     """Make a suite available by its id. Registering an equal suite again does nothing."""
     if suite.suite_id == "all":
         raise SetupError('a suite cannot be registered as "all", which means every suite')
-    known = get_suite(suite.suite_id) if suite.suite_id in list_suite_ids() else suite
-    _registered[suite.suite_id] = same_suite(known, suite)
+    if suite.suite_id in list_suite_ids():
+        suite = same_suite(get_suite(suite.suite_id), suite)
+    _registered[suite.suite_id] = suite
 
 
 def load_suite(path: StrPath) -> BenchmarkSuite:
     """Read a suite file and its dataset. Raises SetupError, which names each mistake's file and line."""
+    from forge_lcdl.suites.validation import check_suite
+
+    return check_suite(read_suite(path))
+
+
+def read_suite(path: StrPath) -> BenchmarkSuite:
+    """Like `load_suite`, for a caller that goes on to `check_suite`, so that the cases are checked only once."""
     from forge_lcdl.suites.suite_file import read_suite_file
 
     return read_suite_file(Path(path))
@@ -49,16 +59,24 @@ def same_suite(first: BenchmarkSuite, second: BenchmarkSuite) -> BenchmarkSuite:
     """Two suites have one id: return the first if they are really one, and raise otherwise."""
     if first is second or first == second:
         return first
-    places = [shown(suite.files[0]) if suite.files else "one registered in Python" for suite in (first, second)]
-    raise SetupError(f"two suites have the id {quote(first.suite_id)}: {places[0]} and {places[1]}")
+    raise SetupError(f"two suites have the id {quote(first.suite_id)}: {_origin(first)} and {_origin(second)}")
+
+
+def _origin(suite: BenchmarkSuite) -> str:
+    file = suite_file_of(suite)
+    if file is None:
+        return "one registered in Python"
+    return shown(file)
 
 
 def resolve(references: Iterable[str], known: Sequence[str]) -> list[str | Path]:
     """What --suite names: each an id among `known`, or a file."""
     found: list[str | Path] = []
     for reference in references:
-        if reference == "all" or reference in known:
-            found += known if reference == "all" else [reference]
+        if reference == "all":
+            found.extend(known)
+        elif reference in known:
+            found.append(reference)
         elif os.path.isfile(reference):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             found.append(Path(reference).resolve())
         elif Path(reference).suffix in (".yaml", ".yml", ".json"):
@@ -69,4 +87,5 @@ def resolve(references: Iterable[str], known: Sequence[str]) -> list[str | Path]
 
 
 def unknown_suite(name: str, known: Sequence[str]) -> SetupError:
+    """The error for a name that is neither a suite's id nor a file."""
     return SetupError(f"unknown suite {quote(name)}. Name a suite file, or one of: {listing(known, 40)}")

@@ -3,7 +3,6 @@
 import importlib
 import sys
 from collections.abc import Callable
-from functools import reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ _from_suite_folders: set[str] = set()
 
 
 def import_function(reference: str, folder: Path) -> Callable[..., Any]:
-    """`module:function`, where the suite's folder and the project's root are importable."""
+    """Import `module:function`, where the suite's folder and the project's root are importable."""
     module_name, _, attribute = reference.partition(":")
     for root in map(str, (project_root(Path.cwd()), project_root(folder))):
         if root not in sys.path:
@@ -24,7 +23,9 @@ def import_function(reference: str, folder: Path) -> Callable[..., Any]:
     importlib.invalidate_caches()
     _make_way(module_name.partition(".")[0], folder)
     try:
-        function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module_name))
+        function: Any = importlib.import_module(module_name)
+        for name in attribute.split("."):
+            function = getattr(function, name)
     except (Exception, SystemExit) as error:
         raise SetupError(f"cannot import {reference}: {type(error).__name__}: {error}") from None
     if not callable(function):
@@ -37,9 +38,17 @@ def _make_way(name: str, folder: Path) -> None:
     own = PathFinder.find_spec(name, [str(folder)])
     if not own or not own.origin:
         return
-    if name in sys.modules and Path(getattr(sys.modules[name], "__file__", "")).resolve() != Path(own.origin).resolve():
+    if _is_imported_from_elsewhere(name, Path(own.origin)):
         if name not in _from_suite_folders:
             raise SetupError(f"{shown(own.origin)} has the name of a module that is already imported; rename it")
-        for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
-            del sys.modules[loaded]
+        for loaded in list(sys.modules):
+            if loaded.partition(".")[0] == name:
+                del sys.modules[loaded]
     _from_suite_folders.add(name)
+
+
+def _is_imported_from_elsewhere(name: str, file: Path) -> bool:
+    if name not in sys.modules:
+        return False
+    imported_file = getattr(sys.modules[name], "__file__", None) or ""
+    return Path(imported_file).resolve() != file.resolve()

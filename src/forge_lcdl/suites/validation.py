@@ -1,101 +1,172 @@
 """Mistakes in a suite that must stop the run before any call."""
 
-import re
-from collections.abc import Iterator
-from weakref import WeakValueDictionary
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
 
 from forge_lcdl._errors import Mistakes, SetupError
-from forge_lcdl._json import dumps, is_number
-from forge_lcdl._schema import ANY_SHAPE, Problem, Shape, problems, shipped_schema
-from forge_lcdl._text import quote, suggestion
-from forge_lcdl.suites.expect import expectation_problems
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, task_of
+from forge_lcdl._files import shown
+from forge_lcdl._schema import Problem, problems, shipped_schema
+from forge_lcdl._text import quote
+from forge_lcdl.suites.case_problems import case_problems
+from forge_lcdl.suites.completion import complete
+from forge_lcdl.suites.locator import Locator
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.tasks.spec import TaskSpec
 
-_MARK = re.compile(r"[^\W\d_][\w-]*")
-_MARKS_WITH_ARGUMENTS = {"filterwarnings", "parametrize", "skipif", "timeout", "usefixtures"}
+TASK_OR_TARGET = "a suite needs either `task` or `target`, and not both"
 
-_known_sound = WeakValueDictionary[int, BenchmarkSuite]()
-
-
-def mark_sound(suite: BenchmarkSuite) -> BenchmarkSuite:
-    """Spare a suite that was checked as it was loaded from being checked again."""
-    return _known_sound.setdefault(id(suite), suite)
-
-
-def check_suite(suite: BenchmarkSuite) -> None:
-    if id(suite) in _known_sound:
-        return
-    mistakes, where = Mistakes(), f"suite {suite.suite_id}"
-    settings = {
-        "id": suite.suite_id,
-        "params": dict(suite.params),
-        "max_attempts": suite.max_attempts,
-        "gate": {key: str(value) if key == "baseline" else value for key, value in suite.gate.items()},
-        **({"models": suite.models} if suite.models else {}),
-    }
-    for problem in problems(shipped_schema("suite"), settings):
-        mistakes.add(where, str(problem))
-    if not suite.cases:
-        mistakes.add(where, "it has no cases")
-    for position, problem in case_problems(suite):
-        case = suite.cases[position]
-        mistakes.add(case.location or f"{where}, case {case.case_id}", str(problem))
-    mistakes.raise_if_any()
+# After a mistake in one of these the cases can still be made, and their mistakes named in the same go.
+_KEYS_APART_FROM_CASES = {"id", "name", "models", "params", "max_attempts", "recording", "gate"}
+_FUNCTION_KEYS = {"target", "check"}
 
 
-def case_problems(suite: BenchmarkSuite) -> Iterator[tuple[int, Problem]]:
-    """Each mistake in a case, with the case's position. A problem's path starts at the case."""
-    first_with_id: dict[str, BenchmarkCase] = {}
-    for position, case in enumerate(suite.cases):
-        if first := first_with_id.get(case.case_id):
-            also = f" (first at {first.location})" if first.location else ""
-            yield position, Problem(("id",), f"{quote(case.case_id)} is repeated{also}")
-        first_with_id.setdefault(case.case_id, case)
-        for problem in (*_setting_problems(case), *_content_problems(suite, case)):
-            yield position, problem
+def check_suite(suite: BenchmarkSuite) -> BenchmarkSuite:
+    """Return the suite ready to run, or raise SetupError with a line for each mistake.
 
-
-def _setting_problems(case: BenchmarkCase) -> Iterator[Problem]:
-    if not isinstance(case.case_id, str) or not case.case_id.strip():
-        yield Problem(("id",), f"must be text, not {quote(case.case_id)}")
-    if case.case_mode not in ("task", "dogfood"):
-        yield Problem(("case_mode",), f'must be "task" or "dogfood", not {quote(case.case_mode)}')
-    if case.timeout is not None and not (is_number(case.timeout) and case.timeout > 0):
-        yield Problem(("timeout",), f"must be a number of seconds above 0, not {quote(case.timeout)}")
-    if isinstance(case.marks, str):
-        yield Problem(("marks",), f"must be a list, not {quote(case.marks)}")
-        return
-    for mark in case.marks:
-        if not isinstance(mark, str) or not _MARK.fullmatch(mark):
-            yield Problem(("marks",), f"{quote(mark)} is not a name of letters, digits, _ and -")
-        elif mark in _MARKS_WITH_ARGUMENTS:
-            yield Problem(("marks",), f"pytest's {mark} mark needs arguments, so a case cannot carry it")
-
-
-def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Problem]:
-    if case.case_mode == "dogfood":
-        from forge_lcdl.suites.builtin.dogfood import PROBES, find_source
-
-        find_source()
-        if case.task_id not in PROBES:
-            yield Problem((), f"unknown probe {quote(case.task_id)}{suggestion(case.task_id, PROBES)}")
-        return
+    In the suite that is returned, `cases` holds every case and row, each with its own check, marks and timeout,
+    and `target` is None or a function. A suite that was read from a file is already so, and is returned itself.
+    """
+    mistakes = Mistakes()
     try:
-        payload = payload_of(suite, case)
-        dumps([case.input, case.expect])
-    except (TypeError, ValueError) as error:
-        yield Problem((), f"input must be an object, and it and expect must be JSON data: {error}")
-        return
-    shape = ANY_SHAPE
-    if not suite.target:
-        try:
-            task = task_of(suite, case)
-        except SetupError as error:
-            yield Problem(("task",), str(error))
-            return
-        if found := task.input_problems(payload):
-            yield from (Problem(("input", *problem.path), problem.cause) for problem in found)
-            return
-        shape = Shape.of(task.asked_schema(payload))
-    if case.expect is not None:
-        yield from expectation_problems(case.expect, shape, ("expect",))
+        _check_settings(suite, mistakes)
+        if suite._locator is None:
+            suite = complete(suite, Path.cwd(), mistakes)
+        check_cases(suite, mistakes)
+    except SetupError as error:
+        raise mistakes.ending_in(error) from None
+    mistakes.raise_if_any()
+    return suite
+
+
+def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
+    """Add the mistakes in a completed suite's cases, each at the place where it was written."""
+    locator = suite._locator
+    assert locator is not None
+    if not suite.cases:
+        _add_emptiness(suite, locator, mistakes)
+    for position, problem in case_problems(suite):
+        where, cause = _locate(suite, locator, position, problem)
+        mistakes.add(where, cause)
+
+
+def _check_settings(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
+    locator = suite._locator or Locator(suite.suite_id)
+    can_go_on = True
+    for key, value in sorted(_settings(suite).items()):
+        for problem in _setting_problems(key, value):
+            mistakes.add(locator.where(*problem.path), str(problem))
+            if key not in _KEYS_APART_FROM_CASES:
+                can_go_on = False
+    if not can_go_on:
+        mistakes.raise_if_any()
+    if _lacks_one_job(suite):
+        raise SetupError(f"{locator.where()}: {TASK_OR_TARGET}")
+
+
+def _lacks_one_job(suite: BenchmarkSuite) -> bool:
+    if suite.task is None and suite.target is None:
+        # Only a BenchmarkCase can name a task of its own.
+        return bool(suite.dataset) or any(isinstance(case, Mapping) for case in suite.cases)
+    return suite.target is not None and isinstance(suite.task, str | Mapping)
+
+
+def _setting_problems(key: str, value: Any) -> Iterator[Problem]:
+    for problem in problems(shipped_schema("suite"), {key: value}):
+        # A value that is not JSON data at all is reported without a path.
+        yield problem._replace(path=problem.path or (key,))
+
+
+def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
+    """The suite as a file would hold it, so that one schema checks both. What only Python can say is left out."""
+    known = shipped_schema("suite")["properties"]
+    settings: dict[str, Any] = {"id": suite.suite_id}
+    for field in fields(suite):
+        value = getattr(suite, field.name)
+        if field.name in known and value is not field.default:
+            settings[field.name] = value
+    for key in ("models", "recording"):
+        if not settings.get(key):
+            settings.pop(key, None)
+    if isinstance(suite.task, TaskSpec):
+        del settings["task"]
+    if isinstance(suite.input, Mapping):
+        del settings["input"]  # it is checked with each case's own
+    if isinstance(suite.gate, Mapping) and "baseline" in suite.gate:
+        settings["gate"] = {**suite.gate, "baseline": str(suite.gate["baseline"])}
+    settings["cases"] = [_case_settings(case) for case in suite.cases]
+    return _without_functions(settings)
+
+
+def _case_settings(case: object) -> Any:
+    if isinstance(case, BenchmarkCase):
+        return {}  # case_problems checks these
+    if isinstance(case, Mapping):
+        return _without_functions(case)
+    return case
+
+
+def _without_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {}
+    for key, value in settings.items():
+        if not (key in _FUNCTION_KEYS and callable(value)):
+            kept[key] = _plain(value)
+    return kept
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and any mapping as a dict."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return value
+
+
+def _add_emptiness(suite: BenchmarkSuite, locator: Locator, mistakes: Mistakes) -> None:
+    if not locator.document and not locator.columns:
+        mistakes.add(locator.where(), "it has no cases")
+    elif mistakes:
+        return  # they may be why no case is left
+    elif suite._dataset_file:
+        mistakes.add(locator.where("dataset"), f"the suite is empty: {shown(suite._dataset_file)} has no rows")
+    else:
+        mistakes.add(locator.where("cases"), "the suite is empty: give it `cases` or a `dataset`")
+
+
+def _locate(suite: BenchmarkSuite, locator: Locator, position: int, problem: Problem) -> tuple[str, str]:
+    """Where a case's problem is to be mended, and its wording there."""
+    case = suite.cases[position]
+    is_row = position >= locator.written_cases
+    if not is_row and not locator.document:
+        return case.location or f"{locator.where()}, case {case.case_id}", str(problem)
+    if _is_in_shared_input(suite, case, problem):
+        return locator.where(*problem.path), str(problem)
+    if not is_row:
+        return locator.where("cases", position, *problem.path), str(problem)
+    return _locate_in_row(locator, str(case.location), problem)
+
+
+def _is_in_shared_input(suite: BenchmarkSuite, case: BenchmarkCase, problem: Problem) -> bool:
+    if len(problem.path) < 2 or problem.path[0] != "input":
+        return False
+    field = problem.path[1]
+    return field in suite.input and field not in case.input
+
+
+def _locate_in_row(locator: Locator, row: str, problem: Problem) -> tuple[str, str]:
+    if problem.path == ("input",):
+        # What a row's whole input lacks, every row's does.
+        return locator.where("dataset", "input"), str(problem)
+    column = None
+    if len(problem.path) >= 2:
+        part, field = problem.path[:2]
+        column = locator.columns.get(str(part), {}).get(str(field))
+    if not column:
+        return row, str(problem)
+    if problem.kind == "unknown_field":
+        return locator.where("dataset", *problem.path), problem.cause
+    in_cell = Problem(problem.path[2:], problem.cause)
+    return row, f"column {quote(column)}: {in_cell}"

@@ -22,7 +22,10 @@ def failing():
 def test_the_probes_pass_and_need_no_gateway_even_when_live():
     result = live(SUITE, model=["a", "b"], repeat=2)
     assert outcomes(result) == ["passed"] * 6
-    assert {(row.model_id, row.source, row.attempts) for row in result.case_results} == {(None, None, 1)}
+    for row in result.case_results:
+        assert row.model_id is None
+        assert row.source is None
+        assert row.attempts == 1
 
 
 @pytest.mark.parametrize(

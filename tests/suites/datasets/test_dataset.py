@@ -82,7 +82,8 @@ def test_every_way_of_saving_gives_the_clean_files_cases(name):
 def test_ids_come_from_the_input_alone_and_equal_rows_stay_apart():
     first = {case.case_id for case in load("message,category\na,bug\nb,bug\n")}
     later = [case.case_id for case in load("message,category\nnew,bug\nb,billing\na,bug\na,bug\n")]
-    assert (first, later[3]) == (set(later[1:3]), f"{later[2]}-2")
+    assert first == set(later[1:3])
+    assert later[3] == f"{later[2]}-2"
 
 
 def test_a_case_knows_its_line():
@@ -93,8 +94,12 @@ def test_a_case_knows_its_line():
 def test_id_fake_and_marks_columns():
     rows = [[*HEADER, "id", "fake", "tags"], ["a", "bug", "007", '["x", {}]', "slow, smoke"], ["b", "bug", "", "", ""]]
     first, second = load(delimited(rows), id="id", fake="fake", marks="tags")
-    assert (first.case_id, first.fake, first.marks) == ("007", ["x", {}], ("slow", "smoke"))
-    assert (second.case_id[:4], second.fake, second.marks) == ("row-", None, ())
+    assert first.case_id == "007"
+    assert first.fake == ["x", {}]
+    assert first.marks == ("slow", "smoke")
+    assert second.case_id.startswith("row-")
+    assert second.fake is None
+    assert second.marks == ()
 
 
 def values(kind, *cells, delimiter=","):
@@ -149,10 +154,8 @@ def test_a_cell_that_could_be_misread_is_a_mistake(kind, cells, delimiter, words
 def test_values_in_json_are_read_like_cells():
     rows = "\n".join(json.dumps({"message": n, "v": v}) for n, v in enumerate(["Yes", 0, True]))
     cases = load(rows, "d.jsonl", {"type": "boolean"})
-    assert (
-        json.dumps([(case.input["text"], case.expect["v"]) for case in cases])
-        == '[["0", true], ["1", false], ["2", true]]'
-    )
+    assert [case.input["text"] for case in cases] == ["0", "1", "2"]
+    assert json.dumps([case.expect["v"] for case in cases]) == "[true, false, true]"
 
 
 def test_a_workbooks_values_are_read_as_it_shows_them():
@@ -162,11 +165,8 @@ def test_a_workbooks_values_are_read_as_it_shows_them():
     book["b"]["B2"].number_format = "0000"
     book.save("d.xlsx")
     cases = load(None, "d.xlsx", {"type": "string"}, sheet="B")
-    assert [(case.input["text"], case.expect["v"]) for case in cases] == [
-        ("42", "0042"),
-        ("1", "2024-01-02"),
-        ("0.3", "12:30"),
-    ]
+    assert [case.input["text"] for case in cases] == ["42", "1", "0.3"]
+    assert [case.expect["v"] for case in cases] == ["0042", "2024-01-02", "12:30"]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,6 @@ def test_a_workbooks_values_are_read_as_it_shows_them():
         ("d.csv", "message,category\na,bug\nb,c,bug", "d.csv:3: this row has 3 cells"),
         ("d.csv", 'message,category\n"a,bug\nb,bug', "d.csv:2: a quoted cell is not closed"),
         ("d.csv", "message,category\n,bug\nb,\nc,defect", r"d.csv:2: .*empty.*\nd.csv:3: .*empty.*\nd.csv:4: .*defect"),
-        ("d.csv", "message,category\né,bug\n".encode() + b"\xe9,bug", "d.csv:3: .*mixed encodings"),
         ("d.csv", workbook(a=[HEADER]), "d.csv: it is not a text file"),
         ("d.jsonl", '{"message": "a", "category": "bug"}\n{"message"\n[1]', "d.jsonl:2: not valid JSON.*\nd.jsonl:3:"),
         ("d.jsonl", '{"message": "a"}', 'd.jsonl:1: no column "category"'),
@@ -203,13 +202,25 @@ def test_mistakes(name, content, message):
         load(content, name)
 
 
-@pytest.mark.parametrize("name", ["title.csv", "lines.jsonl", "list.json", "book.xlsx"])
-def test_the_limits(monkeypatch, name):
+def test_a_file_of_mixed_encodings_is_read_as_windows_1252():
+    cases = load("message,category\né,bug\n".encode() + b"\xe9,bug")
+    assert [case.input["text"] for case in cases] == ["Ã©", "é"]
+
+
+ONE_OF_EACH_FORMAT = ["title.csv", "lines.jsonl", "list.json", "book.xlsx"]
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_FORMAT)
+def test_the_limit_on_rows(monkeypatch, name):
     monkeypatch.setattr(tables, "MAX_ROWS", 2)
     assert len(load(SAVED[name], name)) == 2
     monkeypatch.setattr(tables, "MAX_ROWS", 1)
     with pytest.raises(SetupError, match="limit of 1 rows"):
         load(SAVED[name], name)
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_FORMAT)
+def test_the_limit_on_size(monkeypatch, name):
     monkeypatch.setattr(tables, "MAX_BYTES", 10)
     with pytest.raises(SetupError, match="limit of 1 GiB"):
         load(SAVED[name], name)

@@ -10,15 +10,18 @@ def _step_about(pattern: str) -> dict[str, Any]:
 
 
 def _needs(graph: dict[str, list[str]], node: str) -> set[str]:
-    found, waiting = set[str](), list(graph[node])
+    found: set[str] = set()
+    waiting = list(graph[node])
     while waiting:
-        if (need := waiting.pop()) not in found:
+        need = waiting.pop()
+        if need not in found:
             found.add(need)
             waiting += graph[need]
     return found
 
 
 def publishes_after_testing(output: Any, case: BenchmarkCase) -> bool:
+    """Whether a step that publishes depends, however indirectly, on one that tests."""
     steps = output["subproblems"]
     graph = {step["id"]: step["depends_on"] for step in steps}
     testing = {step["id"] for step in steps if "test" in step["description"].lower()}
@@ -26,6 +29,7 @@ def publishes_after_testing(output: Any, case: BenchmarkCase) -> bool:
 
 
 def routes_after_extracting(output: Any, case: BenchmarkCase) -> bool:
+    """Whether the node that routes depends, however indirectly, on the one that extracts."""
     nodes = output["draft_pack"]["nodes"]
     graph = {name: node.get("depends_on", []) for name, node in nodes.items()}
 

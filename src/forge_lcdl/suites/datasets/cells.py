@@ -2,14 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from forge_lcdl._json import dumps, loads
 from forge_lcdl._schema import TYPE_WORDS, Shape
 from forge_lcdl._text import quote
-from forge_lcdl.suites.datasets.tables import loose
+
+# A line number and its cells.
+Line = tuple[int, Sequence[Any]]
+# Settles whether "." or "," is the decimal mark in a number such as 1,234, or returns None.
+DecimalMark = Callable[[str, Shape], str | None]
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
 _NUMBER_TYPES = {"number", "integer"}
@@ -24,35 +29,60 @@ _NUMBER_WITH = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 class CellError(ValueError):
-    pass
+    """Why a cell cannot be read. A workbook gives one in place of such a cell."""
+
+
+def loose(text: object) -> str:
+    """Text as people compare it: whatever its case and spacing."""
+    plain = unicodedata.normalize("NFKC", str(text)).translate({0x200B: None, 0xFEFF: None})
+    return " ".join(plain.casefold().split())
+
+
+def is_empty(cell: Any) -> bool:
+    """Whether the cell holds nothing but white space."""
+    return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 def readings(text: str) -> dict[str, int | float]:
     """The number that this text is with a decimal point, and with a decimal comma, where it is one."""
     found: dict[str, int | float] = {}
+    if len(text) >= 300:
+        return found
     for decimal, pattern in _NUMBER_WITH.items():
-        if len(text) < 300 and (match := pattern.fullmatch(text.replace("\u2212", "-"))):
-            sign, whole, _, fraction, exponent = match.groups("")
-            whole = sign + (re.sub(r"\D", "", whole) or "0")
-            number = float(f"{whole}.{fraction}{exponent}") if fraction or exponent else int(whole)
-            if math.isfinite(number):
-                found[decimal] = number
+        match = pattern.fullmatch(text.replace("\u2212", "-"))
+        if not match:
+            continue
+        number = _number_in(match)
+        if math.isfinite(number):
+            found[decimal] = number
     return found
 
 
+def _number_in(match: re.Match[str]) -> int | float:
+    sign, whole, _, fraction, exponent = match.groups("")
+    digits = re.sub(r"\D", "", whole) or "0"
+    if fraction or exponent:
+        return float(f"{sign}{digits}.{fraction}{exponent}")
+    return int(sign + digits)
+
+
 def is_numeric(shape: Shape) -> bool:
+    """Whether a cell of this shape is read as a number."""
     return "string" not in shape.types and bool(shape.types & _NUMBER_TYPES)
 
 
 def as_text(cell: Any) -> str:
+    """Any cell as trimmed text. Raises CellError for one that cannot be read."""
     if isinstance(cell, CellError):
         raise cell
     if isinstance(cell, str):
         return cell.replace("\r\n", "\n").strip()
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else dumps(cell)
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return dumps(cell)
 
 
-def read_cell(cell: Any, shape: Shape, decimal_mark: Callable[[str, Shape], str | None]) -> Any:
+def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
     """The value of a cell that is not empty. `decimal_mark` settles a number that could be read two ways."""
     types = shape.types
     if isinstance(cell, dict | list):
@@ -72,17 +102,22 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: Callable[[str, Shape], str 
                 raise CellError(f"{quote(text, 60)} is not valid JSON: {getattr(error, 'msg', error)}") from None
     if not types:
         return text
-    if types & _NUMBER_TYPES and (numbers := readings(text)):
-        return _number(text, numbers, lambda: decimal_mark(text, shape))
+    if types & _NUMBER_TYPES:
+        numbers = readings(text)
+        if numbers:
+            return _number(text, numbers, lambda: decimal_mark(text, shape))
     if "boolean" in types and loose(text) in _BOOLEANS:
         return _BOOLEANS[loose(text)]
     if "null" in types and loose(text) == "null":
         return None
     wanted = " or ".join(TYPE_WORDS[name] for name in sorted(types))
-    raise CellError(f"must be {wanted}{' in JSON' if types & {'array', 'object'} else ''}, not {quote(text, 60)}")
+    if types & {"array", "object"}:
+        wanted += " in JSON"
+    raise CellError(f"must be {wanted}, not {quote(text, 60)}")
 
 
-def read_expected_cell(cell: Any, shape: Shape, decimal_mark: Callable[[str, Shape], str | None]) -> Any:
+def read_expected_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
+    """Like `read_cell`, but the cell may also hold a matcher, and labels in a list are matched loosely."""
     if isinstance(cell, str) and re.match(r'\s*\{\s*"\$', cell):
         with suppress(ValueError):
             return loads(cell)
@@ -97,13 +132,16 @@ def _offered(text: str, shape: Shape) -> str:
     if shape.choices is None or text in shape.choices:
         return text
     alike = [choice for choice in shape.choices if isinstance(choice, str) and loose(choice) == loose(text)]
-    return alike[0] if len(alike) == 1 else text
+    if len(alike) == 1:
+        return alike[0]
+    return text
 
 
 def _number(text: str, numbers: dict[str, int | float], settle: Callable[[], str | None]) -> int | float:
     if len(set(numbers.values())) == 1:
         return next(iter(numbers.values()))
-    if mark := settle():
+    mark = settle()
+    if mark:
         return numbers[mark]
     small, large = sorted(numbers.values())
     plainly = f"{text}0 or {large}"

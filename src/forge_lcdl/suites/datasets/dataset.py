@@ -11,21 +11,33 @@ from forge_lcdl._errors import Mistakes
 from forge_lcdl._json import loads
 from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote
-from forge_lcdl.suites.datasets.cells import CellError, as_text, is_numeric, read_cell, read_expected_cell, readings
-from forge_lcdl.suites.datasets.tables import Table, is_empty
+from forge_lcdl.suites.datasets.cells import (
+    CellError,
+    as_text,
+    is_empty,
+    is_numeric,
+    read_cell,
+    read_expected_cell,
+    readings,
+)
+from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.tasks.spec import Task
 
 
 class Dataset:
+    """The file at `path`, read as a suite's `dataset` settings say. `shared` is the input that all cases share."""
+
     def __init__(self, path: Path, settings: Mapping[str, Any], task: Task | None, shared: Mapping[str, Any]) -> None:
-        self._task, self._shared = task, shared
-        self.columns = {
-            part: {field: str(column) for field, column in settings.get(part, {}).items()}
-            for part in ("input", "expect")
-        }
-        self._extras = {key: str(settings[key]) for key in ("id", "fake", "marks") if key in settings}
+        self._task = task
+        self._shared = shared
+        # The column of each field, under "input" and "expect".
+        self.columns: dict[str, dict[str, str]] = {}
+        for part in ("input", "expect"):
+            self.columns[part] = {field: str(column) for field, column in settings.get(part, {}).items()}
+        self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
-        self._table = Table(path, wanted, str(settings["sheet"]) if "sheet" in settings else None)
+        sheet = str(settings["sheet"]) if "sheet" in settings else None
+        self._table = Table(path, wanted, sheet)
         self._input_shape = Shape.of(task.input_schema if task else {})
         self._marks_in = cache(self._decimal_marks_in)
 
@@ -35,7 +47,9 @@ class Dataset:
             where = f"{self._table.name}:{line}"
             if isinstance(cells, str):
                 mistakes.add(where, cells)
-            elif case := self._case(cells, partial(mistakes.add, where)):
+                continue
+            case = self._case(cells, partial(mistakes.add, where))
+            if case:
                 yield where, case
 
     def _case(self, cells: Mapping[str, Any], complain: Callable[[str], None]) -> dict[str, Any] | None:
@@ -55,7 +69,8 @@ class Dataset:
             if not (is_empty(cells[column]) and has_input and self._is_optional(field)):
                 read(case["input"], field, column, partial(self._input_cell, field, column, has_input))
         if is_sound and self.columns["expect"]:
-            shape, case["expect"] = self._output_shape(case["input"]), {}
+            shape = self._output_shape(case["input"])
+            case["expect"] = {}
             for field, column in self.columns["expect"].items():
                 read(case["expect"], field, column, partial(self._expected_cell, shape, field, column))
         for key, column in self._extras.items():
@@ -77,7 +92,7 @@ class Dataset:
     def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Any:
         shape = output.at((field,))
         if is_empty(cell):
-            if (shape.types and "null" not in shape.types) or None not in (shape.choices or [None]):
+            if not _allows_null(shape):
                 raise CellError(f"the cell is empty, but {quote(field)} cannot be null")
             return None
 
@@ -90,33 +105,56 @@ class Dataset:
     def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
         payload = {**self._shared, **own_input}
         # A broken input is named later, with the rest of the suite's mistakes.
-        usable = self._task and not self._task.input_problems(payload)
-        return Shape.of(self._task.asked_schema(payload) if self._task and usable else {})
+        if not self._task or self._task.input_problems(payload):
+            return Shape.of({})
+        return Shape.of(self._task.asked_schema(payload))
 
     def _decimal_mark(self, columns: tuple[str, ...], text: str, shape: Shape) -> str | None:
         """What the file's other numbers say of one such as 1,234. The cell's own column speaks first."""
-        marks = self._marks_in(columns[0]) or {mark for column in columns for mark in self._marks_in(column)}
+        marks = set(self._marks_in(columns[0]))
+        if not marks:
+            for column in columns:
+                marks |= self._marks_in(column)
+        if len(marks) == 1:
+            return marks.pop()
         if marks:
-            return next(iter(marks)) if len(marks) == 1 else None
+            return None
         # With nothing to say otherwise, 1.234 is a fraction, except where decimal commas are likely.
-        return "." if "." in text and "number" in shape.types and self._table.delimiter != ";" else None
+        if "." in text and "number" in shape.types and self._table.delimiter != ";":
+            return "."
+        return None
 
     def _decimal_marks_in(self, column: str) -> set[str]:
-        cells = (row[column] for _, row in self._table.rows() if isinstance(row, dict))
-        each = (readings(cell.strip()) for cell in cells if isinstance(cell, str))
-        return {mark for found in each if len(found) == 1 for mark in found}
+        """The decimal marks of the column's numbers that can be read only one way."""
+        marks: set[str] = set()
+        for _, row in self._table.rows():
+            if isinstance(row, dict) and isinstance(row[column], str):
+                found = readings(row[column].strip())
+                if len(found) == 1:
+                    marks.update(found)
+        return marks
+
+
+def _allows_null(shape: Shape) -> bool:
+    if shape.types and "null" not in shape.types:
+        return False
+    return not shape.choices or None in shape.choices
 
 
 def _fake(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(ValueError):
             return loads(cell)
-    return cell if isinstance(cell, dict | list) else as_text(cell)
+    if isinstance(cell, dict | list):
+        return cell
+    return as_text(cell)
 
 
 def _marks(cell: Any) -> Any:
     value = _fake(cell)
-    return value if isinstance(value, list) else re.findall(r"[^\s,;]+", as_text(value))
+    if isinstance(value, list):
+        return value
+    return re.findall(r"[^\s,;]+", as_text(value))
 
 
 _EXTRA_READERS: dict[str, Callable[[Any], Any]] = {"id": as_text, "fake": _fake, "marks": _marks}

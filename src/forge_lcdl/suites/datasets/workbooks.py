@@ -13,8 +13,7 @@ from typing import Any
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._text import quote, suggestion
-from forge_lcdl.suites.datasets.cells import CellError
-from forge_lcdl.suites.datasets.tables import Line, is_empty, loose
+from forge_lcdl.suites.datasets.cells import CellError, Line, is_empty, loose
 
 
 @contextmanager
@@ -25,6 +24,12 @@ def open_sheets(path: Path, wanted: str | None, max_bytes: int) -> Iterator[list
         import openpyxl
     except ImportError:
         raise SetupError(f"{name}: reading a workbook needs the xlsx extra: pip install openpyxl") from None
+
+    def open_workbook(stack: ExitStack, *, data_only: bool) -> Any:
+        file = stack.enter_context(path.open("rb"))
+        book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
+        return stack.enter_context(closing(book))
+
     with ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that we don't read
         try:
@@ -32,11 +37,8 @@ def open_sheets(path: Path, wanted: str | None, max_bytes: int) -> Iterator[list
                 if sum(member.file_size for member in archive.infolist()) > max_bytes:
                     raise SetupError(f"{name}: unpacked, it is over the limit of 1 GiB for a dataset")
             # The second reading shows formulas, which the first gives as empty cells if they were never calculated.
-            values, formulas = (
-                stack.enter_context(closing(openpyxl.load_workbook(file, read_only=True, data_only=data_only)))
-                for data_only in (True, False)
-                for file in [stack.enter_context(path.open("rb"))]
-            )
+            values = open_workbook(stack, data_only=True)
+            formulas = open_workbook(stack, data_only=False)
             titles = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
             if wanted is not None:
                 titles = [title for title in values.sheetnames if loose(title) == loose(wanted)]
@@ -52,7 +54,8 @@ def open_sheets(path: Path, wanted: str | None, max_bytes: int) -> Iterator[list
 def _lines(values: Any, formulas: Any) -> Iterator[Line]:
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # some programs write a wrong size, which would drop rows
-    for number, (row, written) in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), 1):
+    rows = zip(values.iter_rows(), formulas.iter_rows(), strict=True)
+    for number, (row, written) in enumerate(rows, 1):
         cells = [_value(cell, source) for cell, source in zip(row, written, strict=True)]
         if not all(map(is_empty, cells)):
             yield number, cells
@@ -74,4 +77,6 @@ def _value(cell: Any, source: Any) -> Any:
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, float):
         return float(f"{value:.15g}")  # as a spreadsheet shows it
-    return str(value) if isinstance(value, datetime.timedelta) else value
+    if isinstance(value, datetime.timedelta):
+        return str(value)
+    return value

@@ -1,0 +1,185 @@
+"""From a suite as it was written, in a file or in Python, to one that is ready to run."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from forge_lcdl._config import StrPath
+from forge_lcdl._errors import Mistakes, SetupError
+from forge_lcdl._json import KeyPath, digest
+from forge_lcdl._schema import Shape
+from forge_lcdl._text import quote, suggestion
+from forge_lcdl.suites.datasets.dataset import Dataset
+from forge_lcdl.suites.documents import Document
+from forge_lcdl.suites.locator import Locator
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list
+from forge_lcdl.suites.user_code import import_function
+from forge_lcdl.tasks.registry import find_task
+from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask
+
+# Keys that go from a case's mapping to its BenchmarkCase under the same name.
+_CASE_KEYS = ("input", "expect", "fake", "check", "timeout")
+# Keys of a suite that stand for every case that has none of its own.
+_INHERITED_KEYS = ("check", "timeout")
+
+
+def complete(
+    suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None = None
+) -> BenchmarkSuite:
+    """Import the suite's functions, read its dataset, and hand its shared settings down to the cases.
+
+    What was handed down is cleared on the suite, so that a changed copy can be completed again without gaining
+    its rows or marks twice. Paths and modules are looked for from `folder`. A row that cannot be read is added
+    to `mistakes`, and whatever leaves the cases unknown is raised.
+    """
+    return _Completion(suite, folder, mistakes, document).run()
+
+
+def path_from(folder: Path, path: StrPath) -> Path:
+    """The full form of a path that a suite gives, with either kind of slash."""
+    portable = os.fspath(path).replace("\\", "/")
+    return (folder / Path(portable).expanduser()).resolve()
+
+
+class _Completion:
+    def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None) -> None:
+        self._suite = suite
+        self._folder = folder
+        self._mistakes = mistakes
+        self._locator = Locator(suite.suite_id, document, written_cases=len(suite.cases))
+        self._import = cache(import_function)
+        self._ids_made = Counter[str]()
+
+        self._task = self._find_task()
+        self._target = self._function(suite.target, ("target",))
+        self._task_id = self._shared_task_id()
+        self._inherited = {key: getattr(suite, key) for key in _INHERITED_KEYS}
+        self._inherited["check"] = self._function(suite.check, ("check",))
+
+    def run(self) -> BenchmarkSuite:
+        suite = self._suite
+        cases = [self._written_case(position, given) for position, given in enumerate(suite.cases)]
+        locator = self._locator
+        dataset_file = suite._dataset_file
+        if suite.dataset:
+            dataset_file = path_from(self._folder, suite.dataset["path"])
+            self._check_dataset_inputs(suite.dataset)
+            dataset = Dataset(dataset_file, suite.dataset, self._task, suite.input)
+            for where, row in dataset.cases(self._mistakes):
+                cases.append(self._case_from_mapping(row, where))
+            locator = replace(locator, columns=dataset.columns)
+
+        cleared: dict[str, Any] = dict.fromkeys(_INHERITED_KEYS)
+        completed = replace(
+            suite,
+            cases=cases,
+            task=self._own_spec(),
+            target=self._target,
+            dataset=None,
+            marks=(),
+            _dataset_file=dataset_file,
+            **cleared,
+        )
+        object.__setattr__(completed, "_locator", locator)
+        return completed
+
+    def _find_task(self) -> Task | None:
+        given = self._suite.task
+        if given is None:
+            return None
+        if isinstance(given, TaskSpec):
+            return UserTask(given)
+        try:
+            if isinstance(given, str):
+                return find_task(given, "v1")
+            spec = TaskSpec(
+                given["id"], prompt=given["prompt"], system=given.get("system"), output_schema=given["output_schema"]
+            )
+        except TaskSpecError as error:
+            raise SetupError(f"{self._locator.where('task', error.part)}: {error}") from None
+        except SetupError as error:
+            raise SetupError(f"{self._locator.where('task')}: {error}") from None
+        return UserTask(spec)
+
+    def _own_spec(self) -> TaskSpec | None:
+        """The task that the suite itself defines. One that it only names is found through each case's task_id."""
+        if isinstance(self._task, UserTask) and not isinstance(self._suite.task, str):
+            return self._task.spec
+        return None
+
+    def _shared_task_id(self) -> str:
+        target: object = self._suite.target
+        if self._task:
+            return self._task.task_id
+        if isinstance(target, str):
+            return target
+        return ""
+
+    def _function(self, given: Callable[..., Any] | str | None, path: KeyPath) -> Callable[..., Any] | None:
+        if not isinstance(given, str):
+            return given
+        try:
+            return self._import(given, self._folder)
+        except SetupError as error:
+            raise SetupError(f"{self._locator.where(*path)}: {error}") from None
+
+    def _check_dataset_inputs(self, settings: Mapping[str, Any]) -> None:
+        if not self._task:
+            return
+        inputs = Shape.of(self._task.input_schema)
+        for field in settings["input"]:
+            if not inputs.at((field,)).is_possible:
+                where = self._locator.where("dataset", "input", field)
+                raise SetupError(f"{where}: the task has no input {quote(field)}{suggestion(field, inputs.keys)}")
+
+    def _written_case(self, position: int, given: BenchmarkCase | Mapping[str, Any]) -> BenchmarkCase:
+        check_path = ("cases", position, "check")
+        if isinstance(given, BenchmarkCase):
+            return self._filled_in(given, self._function(given.check, check_path))
+        location = None
+        if self._locator.document:
+            location = self._locator.where("cases", position)
+        check = self._function(given.get("check"), check_path)
+        return self._case_from_mapping({**given, "check": check}, location)
+
+    def _filled_in(self, case: BenchmarkCase, check: Callable[..., Any] | None) -> BenchmarkCase:
+        changes: dict[str, Any] = {}
+        if check is not case.check:
+            changes["check"] = check
+        for key, value in self._inherited.items():
+            if value is not None and getattr(case, key) is None:
+                changes[key] = value
+        if self._task_id and not case.task_id and not isinstance(self._suite.task, TaskSpec):
+            changes["task_id"] = self._task_id
+        # Marks that are no list are left for validation to name.
+        if self._suite.marks and is_list(case.marks):
+            changes["marks"] = (*self._suite.marks, *case.marks)
+        if not changes:
+            return case
+        return replace(case, **changes)
+
+    def _case_from_mapping(self, given: Mapping[str, Any], location: str | None) -> BenchmarkCase:
+        settings = dict(self._inherited)
+        for key in _CASE_KEYS:
+            if given.get(key) is not None:
+                settings[key] = given[key]
+        marks = (*self._suite.marks, *given.get("marks", ()))
+        return BenchmarkCase(self._case_id(given), self._task_id, marks=marks, location=location, **settings)
+
+    def _case_id(self, given: Mapping[str, Any]) -> str:
+        if "id" in given:
+            return str(given["id"])
+        # From the input alone, so that adding, sorting or relabelling rows changes no id. Never change how.
+        try:
+            made = f"row-{digest(given.get('input', {}), 10)}"
+        except TypeError as error:
+            raise SetupError(f"{self._locator.where()}: a case's input must be JSON data: {error}") from None
+        self._ids_made[made] += 1
+        count = self._ids_made[made]
+        if count == 1:
+            return made
+        return f"{made}-{count}"

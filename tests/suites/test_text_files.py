@@ -1,0 +1,30 @@
+import codecs
+
+import pytest
+
+from forge_lcdl.suites.text_files import read_text
+
+from support import write
+
+pytestmark = pytest.mark.usefixtures("project")
+TEXT = "message,price\n“Café” à Noël,€5\n"
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_every_encoding_and_line_end_gives_the_same_text(encoding, line_end):
+    data = TEXT.replace("\n", line_end).encode(encoding)
+    assert read_text(write("t.csv", data)) == TEXT
+
+
+@pytest.mark.parametrize("data", [b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE])
+def test_an_empty_file_has_no_text(data):
+    assert read_text(write("t.csv", data)) == ""
+
+
+def test_an_encoding_that_the_text_mentions_is_not_obeyed():
+    text = '<?xml version="1.0" encoding="koi8-r"?> é'
+    assert read_text(write("t.csv", text.encode("cp1252"))) == text
