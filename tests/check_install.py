@@ -22,10 +22,14 @@ def test_a_clean_install_works(tmp_path, source):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     run(sys.executable, "-m", "venv", "env")
-    python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/forge-lcdl"
+    python = tmp_path / "env/bin/python"
+    command = tmp_path / "env/bin/forge-lcdl"
     if source == "wheel":
         run(python, "-m", "pip", "wheel", "--no-deps", ROOT)
-    run(python, "-m", "pip", "install", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"))
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        package = f"git+{ROOT.as_uri()}"
+    run(python, "-m", "pip", "install", package)
 
     assert "11 passed" in run(python, "-m", "pytest", "-W", "error", "--lcdl-suite", "all")
     run(python, "-m", "forge_lcdl.benchmarks.runner", "--suite", "all", "--out", "{suite}.json")

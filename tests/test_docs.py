@@ -29,20 +29,30 @@ def reader(gateway):
     shutil.copytree(ROOT / "examples", "examples")
     with Path("examples/routing/tickets.csv").open() as file:
         known = {row["message"]: {"label": row["category"]} for row in csv.DictReader(file)}
-    known |= {next(iter(case.input.values())): case.fake for case in get_suite("cheap_model_baseline").cases}
+    for case in get_suite("cheap_model_baseline").cases:
+        first_input = next(iter(case.input.values()))
+        known[first_input] = case.fake
     known["It rains."] = {"yes": True}
-    gateway.respond = lambda call: answer(
-        next(v for k, v in known.items() if k in call.body["messages"][-1]["content"])
-    )
+
+    def respond(call):
+        prompt = call.body["messages"][-1]["content"]
+        question = next(text for text in known if text in prompt)
+        return answer(known[question])
+
+    gateway.respond = respond
 
 
 def shell(line):
     program, *arguments = shlex.split(line, comments=True)
-    command = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}.get(program)
-    done = subprocess.run(
-        [*(command or [Path(sys.executable).with_name(program)]), *arguments], capture_output=True, text=True
-    )
-    assert done.returncode == ("# exits 1" in line), f"{line}\n{done.stdout}{done.stderr}"
+    if program == "python":
+        command = [sys.executable]
+    elif program == "pytest":
+        command = [sys.executable, "-m", "pytest"]
+    else:
+        command = [Path(sys.executable).with_name(program)]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True)
+    status = 1 if "# exits 1" in line else 0
+    assert done.returncode == status, f"{line}\n{done.stdout}{done.stderr}"
     return done.stdout
 
 
@@ -58,7 +68,9 @@ def test_a_page_works_from_top_to_bottom(reader, page):
             for line in text.splitlines():
                 printed = "" if line.startswith(SET_UP) else shell(line)
         else:
-            assert (language, [line for line in text.splitlines() if line not in printed]) == ("text", [])
+            assert language == "text"
+            for line in text.splitlines():
+                assert line in printed
 
 
 def test_the_ci_recipe(reader):
@@ -74,21 +86,34 @@ def test_the_ci_recipe(reader):
 def test_the_examples_run_with_no_key(project):
     shutil.copytree(ROOT / "examples", "examples")
     project.runpytest("examples", "--ignore=examples/routing", "--strict-markers").assert_outcomes(passed=7)
+
+
+def test_the_routing_example_replays_with_no_key(project):
+    shutil.copytree(ROOT / "examples", "examples")
     project.runpytest("examples/routing", "--lcdl-out=out.json")
-    assert [(entry["cases"], entry["valid_rate"]) for entry in report()["summary"]] == [(60, 1), (60, 1)]
+    summary = report()["summary"]
+    assert [entry["cases"] for entry in summary] == [60, 60]
+    assert [entry["valid_rate"] for entry in summary] == [1, 1]
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert path.exists()
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [anchor_of(heading) for heading in headings]
 
 
 def test_the_reference_names_every_flag_and_key():
     schema = shipped_schema("report")["properties"]
     keys = [*schema, *schema["summary"]["items"]["properties"], *schema["case_results"]["items"]["properties"]]
     text = (ROOT / "docs/REFERENCE.md").read_text()
-    assert [name for name in (*keys, *dict(flags("lcdl-"))) if f"`{name}" not in text] == []
+    names = [*keys, *dict(flags("lcdl-"))]
+    missing = [name for name in names if f"`{name}" not in text]
+    assert missing == []

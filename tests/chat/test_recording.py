@@ -25,14 +25,21 @@ def test_a_replay_needs_no_variable_and_gives_the_recorded_figures(gateway, monk
     for name in ("LLM_BASE_URL", "LLM_API_KEY", "LLM_MODEL"):
         monkeypatch.delenv(name)
     replayed = run(parity_suite(3), recording=FILE, repeat=2)
-    assert (outcomes(replayed), set(sources(replayed)), len(gateway.calls)) == (outcomes(recorded), {"replay"}, 12)
-    assert replayed.summary[1].cost_usd == recorded.summary[1].cost_usd == 6 * 60 / 1e6
+    assert outcomes(replayed) == outcomes(recorded)
+    assert set(sources(replayed)) == {"replay"}
+    assert len(gateway.calls) == 12
+    assert recorded.summary[1].cost_usd == 6 * 60 / 1e6
+    assert replayed.summary[1].cost_usd == recorded.summary[1].cost_usd
     assert replayed.summary[1].latency_p50_seconds >= 0.05
 
 
 def test_the_default_recording_ignores_itself(gateway):
     live(2)
     assert Path(".lcdl_cache/.gitignore").read_text() == "*\n"
+
+
+def test_a_run_resumes_from_the_default_recording(gateway):
+    live(2)
     assert sources(live(3, resume=True)) == ["replay", "replay", "live"]
 
 
@@ -59,7 +66,9 @@ def test_asking_again_replaces_only_those_entries_and_sorts(gateway):
 def test_a_miss_says_what_changed_and_how_to_record_it(gateway, suite, options, words):
     live(1, recording=FILE)
     row = run(suite, **{"recording": FILE, **options}).case_results[-1]
-    assert (row.outcome, row.failure_kind, row.attempts) == ("error", "replay_miss", 0)
+    assert row.outcome == "error"
+    assert row.failure_kind == "replay_miss"
+    assert row.attempts == 0
     assert words in row.error
     assert "Record it with: pytest --lcdl-suite parity --live --lcdl-resume" in row.error
 
@@ -72,7 +81,8 @@ def test_an_older_prompts_replies_are_kept(gateway):
     live(suite("number 1"))
     assert outcomes(run(suite("number 2"))) == ["error"]
     live(suite("number 2"))
-    assert [run(suite(f"number {n}")).case_results[0].output for n in (1, 2)] == [{"label": "odd"}, {"label": "even"}]
+    assert run(suite("number 1")).case_results[0].output == {"label": "odd"}
+    assert run(suite("number 2")).case_results[0].output == {"label": "even"}
 
 
 def test_equal_calls_in_one_case_replay_in_order(gateway):
@@ -83,7 +93,8 @@ def test_equal_calls_in_one_case_replay_in_order(gateway):
     suite = BenchmarkSuite(
         "votes", cases=[BenchmarkCase("a", expect=["x", "y\u2028", "z"])], target=sample, recording=FILE
     )
-    assert (live(suite).passed, run(suite).passed) == (1, 1)
+    assert live(suite).passed == 1
+    assert run(suite).passed == 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +130,8 @@ def test_a_file_that_cannot_be_trusted_is_left_alone(gateway, content, words):
     write(FILE, content)
     with pytest.raises(SetupError, match=words):
         live(1, recording=FILE)
-    assert (FILE.read_text(), gateway.calls) == (content, [])
+    assert FILE.read_text() == content
+    assert gateway.calls == []
 
 
 def test_two_runs_share_one_recording(gateway):
@@ -128,23 +140,23 @@ def test_two_runs_share_one_recording(gateway):
         thread.start()
     for thread in runs:
         thread.join()
-    assert [run(parity_suite(n), recording=FILE, model=f"m{n}").passed for n in (20, 150)] == [20, 150]
+    assert run(parity_suite(20), recording=FILE, model="m20").passed == 20
+    assert run(parity_suite(150), recording=FILE, model="m150").passed == 150
 
 
 def test_a_full_disk_stops_the_spending_and_is_never_green(gateway, monkeypatch):
     append = Journal.append
 
     def append_until_full(journal, line):
-        append(journal, line[:30] if b'"n2"' in line else line)
         if b'"n2"' in line:
+            append(journal, line[:30])
             raise OSError(errno.ENOSPC, "No space left on device")
+        append(journal, line)
 
     with monkeypatch.context() as patch:
         patch.setattr(Journal, "append", append_until_full)
         result = live(parity_suite(9, gate={"min_pass_rate": 0.1}), recording=FILE, jobs=1, out="out.json")
-    assert (outcomes(result), len(gateway.calls), report()["verdict"]) == (
-        ["passed", "passed", "error"],
-        3,
-        "incomplete",
-    )
+    assert outcomes(result) == ["passed", "passed", "error"]
+    assert len(gateway.calls) == 3
+    assert report()["verdict"] == "incomplete"
     assert sources(live(3, recording=FILE, resume=True)) == ["replay", "replay", "live"]

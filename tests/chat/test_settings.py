@@ -8,16 +8,22 @@ from forge_lcdl import SetupError
 from forge_lcdl.benchmarks import load_suite
 from forge_lcdl.env import read_certificator_profile, read_taxonomy_profile
 
-from support import KEY, Http, answer, error, in_turn, live, parity_model, parity_suite, run, write
-
-PRICED = "[tool.lcdl.models.small]\nprice = {input = 1000, output = 10000}"  # 10 cents a call
+from support import KEY, Http, answer, error, in_turn, live, parity_suite, run, write
 
 
-def test_the_profile(gateway, monkeypatch):
+def test_the_profile_is_read_from_the_environment(gateway, monkeypatch):
     monkeypatch.setenv("LLM_API_KEY", " ")
     monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\r\n")
     profile = read_taxonomy_profile()
-    assert (profile.api_key, profile.model, profile.timeout_sec, profile.kind) == (KEY, "small", 120, "taxonomy")
+    assert profile.api_key == KEY
+    assert profile.model == "small"
+    assert profile.timeout_sec == 120
+    assert profile.kind == "taxonomy"
+
+
+def test_the_profile_does_not_show_its_key(gateway):
+    profile = read_taxonomy_profile()
+    assert profile.api_key == KEY
     assert KEY not in repr([profile, profile.api_key, vars(profile)])
 
 
@@ -38,10 +44,13 @@ def test_a_bad_variable_is_named_and_the_old_report_stays(gateway, monkeypatch, 
     with pytest.raises(SetupError, match=re.escape(words)) as raised:
         live(1, out=old)
     assert "hunter2" not in str(raised.value)
-    assert (old.read_text(), gateway.calls) == ("old", [])
+    assert old.read_text() == "old"
+    assert gateway.calls == []
 
 
-def test_a_model_with_its_own_gateway(gateway, monkeypatch):
+@pytest.fixture
+def own_gateways(gateway):
+    """Settings for two models that each have their own URL: one with a key, and one without."""
     write(
         "pyproject.toml",
         f"""
@@ -57,20 +66,26 @@ def test_a_model_with_its_own_gateway(gateway, monkeypatch):
         base_url = "{gateway.url}/open"
         """,
     )
+
+
+def test_a_models_missing_key_is_named(own_gateways):
     with pytest.raises(SetupError, match="AZURE_KEY"):
         live(1, model="azure")
+
+
+def test_a_model_with_its_own_gateway(gateway, own_gateways, monkeypatch):
     monkeypatch.setenv("AZURE_KEY", "other-key")
     monkeypatch.delenv("LLM_BASE_URL")
     result = live(parity_suite(1, params={"temperature": 0.5}), model=["azure", "open"], jobs=1)
     azure, keyless = gateway.calls
     assert [row.model_id for row in result.case_results] == ["azure", "open"]
-    assert (azure.headers["api-key"], azure.headers["x-team"]) == ("other-key", "blue")
-    assert (azure.body["model"], azure.body["temperature"], azure.body["response_format"]) == (
-        "deployed",
-        1,
-        {"type": "json_object"},
-    )
-    assert "authorization" not in azure.headers | keyless.headers
+    assert azure.headers["api-key"] == "other-key"
+    assert azure.headers["x-team"] == "blue"
+    assert azure.body["model"] == "deployed"
+    assert azure.body["temperature"] == 1
+    assert azure.body["response_format"] == {"type": "json_object"}
+    assert "authorization" not in azure.headers
+    assert "authorization" not in keyless.headers
 
 
 @pytest.mark.parametrize(
@@ -97,48 +112,22 @@ def test_secrets_that_a_gateway_echoes_reach_no_file(gateway):
 
     def respond(call):
         echo = f"{call.path} {call.headers} pass-in-url"
-        return [error(400, echo), Http(502, echo), answer(echo, served=echo), answer(None, refusal=echo)][call.number]
+        responses = [error(400, echo), Http(502, echo), answer(echo, served=echo), answer(None, refusal=echo)]
+        return responses[call.number]
 
     gateway.respond = respond
     live(4, out="r/out.json", html="r/out.html", markdown="r/out.md", recording="r/replies.jsonl")
     written = "".join(path.read_text() for path in Path("r").glob("*.*") if path.is_file())
     assert gateway.calls[0].headers["authorization"] == f"Basic {secrets[-1]}"
     assert "[redacted]" in written
-    assert [secret for secret in secrets if secret in written] == []
+    for secret in secrets:
+        assert secret not in written
 
 
 def test_a_placeholder_key_does_not_change_answers(gateway, monkeypatch):
     monkeypatch.setenv("LLM_API_KEY", "even")
     assert read_certificator_profile().api_key == "even"
     assert live(1).passed == 1
-
-
-def test_max_calls_counts_every_request(gateway):
-    gateway.respond = lambda call: error(500, "down") if call.number == 0 else parity_model()(call)
-    result = live(50, max_calls=10, jobs=1)
-    assert (len(gateway.calls), result.passed, result.not_run, result.verdict) == (10, 6, 43, "incomplete")
-
-
-def test_a_budget_that_just_suffices(gateway):
-    write("pyproject.toml", PRICED)
-    result = live(5, max_calls=5, max_cost=0.5)
-    assert (result.verdict, result.summary[0].cost_usd) == ("pass", 0.5)
-
-
-def test_max_cost_holds_with_many_calls_in_flight(gateway):
-    write("pyproject.toml", PRICED)
-    gateway.respond = parity_model(delay=0.02)
-    result = live(100, max_cost=1.05, jobs=32)
-    assert (len(gateway.calls), result.passed, result.complete) == (10, 10, False)
-
-
-def test_max_cost_needs_a_price_and_token_counts(gateway):
-    with pytest.raises(SetupError, match="needs a price for small"):
-        live(5, max_cost=1)
-    write("pyproject.toml", PRICED)
-    gateway.respond = in_turn(Http(200, {"choices": [{"message": {"content": "{}"}}]}))
-    assert "no token usage" in live(5, max_cost=1).summary[0].reasons[0]
-    assert len(gateway.calls) == 1
 
 
 def test_a_header_that_is_also_a_label_does_not_change_answers(gateway):

@@ -85,14 +85,22 @@ FATAL = [
 @pytest.mark.parametrize("name", ANSWERS)
 def test_good_answers(gateway, name):
     gateway.respond = in_turn(ANSWERS[name])
-    assert (outcomes(live(1)), len(gateway.calls)) == (["passed"], 1)
+    assert outcomes(live(1)) == ["passed"]
+    assert len(gateway.calls) == 1
 
 
 @pytest.mark.parametrize(("kind", "response"), MODEL_FAULTS)
 def test_the_models_faults_are_scored_once_and_recorded(gateway, kind, response):
-    gateway.respond = lambda call: response if call.number == 0 else answer({"label": "odd"})
+
+    def respond(call):
+        if call.number == 0:
+            return response
+        return answer({"label": "odd"})
+
+    gateway.respond = respond
     for result in (live(2), live(2, resume=True)):
-        assert (outcomes(result), result.case_results[0].failure_kind) == (["invalid_output", "passed"], kind)
+        assert outcomes(result) == ["invalid_output", "passed"]
+        assert result.case_results[0].failure_kind == kind
     assert len(gateway.calls) == 2
 
 
@@ -100,10 +108,17 @@ def test_the_models_faults_are_scored_once_and_recorded(gateway, kind, response)
 def test_passing_faults_get_three_retries(gateway, name):
     gateway.respond = in_turn(PASSING_FAULTS[name])
     (row,) = live(1).case_results
-    assert (row.outcome, row.attempts, row.retries, len(gateway.calls)) == ("gateway_error", 1, 3, 4)
+    assert row.outcome == "gateway_error"
+    assert row.attempts == 1
+    assert row.retries == 3
+    assert len(gateway.calls) == 4
+
+    # The fault was not recorded, so a resumed run asks again.
     gateway.respond = in_turn(PASSING_FAULTS[name], GOOD)
     (row,) = live(1, resume=True).case_results
-    assert (row.outcome, row.retries, row.source) == ("passed", 1, "live")
+    assert row.outcome == "passed"
+    assert row.retries == 1
+    assert row.source == "live"
 
 
 @pytest.mark.parametrize(
@@ -112,7 +127,8 @@ def test_passing_faults_get_three_retries(gateway, name):
 )
 def test_some_errors_cost_one_case_and_no_retry(gateway, response):
     gateway.respond = in_turn(response, answer({"label": "odd"}))
-    assert (outcomes(live(2, jobs=1)), len(gateway.calls)) == (["gateway_error", "passed"], 2)
+    assert outcomes(live(2, jobs=1)) == ["gateway_error", "passed"]
+    assert len(gateway.calls) == 2
 
 
 @pytest.mark.parametrize(("kind", "response"), FATAL)
@@ -120,34 +136,52 @@ def test_a_fatal_error_stops_the_model_with_one_row(gateway, kind, response):
     gateway.respond = in_turn(response)
     result = live(parity_suite(50, params={"seed": 1}))
     assert [row.failure_kind for row in result.case_results] == [kind]
-    assert (result.not_run, result.complete, result.verdict) == (49, False, "incomplete")
+    assert result.not_run == 49
+    assert result.complete is False
+    assert result.verdict == "incomplete"
     assert len(gateway.calls) <= 4
     assert KEY not in repr([result, result.case_results])
 
 
 def test_one_models_fatal_error_leaves_the_others_running(gateway):
-    gateway.respond = lambda call: error(404, "no model") if call.body["model"] == "gone" else parity_model()(call)
-    assert [entry.verdict for entry in live(20, model=["gone", "small"]).summary] == ["incomplete", "pass"]
+
+    def respond(call):
+        if call.body["model"] == "gone":
+            return error(404, "no model")
+        return parity_model()(call)
+
+    gateway.respond = respond
+    result = live(20, model=["gone", "small"])
+    assert [entry.verdict for entry in result.summary] == ["incomplete", "pass"]
 
 
 def test_ten_errors_in_a_row_stop_the_model(gateway):
     gateway.respond = in_turn(error(500, "down"))
     result = live(100, jobs=1)
-    assert (result.failed, result.not_run) == (10, 90)
+    assert result.failed == 10
+    assert result.not_run == 90
     assert "10 gateway errors in a row" in result.summary[0].reasons[0]
 
 
 def test_scattered_errors_do_not_although_their_retries_end_together(gateway, monkeypatch):
     monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.1)
-    gateway.respond = lambda call: error(500, "down") if call.number in range(0, 120, 10) else parity_model()(call)
+
+    def respond(call):
+        if call.number in range(0, 120, 10):
+            return error(500, "down")
+        return parity_model()(call)
+
+    gateway.respond = respond
     result = live(700, jobs=16)
-    assert (result.failed, result.not_run) == (12, 0)
+    assert result.failed == 12
+    assert result.not_run == 0
 
 
 def test_an_unreachable_gateway(gateway):
     gateway.__exit__()
     (row,) = live(1).case_results
-    assert (row.outcome, row.failure_kind) == ("gateway_error", "unreachable")
+    assert row.outcome == "gateway_error"
+    assert row.failure_kind == "unreachable"
     assert gateway.url in row.error
 
 
@@ -159,7 +193,8 @@ def test_the_deadline_is_wall_clock(gateway, monkeypatch):
 
 def test_a_huge_reply_is_refused(gateway):
     gateway.respond = in_turn(answer("x" * 2**24))
-    assert (live(1).case_results[0].failure_kind, len(gateway.calls)) == ("reply_too_large", 1)
+    assert live(1).case_results[0].failure_kind == "reply_too_large"
+    assert len(gateway.calls) == 1
 
 
 @pytest.mark.parametrize(
@@ -167,7 +202,11 @@ def test_a_huge_reply_is_refused(gateway):
     [
         ({"retry-after-ms": "250", "retry-after": "3"}, 0.25),
         ({"retry-after": "1.5"}, 1.5),
-        *(({"retry-after": text}, None) for text in ("soon", "-1", "nan", "inf", formatdate(0, usegmt=True))),
+        ({"retry-after": "soon"}, None),
+        ({"retry-after": "-1"}, None),
+        ({"retry-after": "nan"}, None),
+        ({"retry-after": "inf"}, None),
+        ({"retry-after": formatdate(0, usegmt=True)}, None),
     ],
 )
 def test_how_long_a_gateway_asks_to_wait(headers, seconds):
@@ -185,7 +224,9 @@ def test_a_rate_limit_pauses_every_call_and_costs_no_case(gateway, status):
 
     def respond(call):
         arrivals.append(time.monotonic())
-        return error(status, "slow down", [("Retry-After", "0.3")]) if len(arrivals) <= 10 else parity_model()(call)
+        if len(arrivals) <= 10:
+            return error(status, "slow down", [("Retry-After", "0.3")])
+        return parity_model()(call)
 
     gateway.respond = respond
     assert live(20, jobs=2).passed == 20
@@ -196,7 +237,8 @@ def test_a_rate_limit_that_never_lifts(gateway, monkeypatch):
     monkeypatch.setattr(retry, "PATIENCE", 0.2)
     gateway.respond = in_turn(error(429, "slow down"))
     result = live(30)
-    assert ([row.failure_kind for row in result.case_results], result.not_run) == (["rate_limited"], 29)
+    assert [row.failure_kind for row in result.case_results] == ["rate_limited"]
+    assert result.not_run == 29
 
 
 def test_a_request_holds_few_fields(gateway):
@@ -216,27 +258,39 @@ def test_a_schema_is_sent_as_strict_only_if_it_qualifies(gateway):
     assert gateway.calls[0].body["response_format"]["json_schema"] == {"name": case.task_id, "schema": schema}
 
 
-def test_refusals_are_learned_once_and_reported(gateway):
-    def respond(call):
-        if "max_tokens" in call.body:
-            return error(400, "send max_completion_tokens, not max_tokens", param="max_tokens")
-        if "temperature" in call.body:
-            return error(400, "only 1 is available", param="temperature")
-        if "response_format" in call.body:
-            return Http(400, {"error": "response_format.type: use text"})
-        return parity_model()(call)
+def fussy_model(call):
+    """Refuses the token cap's older name, any temperature and both JSON modes."""
+    if "max_tokens" in call.body:
+        return error(400, "send max_completion_tokens, not max_tokens", param="max_tokens")
+    if "temperature" in call.body:
+        return error(400, "only 1 is available", param="temperature")
+    if "response_format" in call.body:
+        return Http(400, {"error": "response_format.type: use text"})
+    return parity_model()(call)
 
-    gateway.respond = respond
-    result = live(10, jobs=1)
-    assert (result.passed, len(gateway.calls), len(result.summary[0].adaptations)) == (10, 14, 4)
-    assert [call.body.get("response_format", {}).get("type") for call in gateway.calls[2:5]] == [
-        "json_schema",
-        "json_object",
-        None,
-    ]
+
+def test_refusals_are_learned_once(gateway):
+    gateway.respond = fussy_model
+    assert live(10, jobs=1).passed == 10
+    assert len(gateway.calls) == 14
+    assert gateway.calls[2].body["response_format"]["type"] == "json_schema"
+    assert gateway.calls[3].body["response_format"]["type"] == "json_object"
+    assert "response_format" not in gateway.calls[4].body
     assert gateway.calls[-1].body["max_completion_tokens"] == 1024
+
+
+def test_what_was_learned_is_reported(gateway):
+    gateway.respond = fussy_model
+    result = live(10, jobs=1)
+    assert len(result.summary[0].adaptations) == 4
     assert result.config_snapshot["gateways"]["small"]["json_mode"] == "none"
-    assert {row.source for row in live(10, resume=True).case_results} == {"replay"}
+
+
+def test_replies_to_adapted_requests_replay(gateway):
+    gateway.respond = fussy_model
+    live(10, jobs=1)
+    resumed = live(10, resume=True)
+    assert {row.source for row in resumed.case_results} == {"replay"}
 
 
 def test_the_newer_cap_name_falls_back_to_the_older(gateway):
@@ -248,12 +302,14 @@ def test_the_newer_cap_name_falls_back_to_the_older(gateway):
 
 def test_a_cap_that_is_refused_under_both_names_is_fatal(gateway):
     gateway.respond = in_turn(error(400, "unsupported: max_tokens, max_completion_tokens"))
-    assert (live(5, jobs=1).case_results[0].failure_kind, len(gateway.calls)) == ("rejected_field", 2)
+    assert live(5, jobs=1).case_results[0].failure_kind == "rejected_field"
+    assert len(gateway.calls) == 2
 
 
 def test_a_complaint_about_the_word_json_changes_no_mode(gateway):
     gateway.respond = in_turn(error(400, "response_format json_object needs the word json", param="messages"))
-    assert (live(1).summary[0].adaptations, len(gateway.calls)) == ([], 1)
+    assert live(1).summary[0].adaptations == []
+    assert len(gateway.calls) == 1
 
 
 @pytest.mark.parametrize(
@@ -278,10 +334,11 @@ def test_usage_and_the_answering_model(gateway):
         Http(200, {"model": "large", "choices": GOOD.body["choices"]}, [("x-litellm-attempted-fallbacks", "1")]),
     )
     result = live(2, jobs=1)
-    assert [(row.served_model, row.usage) for row in result.case_results] == [
-        ("small.gguf", {"prompt_tokens": 50, "completion_tokens": 5}),
-        ("large (fallback)", None),
-    ]
+    first, second = result.case_results
+    assert first.served_model == "small.gguf"
+    assert first.usage == {"prompt_tokens": 50, "completion_tokens": 5}
+    assert second.served_model == "large (fallback)"
+    assert second.usage is None
     assert result.summary[0].prompt_tokens is None
     assert "several models" in result.summary[0].warnings[-1]
 
@@ -289,6 +346,10 @@ def test_usage_and_the_answering_model(gateway):
 def test_with_no_model_named_the_only_one_is_taken(gateway, monkeypatch):
     monkeypatch.delenv("LLM_MODEL")
     assert live(1).summary[0].model_id == "small"
+
+
+def test_with_no_model_named_several_are_listed(gateway, monkeypatch):
+    monkeypatch.delenv("LLM_MODEL")
     gateway.models = ["a", "b"]
     with pytest.raises(SetupError, match="offers a, b"):
         live(1)
@@ -299,7 +360,8 @@ def test_proxy_variables_are_honoured_and_netrc_is_not(gateway, monkeypatch):
     with Gateway() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
         live(1)
-        assert (proxy.calls[0].path, gateway.calls) == (f"{gateway.url}/chat/completions", [])
+        assert proxy.calls[0].path == f"{gateway.url}/chat/completions"
+        assert gateway.calls == []
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         live(1)
     assert gateway.calls[0].headers["authorization"] == f"Bearer {KEY}"
@@ -307,7 +369,8 @@ def test_proxy_variables_are_honoured_and_netrc_is_not(gateway, monkeypatch):
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
 def test_a_private_certificate_authority(gateway, monkeypatch, variable):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority = trustme.CA()
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     with Gateway(tls) as secure:
         monkeypatch.setenv("LLM_BASE_URL", secure.url)

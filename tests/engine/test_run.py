@@ -32,23 +32,37 @@ def one_case(target=None, max_attempts=1, **fields):
     return replace(suite, cases=[replace(suite.cases[0], **fields)])
 
 
-def test_the_baseline_passes_on_its_fakes_and_fails_on_wrong_answers():
+def test_the_baseline_passes_on_its_fakes():
     suite = get_suite("cheap_model_baseline")
     assert outcomes(run(suite)) == ["passed"] * 5
+
+
+def test_the_baseline_fails_on_wrong_answers():
+    suite = get_suite("cheap_model_baseline")
     wrong = [json.loads(json.dumps(case.fake)) for case in suite.cases]
-    wrong[0]["yes"], wrong[1]["label"], wrong[2]["quantity"] = True, "bug", 5
+    wrong[0]["yes"] = True
+    wrong[1]["label"] = "bug"
+    wrong[2]["quantity"] = 5
     wrong[3]["subproblems"][2]["depends_on"] = ["s1"]
     wrong[4]["draft_pack"]["nodes"]["n2"]["depends_on"] = []
     cases = [replace(case, fake=fake) for case, fake in zip(suite.cases, wrong, strict=True)]
     assert outcomes(run(replace(suite, cases=cases))) == ["wrong_answer"] * 5
 
 
-def test_the_registry():
+def test_a_suite_may_be_registered_twice():
     register_suite(parity_suite(1))
     register_suite(parity_suite(1))
     assert list_suite_ids() == ["cheap_model_baseline", "lcdl_dogfood_alpha", "parity"]
+
+
+def test_two_registered_suites_cannot_share_an_id():
+    register_suite(parity_suite(1))
     with pytest.raises(SetupError, match="two suites have the id"):
         register_suite(parity_suite(2))
+
+
+def test_an_unknown_suite_is_told_the_known_ones():
+    register_suite(parity_suite(1))
     with pytest.raises(SetupError, match=r"unknown suite.*parity"):
         get_suite("parrot")
 
@@ -66,7 +80,8 @@ def test_the_registry():
     ],
 )
 def test_a_bad_option_is_named(options):
-    with pytest.raises(SetupError, match=next(iter(options)).replace("_", "-")):
+    (name,) = options
+    with pytest.raises(SetupError, match=name.replace("_", "-")):
         BenchmarkRunConfig(**options)
 
 
@@ -88,16 +103,20 @@ def test_a_suite_made_in_python_is_checked_too(suite, words):
 
 def test_offline_a_case_with_no_fake_is_an_error():
     (row,) = run(parity_suite(1)).case_results
-    assert (row.outcome, row.source, row.attempts) == ("error", None, 0)
+    assert row.outcome == "error"
+    assert row.source is None
+    assert row.attempts == 0
     assert "--live" in row.error
 
 
-def test_an_invalid_reply_is_asked_again_but_a_wrong_one_is_not():
-    rows = [
-        run(one_case(max_attempts=3, fake=fake)).case_results[0]
-        for fake in (["?", {"label": "even"}], {"label": "odd"}, "?")
-    ]
-    assert [(row.outcome, row.attempts) for row in rows] == [("passed", 2), ("wrong_answer", 1), ("invalid_output", 3)]
+@pytest.mark.parametrize(
+    ("fake", "outcome", "attempts"),
+    [(["?", {"label": "even"}], "passed", 2), ({"label": "odd"}, "wrong_answer", 1), ("?", "invalid_output", 3)],
+)
+def test_an_invalid_reply_is_asked_again_but_a_wrong_one_is_not(fake, outcome, attempts):
+    (row,) = run(one_case(max_attempts=3, fake=fake)).case_results
+    assert row.outcome == outcome
+    assert row.attempts == attempts
 
 
 def asserts(output, case):
@@ -124,7 +143,8 @@ async def denies(output, case):
 )
 def test_checks(check, outcome, status):
     (row,) = run(one_case(fake={"label": "even"}, expect=None, check=check)).case_results
-    assert (row.outcome, row.verification_status) == (outcome, status)
+    assert row.outcome == outcome
+    assert row.verification_status == status
 
 
 def test_a_targets_calls_are_counted_and_get_the_suites_params(gateway):
@@ -139,8 +159,12 @@ def test_a_targets_calls_are_counted_and_get_the_suites_params(gateway):
 
     suite = replace(one_case(target), params={"temperature": 0.5})
     (row,) = live(suite).case_results
-    assert (row.ok, row.attempts, row.usage["prompt_tokens"], suite.input["labels"]) == (True, 2, 100, ["even", "odd"])
-    assert [(call.body["model"], call.body["temperature"]) for call in gateway.calls] == [("small", 1), ("small", 0.5)]
+    assert row.ok is True
+    assert row.attempts == 2
+    assert row.usage["prompt_tokens"] == 100
+    assert suite.input["labels"] == ["even", "odd"]
+    assert [call.body["model"] for call in gateway.calls] == ["small", "small"]
+    assert [call.body["temperature"] for call in gateway.calls] == [1, 0.5]
 
 
 def lucky_default(input, chat):
@@ -168,12 +192,20 @@ def test_a_target_cannot_move_the_blame(gateway, target, response, kind):
     assert live(one_case(target)).case_results[0].failure_kind == kind
 
 
-def test_a_timeout_ends_hanging_code_and_a_slow_call(gateway):
-    never = threading.Event()
+def test_a_timeout_ends_hanging_code(gateway):
+    release = threading.Event()
+    (row,) = live(one_case(lambda input, chat: release.wait(), timeout=0.1)).case_results
+    release.set()
+    assert row.outcome == "error"
+    assert row.failure_kind == "timeout"
+
+
+@pytest.mark.parametrize("target", [None, parses])
+def test_a_timeout_ends_a_slow_call(gateway, target):
     gateway.respond = parity_model(delay=5)
-    rows = [live(one_case(target, timeout=0.1)).case_results[0] for target in (lambda *_: never.wait(), parses, None)]
-    never.set()
-    assert [(row.outcome, row.failure_kind) for row in rows] == [("error", "timeout")] * 3
+    (row,) = live(one_case(target, timeout=0.1)).case_results
+    assert row.outcome == "error"
+    assert row.failure_kind == "timeout"
 
 
 @pytest.mark.parametrize("target", [None, parses])
@@ -184,10 +216,16 @@ def test_a_timeout_does_not_count_a_rate_limit_pause(gateway, target):
 
 def test_calls_overlap_up_to_jobs_and_rows_keep_their_order(gateway):
     together = threading.Barrier(8, timeout=30)
-    gateway.respond = lambda call: (together.wait(), parity_model()(call))[1]
+
+    def respond(call):
+        together.wait()
+        return parity_model()(call)
+
+    gateway.respond = respond
     result = live(40, jobs=8)
     assert [row.case_id for row in result.case_results] == [f"n{n}" for n in range(40)]
-    assert (gateway.numbers, gateway.most_busy) == (list(range(40)), 8)
+    assert gateway.numbers == list(range(40))
+    assert gateway.most_busy == 8
 
 
 def test_one_slow_call_does_not_hold_up_the_rest(gateway):
@@ -202,37 +240,65 @@ def test_one_slow_call_does_not_hold_up_the_rest(gateway):
 
 def test_skipped_cases_need_no_key():
     result = live(one_case(marks=["skip"]))
-    assert (result.skipped, result.verdict, result.case_results) == (1, "incomplete", [])
+    assert result.skipped == 1
+    assert result.verdict == "incomplete"
+    assert result.case_results == []
 
 
-def test_the_report_is_bounded_sorted_and_fits_its_schema():
+AWKWARD_REPORT = Path("new/folder/out.json")
+
+
+@pytest.fixture
+def awkward_result(project):
+    """Runs a case with long text, control characters and half a surrogate pair, and writes AWKWARD_REPORT."""
     long = "é" * 5000
-    result = run(one_case(input={"text": long}, fake=f"{long}\n\x1b\ud800"), out="new/folder/out.json")
-    text = Path("new/folder/out.json").read_text("utf-8")
-    data, row = json.loads(text), json.loads(text)["case_results"][0]
-    assert (json.dumps(data), text[-2:]) == (json.dumps(data, sort_keys=True), "}\n")
+    return run(one_case(input={"text": long}, fake=f"{long}\n\x1b\ud800"), out=str(AWKWARD_REPORT))
+
+
+def test_the_report_is_sorted_and_ends_its_line(awkward_result):
+    data = report(AWKWARD_REPORT)
+    assert json.dumps(data) == json.dumps(data, sort_keys=True)
+    assert AWKWARD_REPORT.read_text("utf-8").endswith("}\n")
+
+
+def test_the_report_fits_its_schema(awkward_result):
+    data = report(AWKWARD_REPORT)
     assert problems(shipped_schema("report"), data) == []
     assert set(data) == set(shipped_schema("report")["properties"])
-    assert all(len(row[key].encode()) <= 4096 and row[key].endswith("é…[cut]") for key in ("input", "raw_output"))
+
+
+def test_long_text_is_cut_in_the_report(awkward_result):
+    (row,) = report(AWKWARD_REPORT)["case_results"]
+    for key in ("input", "raw_output"):
+        assert len(row[key].encode()) <= 4096
+        assert row[key].endswith("é…[cut]")
     assert len(row["output_summary"]) == 240
-    assert read_suite_result_json("new/folder/out.json") == result
+
+
+def test_the_report_reads_back_as_the_result(awkward_result):
+    assert read_suite_result_json(str(AWKWARD_REPORT)) == awkward_result
 
 
 def test_a_fake_may_be_a_whole_chat_result():
-    assert run(one_case(fake=ChatResult(True, "{", "length"))).case_results[0].failure_kind == "cut_off"
+    (row,) = run(one_case(fake=ChatResult(True, "{", "length"))).case_results
+    assert row.failure_kind == "cut_off"
 
 
 def test_an_older_report_is_replaced_as_cases_start(gateway):
     live(1, out="out.json", markdown="out.md")
-    seen = []
-    gateway.respond = lambda call: seen.extend([report(), Path("out.md").read_text()]) or parity_model()(call)
+    meanwhile = {}
+
+    def respond(call):
+        meanwhile["report"] = report()
+        meanwhile["markdown"] = Path("out.md").read_text()
+        return parity_model()(call)
+
+    gateway.respond = respond
     live(1, out="out.json", markdown="out.md")
-    assert (seen[0]["complete"], seen[0]["verdict"], seen[0]["not_run"], seen[1][:13]) == (
-        False,
-        "incomplete",
-        1,
-        "## INCOMPLETE",
-    )
+    assert meanwhile["report"]["complete"] is False
+    assert meanwhile["report"]["verdict"] == "incomplete"
+    assert meanwhile["report"]["not_run"] == 1
+    assert meanwhile["markdown"].startswith("## INCOMPLETE")
 
 
 @pytest.mark.parametrize(

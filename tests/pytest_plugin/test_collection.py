@@ -29,52 +29,95 @@ def test_an_unrelated_run_is_left_alone(project):
     assert "lcdl" not in result.stdout.str()
 
 
-def test_no_import_hook_is_left_to_slow_the_exit(project):
-    ours = "sum(finder.__module__ == 'forge_lcdl' for finder in sys.meta_path)"
-    program = f"import atexit, sys, pytest; atexit.register(lambda: print({ours})); import forge_lcdl; print({ours})"
-    assert project.runpython_c(program).outlines == ["1", "0"]
+OBSERVER = """
+import gc, json, pathlib, sys
+
+def pytest_terminal_summary(terminalreporter):
+    seen = {
+        "finder_modules": [finder.__module__ for finder in sys.meta_path],
+        "frozen_objects": gc.get_freeze_count(),
+        "failed_reports": 0,
+    }
+    for reports in terminalreporter.stats.values():
+        seen["failed_reports"] += sum(getattr(report, "failed", False) for report in reports)
+    pathlib.Path("seen.json").write_text(json.dumps(seen))
+"""
 
 
-def test_a_suite_alone_or_with_paths(project):
+def test_a_suite_run_leaves_the_interpreter_and_other_plugins_alone(project):
+    write("conftest.py", OBSERVER)
+    write_suite(parity_cases(50, fake="?"))
+    project.runpytest_subprocess()
+    seen = report("seen.json")
+    assert [module for module in seen["finder_modules"] if module.startswith("forge_lcdl")] == []
+    assert seen["frozen_objects"] < 1000
+    assert seen["failed_reports"] == 50
+
+
+def test_a_named_suite_runs_alone(project):
     write("test_it.py", "def test_it(): pass")
     project.runpytest(*BASELINE, "-W", "error", "--strict-markers").assert_outcomes(passed=5)
+
+
+def test_a_named_suite_runs_beside_paths(project):
+    write("test_it.py", "def test_it(): pass")
     project.runpytest(*BASELINE, "test_it.py").assert_outcomes(passed=6)
-    project.runpytest(*BASELINE, "-p", "no:timeout", "-p", "no:pytest_jsonreport", "-p", "no:xdist").assert_outcomes(
-        passed=5
-    )
 
 
-def test_markers_and_filters(project):
+def test_a_suite_runs_with_other_plugins_turned_off(project):
+    result = project.runpytest(*BASELINE, "-p", "no:timeout", "-p", "no:pytest_jsonreport", "-p", "no:xdist")
+    result.assert_outcomes(passed=5)
+
+
+def test_a_cases_marks_select_it(project):
     cases = faked(4)
     cases[0]["marks"] = ["smoke"]
     write_suite(cases)
     project.runpytest("--strict-markers", "-m", "smoke").assert_outcomes(passed=1, deselected=3)
+
+
+def test_the_lcdl_marker_selects_by_case_and_suite(project):
+    write_suite(faked(4))
     project.runpytest("-m", "lcdl(case='n2', suite='parity')").assert_outcomes(passed=1, deselected=3)
-    project.runpytest("--deselect", "parity.lcdl.json::n1", "-k", "not n2", OUT).stdout.fnmatch_lines(
-        ["*selection: 2 of 4*"]
-    )
-    assert (report()["deselected"], report()["complete"]) == (2, True)
+
+
+def test_a_selection_is_complete_and_says_what_it_left_out(project):
+    write_suite(faked(4))
+    result = project.runpytest("--deselect", "parity.lcdl.json::n1", "-k", "not n2", OUT)
+    result.stdout.fnmatch_lines(["*selection: 2 of 4*"])
+    assert report()["deselected"] == 2
+    assert report()["complete"] is True
+
+
+def test_the_dogfood_marker_selects_the_probes(project):
     project.runpytest("--lcdl-suite=all", "-m", "lcdl_dogfood").assert_outcomes(passed=6, deselected=5)
 
 
 @pytest.mark.parametrize("registered", [False, True])
 def test_any_printed_id_pastes_back_and_reruns_with_lf(project, monkeypatch, registered):
     ids = ["a b", "x[1]", "a::b", "verdict", "m@1", "é/ü", "$(rm)", "\x1b[2J", "50%", "v1.2"]
-    write_suite(
-        [{"id": name, "input": {"text": "x"}, "expect": EVEN, "fake": "?"} for name in ids], "s.json", id="my suite"
-    )
+    cases = [{"id": name, "input": {"text": "x"}, "expect": EVEN, "fake": "?"} for name in ids]
+    write_suite(cases, "s.json", id="my suite")
     write(
         "conftest.py",
         "from forge_lcdl.benchmarks import *\n"
         "def pytest_lcdl_suites(config): return [load_suite(config.rootpath / 's.json')]",
     )
     monkeypatch.chdir(project.mkdir("sub"))
-    suite = "--lcdl-suite=" + ("my suite" if registered else "../s.json")
-    printed = re.findall(r"^FAILED (\S+)", project.runpytest(suite, "--lcdl-repeat=2").stdout.str(), re.M)
+    if registered:
+        suite = "--lcdl-suite=my suite"
+        beside_the_id = []
+    else:
+        suite = "--lcdl-suite=../s.json"
+        beside_the_id = [suite]
+    result = project.runpytest(suite, "--lcdl-repeat=2")
+    printed = re.findall(r"^FAILED (\S+)", result.stdout.str(), re.M)
     assert len(printed) == 20
     for node, case_id in zip(printed[::2], ids, strict=True):
-        project.runpytest(node, "--lcdl-repeat=2", OUT, *([] if registered else [suite]))
-        assert [(row["case_id"], row["repeat"]) for row in report()["case_results"]] == [(case_id, 1)]
+        project.runpytest(node, "--lcdl-repeat=2", OUT, *beside_the_id)
+        (row,) = report()["case_results"]
+        assert row["case_id"] == case_id
+        assert row["repeat"] == 1
     project.runpytest(suite, "--lcdl-repeat=2", "--lf").assert_outcomes(failed=20)
 
 
@@ -102,7 +145,8 @@ def test_a_mistake_is_a_usage_error_and_leaves_the_report_alone(project, argumen
     old = write("out.json", "old")
     result = project.runpytest(OUT, *arguments, *workers)
     result.stderr.fnmatch_lines([f"ERROR: *{words}*"])
-    assert (result.ret, old.read_text()) == (pytest.ExitCode.USAGE_ERROR, "old")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert old.read_text() == "old"
 
 
 @pytest.mark.parametrize("workers", [[], ["-n1"]])
@@ -111,7 +155,8 @@ def test_a_mistake_in_one_file_stops_every_suite(gateway, project, workers):
     write_suite(2, "bad.lcdl.json", modles=[])
     result = project.runpytest("--live", *workers)
     result.stdout.fnmatch_lines(['bad.lcdl.json:*did you mean "models"?'])
-    assert (result.ret != 0, gateway.calls) == (True, [])
+    assert result.ret != 0
+    assert gateway.calls == []
 
 
 @pytest.mark.parametrize("flag", ["--collect-only", "--setup-plan"])
@@ -120,32 +165,40 @@ def test_only_looking_needs_no_key_and_writes_nothing(project, flag):
     assert not list(project.path.glob("*.json"))
 
 
-def test_a_suite_runs_once_and_its_id_is_its_own(project):
+def test_a_suite_runs_once_however_it_is_named(project):
     write_suite(faked(2))
     write("conftest.py", "from forge_lcdl.benchmarks import *\nregister_suite(load_suite('parity.lcdl.json'))")
     project.runpytest(".", "--lcdl-suite=parity.lcdl.json", "--lcdl-suite=parity").assert_outcomes(passed=2)
+
+
+def test_two_suite_files_cannot_share_an_id(project):
+    write_suite(faked(2))
     write_suite(faked(2), "other/parity.lcdl.json")
-    project.runpytest().stdout.fnmatch_lines(
-        ['two suites have the id "parity": other/parity.lcdl.json and parity.lcdl.json']
-    )
+    result = project.runpytest()
+    result.stdout.fnmatch_lines(['two suites have the id "parity": other/parity.lcdl.json and parity.lcdl.json'])
 
 
-def test_the_hooks_and_the_list(project):
-    write(
-        "conftest.py",
-        """
+HOOKS = """
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 def pytest_lcdl_suites():
     case = BenchmarkCase("a", "llm_boolean_gate", {"facts": 1, "question": "?"}, fake={"yes": True})
     return [BenchmarkSuite("extra", "One more", [case])]
 def pytest_lcdl_suite_finished(result):
     print("finished", result.suite_id, result.verdict)
-""",
-    )
+"""
+
+
+def test_the_list_holds_the_suites_of_a_hook(project):
+    write("conftest.py", HOOKS)
     listed = project.runpytest("--lcdl-list")
     listed.stdout.fnmatch_lines(["cheap_model_baseline: *(5 cases)", "extra: One more (1 case)"])
     assert listed.ret == 0
-    project.runpytest("--lcdl-suite=extra").stdout.fnmatch_lines(["*finished extra pass"])
+
+
+def test_a_hook_hears_of_a_finished_suite(project):
+    write("conftest.py", HOOKS)
+    result = project.runpytest("--lcdl-suite=extra")
+    result.stdout.fnmatch_lines(["*finished extra pass"])
 
 
 @pytest.mark.parametrize("folder", [".", "tests", "a/tests"])
@@ -154,10 +207,11 @@ def test_the_conftest_of_the_test_folder_applies_to_registered_suites(project, f
     project.makeini(f"[pytest]\ntestpaths = {folder}")
     write(f"{folder}/conftest.py", f"{CHAT}\ndef pytest_runtest_call(item): print('hooked')")
     write(f"{folder}/test_it.py", "def test_it(lcdl_chat): assert lcdl_chat([]).body == 'mine'")
-    result = project.runpytest(*BASELINE, OUT, "-s", *[folder] * with_paths)
-    result.assert_outcomes(failed=5, passed=with_paths)
+    paths = [folder] if with_paths else []
+    result = project.runpytest(*BASELINE, OUT, "-s", *paths)
+    result.assert_outcomes(failed=5, passed=len(paths))
     assert {row["raw_output"] for row in report()["case_results"]} == {"mine"}
-    assert result.stdout.str().count("hooked") == 5 + with_paths
+    assert result.stdout.str().count("hooked") == 5 + len(paths)
 
 
 def test_live_works_beside_another_owner_of_the_flag(gateway, project):
@@ -173,6 +227,11 @@ def test_credentials_are_needed_only_by_what_is_selected(project):
     write("test_it.py", "def test_plain(): pass\ndef test_chat(lcdl_chat): pass")
     project.runpytest("--live", "-k", "plain").assert_outcomes(passed=1, deselected=2)
     assert project.runpytest("--live", "-k", "chat").ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_conftests_chat_needs_no_credentials(project):
+    write_suite(1)
+    write("test_it.py", "def test_plain(): pass\ndef test_chat(lcdl_chat): pass")
     write("conftest.py", CHAT)
     project.runpytest("--live").assert_outcomes(passed=2, failed=1)
 
@@ -183,7 +242,9 @@ def test_stopping_early_keeps_its_order_under_a_plugin_that_reorders(gateway, pr
     gateway.respond = parity_model(wrong=range(10))
     result = project.runpytest("--live", "--lcdl-stop-early", OUT)
     rows = report()["case_results"]
-    assert (result.ret, result.parseoutcomes()["skipped"], report()["not_run"]) == (0, 1, 300 - len(rows))
+    assert result.ret == 0
+    assert result.parseoutcomes()["skipped"] == 1
+    assert report()["not_run"] == 300 - len(rows)
     result.stdout.fnmatch_lines(["*stopped early: * not run, which saved * calls"])
     write("conftest.py", "def pytest_collection_modifyitems(items): items.reverse()")
     project.runpytest("--live", "--lcdl-stop-early", OUT)
@@ -191,7 +252,11 @@ def test_stopping_early_keeps_its_order_under_a_plugin_that_reorders(gateway, pr
 
 
 def test_files_outside_the_project_keep_their_own_ids(project, tmp_path):
-    suites = [f"--lcdl-suite={write_suite(faked(n), tmp_path / f'{n}.lcdl.json')}" for n in (1, 2)]
-    printed = re.findall(r"(\S+) PASSED", project.runpytest(*suites, "-v", "--lcdl-out={suite}.json").stdout.str())
-    assert [report(f"{n}.json")["passed"] for n in (1, 2)] == [1, 2]
+    first = write_suite(faked(1), tmp_path / "1.lcdl.json")
+    second = write_suite(faked(2), tmp_path / "2.lcdl.json")
+    suites = [f"--lcdl-suite={first}", f"--lcdl-suite={second}"]
+    result = project.runpytest(*suites, "-v", "--lcdl-out={suite}.json")
+    assert report("1.json")["passed"] == 1
+    assert report("2.json")["passed"] == 2
+    printed = re.findall(r"(\S+) PASSED", result.stdout.str())
     project.runpytest(printed[-1]).assert_outcomes(passed=1)

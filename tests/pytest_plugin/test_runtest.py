@@ -59,39 +59,75 @@ def test_only_the_users_frames_are_shown(project):
 def test_thousands_of_failures_do_not_flood_the_terminal(project):
     write_suite(parity_cases(200, fake="?"))
     result = project.runpytest("--junitxml=j.xml")
-    result.assert_outcomes(failed=200)
+    assert "30 failed, 170 more failed" in result.outlines[-1]
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
     result.stdout.fnmatch_lines(["(170 more failed cases are not shown*"])
-    assert (result.stdout.str().count("FAILED"), len(ET.parse("j.xml").findall(".//failure"))) == (30, 200)
+    assert result.stdout.str().count("FAILED") == 30
+    assert len(ET.parse("j.xml").findall(".//failure")) == 200
 
 
-def test_junit_and_json_report(gateway, project):
+def test_the_json_report_plugin_gets_the_rows_and_the_totals(gateway, project):
+    write_suite(2)
+    gateway.respond = parity_model(wrong={1})
+    project.runpytest("--live", "--json-report", OUT)
+    other = report(".report.json")
+    assert [test["metadata"]["lcdl"] for test in other["tests"]] == report()["case_results"]
+    assert other["lcdl"]["parity"]["failed"] == 1
+    assert other["lcdl"]["parity"]["verdict"] == "fail"
+
+
+def test_junit_gets_each_calls_time_and_no_properties(gateway, project):
     write_suite(2)
     gateway.respond = parity_model(wrong={1}, delay=0.1)
     project.runpytest("--live", "--junitxml=j.xml", "--json-report", OUT)
-    other = json.loads(Path(".report.json").read_text())
-    assert [test["metadata"]["lcdl"] for test in other["tests"]] == report()["case_results"]
-    assert (other["lcdl"]["parity"]["failed"], other["lcdl"]["parity"]["verdict"]) == (1, "fail")
-    assert all(float(case.get("time")) >= 0.1 for case in ET.parse("j.xml").iter("testcase"))
-    assert ET.parse("j.xml").findall(".//property") == []
+    junit = ET.parse("j.xml")
+    seconds = [float(case.get("time")) for case in junit.iter("testcase")]
+    assert min(seconds) >= 0.1
+    assert junit.findall(".//property") == []
 
 
-def test_a_gate_tolerates_misses_and_adds_one_entry_when_it_fails(gateway, project):
+@pytest.fixture
+def two_misses(gateway):
+    """A suite of ten cases whose gate just tolerates the model's two wrong answers."""
     write_suite(10, gate={"min_pass_rate": 0.8})
     gateway.respond = parity_model(wrong={1, 2})
+
+
+def test_a_gate_tolerates_misses(project, two_misses):
     project.runpytest("--live", "-x").assert_outcomes(passed=8, xfailed=2)
+
+
+def test_runxfail_makes_tolerated_misses_fail(project, two_misses):
     project.runpytest("--live", "--runxfail").assert_outcomes(passed=8, failed=2)
+
+
+def test_a_failed_gate_adds_one_entry(project, two_misses):
     result = project.runpytest("--live", "--lcdl-min-pass-rate=0.9", "--junitxml=j.xml")
     result.assert_outcomes(passed=8, xfailed=2, failed=1)
     result.stdout.fnmatch_lines(["verdict fail: the pass rate, 80%, is under*", "FAILED parity.lcdl.json::verdict*"])
     if pytest.version_tuple >= (9,):  # older ones leave a plain-text failure out of the short summary
         result.stdout.fnmatch_lines(["FAILED parity.lcdl.json::verdict - verdict fail: the pass rate, 80%, is under*"])
+    failures = ET.parse("j.xml").findall(".//testcase[failure]")
+    assert [case.get("name") for case in failures] == ["verdict"]
+
+
+def test_a_failed_gate_says_how_to_list_the_misses(project, two_misses):
+    result = project.runpytest("--live", "--lcdl-min-pass-rate=0.9")
     result.stdout.fnmatch_lines(["To see the cases that missed, add -rx *--lcdl-resume*"])
     listed = project.runpytest("--live", "--lcdl-resume", "-rx")
     listed.stdout.fnmatch_lines(['XFAIL parity.lcdl.json::n1 - *expected "odd", got "even"'])
-    assert [case.get("name") for case in ET.parse("j.xml").findall(".//testcase[failure]")] == ["verdict"]
+
+
+def test_lf_reruns_the_misses_and_then_forgets_them(gateway, project, two_misses):
+    project.runpytest("--live", "--lcdl-min-pass-rate=0.9")
+    project.runpytest("--live", "--lcdl-resume")
     gateway.respond = parity_model()
     project.runpytest("--live", "--lf").assert_outcomes(passed=2)
     assert json.loads(Path(".pytest_cache/v/cache/lastfailed").read_text()) == {}
+
+
+def test_the_verdicts_id_runs_the_whole_suite(gateway, project):
+    write_suite(10, gate={"min_pass_rate": 0.8})
     project.runpytest("--live", "parity.lcdl.json::verdict").assert_outcomes(passed=10)
 
 
@@ -110,7 +146,8 @@ def test_a_broken_fixture_is_an_error_row(project, body):
     write_suite(parity_cases(1, fake={"label": "even"}))
     write("conftest.py", f"import pytest\n@pytest.fixture(autouse=True)\ndef db():\n    {body}")
     project.runpytest(OUT)
-    assert (kinds(), report()["verdict"]) == (["fixture_error"], "incomplete")
+    assert kinds() == ["fixture_error"]
+    assert report()["verdict"] == "incomplete"
 
 
 @pytest.mark.parametrize("mode", [[], ["--live"], ["--live", "--timeout-method=thread"]])
@@ -129,7 +166,12 @@ def test_pytest_timeout_does_not_count_a_rate_limit_pause(gateway, project):
 
 def overlapping(gateway, calls):
     together = threading.Barrier(calls, timeout=30)
-    gateway.respond = lambda call: (together.wait(), parity_model()(call))[1]
+
+    def respond(call):
+        together.wait()
+        return parity_model()(call)
+
+    gateway.respond = respond
 
 
 @pytest.mark.parametrize(
@@ -146,7 +188,8 @@ def test_calls_overlap(gateway, project, conftest):
     write_suite(12)
     overlapping(gateway, 4)
     project.runpytest("--live").assert_outcomes(passed=12)
-    assert (gateway.numbers, gateway.most_busy) == (list(range(12)), 4)
+    assert gateway.numbers == list(range(12))
+    assert gateway.most_busy == 4
 
 
 @pytest.mark.parametrize(
@@ -164,7 +207,8 @@ def test_cases_that_need_their_own_fixture_run_one_at_a_time_and_say_so(gateway,
     result = project.runpytest("--live", OUT)
     result.assert_outcomes(passed=4)
     result.stdout.fnmatch_lines(["*cases ran one at a time*function-scoped*"])
-    assert (gateway.most_busy, {row["source"] for row in report()["case_results"]}) == (1, {"live"})
+    assert gateway.most_busy == 1
+    assert {row["source"] for row in report()["case_results"]} == {"live"}
 
 
 def test_a_conftests_profile_stands_in_for_the_environment(gateway, project, monkeypatch):
@@ -177,7 +221,8 @@ def test_a_conftests_profile_stands_in_for_the_environment(gateway, project, mon
     )
     write_suite(3)
     project.runpytest("--live", OUT).assert_outcomes(passed=3)
-    assert {call.body["model"] for call in gateway.calls} == {report()["summary"][0]["model_id"]} == {"mine"}
+    assert {call.body["model"] for call in gateway.calls} == {"mine"}
+    assert report()["summary"][0]["model_id"] == "mine"
 
 
 def test_skipped_cases_cost_nothing_whoever_skips_them(gateway, project):
@@ -187,38 +232,55 @@ def test_skipped_cases_cost_nothing_whoever_skips_them(gateway, project):
     marks = [[], ["skip"], ["slow"], ["smoke"]]
     write_suite([{**case, "marks": marks[n % 4]} for n, case in enumerate(parity_cases(12))])
     project.runpytest("--live", OUT).assert_outcomes(passed=6, skipped=6)
-    assert (gateway.numbers, report()["skipped"], report()["verdict"]) == ([0, 3, 4, 7, 8, 11], 6, "pass")
+    assert gateway.numbers == [0, 3, 4, 7, 8, 11]
+    assert report()["skipped"] == 6
+    assert report()["verdict"] == "pass"
 
 
 def test_exitfirst_wastes_few_calls(gateway, project):
     write_suite(200)
     gateway.respond = parity_model(wrong={2})
     project.runpytest("--live", "-x", "--lcdl-jobs=32", OUT).assert_outcomes(passed=2, failed=1)
-    assert (len(gateway.calls) <= 6, report()["not_run"], report()["complete"]) == (True, 197, False)
+    assert len(gateway.calls) <= 6
+    assert report()["not_run"] == 197
+    assert report()["complete"] is False
 
 
 def test_a_spent_budget_is_red_and_keeps_every_paid_reply(gateway, project):
     write_suite(100)
     result = project.runpytest("--live", "--lcdl-max-calls=9", "--lcdl-jobs=16", OUT)
-    assert (result.ret, len(gateway.calls), report()["passed"], report()["not_run"]) == (1, 9, 9, 91)
+    assert result.ret == 1
+    assert len(gateway.calls) == 9
+    assert report()["passed"] == 9
+    assert report()["not_run"] == 91
     result.stdout.fnmatch_lines(["verdict incomplete: *--lcdl-max-calls*", "FAILED parity.lcdl.json::verdict*"])
     if pytest.version_tuple >= (9,):
         result.stdout.fnmatch_lines(["FAILED parity.lcdl.json::verdict*--lcdl-max-calls*"])
 
 
-def test_an_ordinary_test_runs_fake_live_and_replayed(gateway, project):
-    write(
-        "test_it.py",
-        """
+ORDINARY_TEST = """
 def test_it(lcdl_runner, lcdl_fake_chat):
     lcdl_fake_chat.reply({"label": "even"})
     assert lcdl_runner.run("llm_enum_route", "v1", {"text": "number 2", "labels": ["even"]}).value["label"] == "even"
     assert len(lcdl_fake_chat.calls) == 1
-""",
-    )
+"""
+
+
+def test_an_ordinary_test_runs_on_its_fake(gateway, project):
+    write("test_it.py", ORDINARY_TEST)
     project.runpytest().assert_outcomes(passed=1)
+    assert gateway.calls == []
+
+
+def test_an_ordinary_test_with_no_recorded_reply_says_how_to_record_it(gateway, project):
+    write("test_it.py", ORDINARY_TEST)
     missed = project.runpytest("--lcdl-recording=r.jsonl")
     missed.stdout.fnmatch_lines(["no recorded reply*pytest test_it.py::test_it --live*--lcdl-recording r.jsonl"])
+    assert gateway.calls == []
+
+
+def test_an_ordinary_test_runs_live_and_then_replays(gateway, project):
+    write("test_it.py", ORDINARY_TEST)
     project.runpytest("--lcdl-recording=r.jsonl", "--live").assert_outcomes(passed=1)
     project.runpytest("--lcdl-recording=r.jsonl").assert_outcomes(passed=1)
     assert len(gateway.calls) == 1
@@ -231,7 +293,8 @@ def test_a_careless_test_does_not_show_the_key(gateway, project):
     )
     result = project.runpytest("--live", "--showlocals", "--junitxml=j.xml")
     result.assert_outcomes(failed=1)
-    assert KEY not in result.stdout.str() + Path("j.xml").read_text()
+    assert KEY not in result.stdout.str()
+    assert KEY not in Path("j.xml").read_text()
 
 
 @pytest.mark.parametrize(
@@ -245,8 +308,15 @@ def test_a_careless_test_does_not_show_the_key(gateway, project):
 )
 def test_a_run_that_is_stopped_leaves_a_red_report_and_resumes(gateway, project, command, stop, status):
     write_suite(30)
-    release, arrivals = threading.Event(), itertools.count(1)
-    gateway.respond = lambda call: (next(arrivals) > 10 and release.wait(), parity_model()(call))[1]
+    release = threading.Event()
+    arrivals = itertools.count(1)
+
+    def respond(call):
+        if next(arrivals) > 10:
+            release.wait()
+        return parity_model()(call)
+
+    gateway.respond = respond
     with subprocess.Popen(
         [sys.executable, "-m", *command, "parity.lcdl.json", "--live", OUT],
         stdout=subprocess.DEVNULL,
@@ -259,7 +329,8 @@ def test_a_run_that_is_stopped_leaves_a_red_report_and_resumes(gateway, project,
             assert process.wait(60) == status  # while the calls in flight are still unanswered
         finally:
             release.set()
-    assert (report()["complete"], report()["verdict"]) == (False, "incomplete")
+    assert report()["complete"] is False
+    assert report()["verdict"] == "incomplete"
     project.runpytest("--live", "--lcdl-resume").assert_outcomes(passed=30)
     assert len(gateway.calls) == 34
 
@@ -269,7 +340,8 @@ def test_a_chat_that_no_budget_can_hold_stops_the_run(project):
     fixture = f"@pytest.fixture(scope='session')\ndef lcdl_chat(): return {chat}"
     write("conftest.py", f"import pytest\nfrom forge_lcdl.types import ChatResult\n{fixture}")
     write_suite(50)
-    project.runpytest("--live", "--lcdl-max-calls=5", OUT).stdout.fnmatch_lines(["*cannot be held to a limit*"])
+    result = project.runpytest("--live", "--lcdl-max-calls=5", OUT)
+    result.stdout.fnmatch_lines(["*cannot be held to a limit*"])
     assert report()["not_run"] >= 48
 
 

@@ -24,24 +24,36 @@ def test_workers_share_the_jobs_and_make_each_call_once(gateway, project):
 
     gateway.respond = respond
     project.runpytest(*LIVE, "-n2", "--lcdl-jobs=8").assert_outcomes(passed=63, xfailed=1)
-    assert (gateway.numbers, gateway.most_busy) == (list(range(64)), 8)
+    assert gateway.numbers == list(range(64))
+    assert gateway.most_busy == 8
     assert [row["case_id"] for row in report()["case_results"]] == [f"n{n}" for n in range(64)]
+
+    # What the workers recorded replays, and their miss is remembered for --lf.
     project.runpytest("-n2").assert_outcomes(passed=63, xfailed=1)
     project.runpytest("--lf").assert_outcomes(xfailed=1, failed=1)
 
 
-def test_a_budget_and_a_fatal_error_hold_across_workers(gateway, project):
+def test_a_budget_holds_across_workers(gateway, project):
     write_suite(100)
     assert project.runpytest(*LIVE, "-n2", "--lcdl-max-calls=7").ret == 1
-    assert (len(gateway.calls), report()["passed"], report()["not_run"]) == (7, 7, 93)
+    assert len(gateway.calls) == 7
+    assert report()["passed"] == 7
+    assert report()["not_run"] == 93
+
+
+def test_a_fatal_error_holds_across_workers(gateway, project):
+    write_suite(100)
     gateway.respond = in_turn(error(401, "who?"))
     project.runpytest(*LIVE, "-n2")
-    assert (len(gateway.calls) <= 11, report()["failed"], report()["not_run"]) == (True, 1, 99)
+    assert len(gateway.calls) <= 4
+    assert report()["failed"] == 1
+    assert report()["not_run"] == 99
 
 
 def test_a_scheduler_that_splits_a_suite_costs_speed_but_no_call(gateway, project):
     write_suite(12)
-    project.runpytest(*LIVE, "-n2", "--dist=worksteal").stdout.fnmatch_lines(["*one case at a time*--dist load"])
+    result = project.runpytest(*LIVE, "-n2", "--dist=worksteal")
+    result.stdout.fnmatch_lines(["*one case at a time*--dist load"])
     assert gateway.numbers == list(range(12))
 
 
@@ -50,7 +62,8 @@ def test_a_scheduler_that_splits_a_suite_costs_speed_but_no_call(gateway, projec
 )
 def test_what_cannot_be_kept_is_refused(gateway, project, flag, words):
     write_suite(2, gate={"min_pass_rate": 0.5})
-    project.runpytest(*LIVE, "-n1", flag).stderr.fnmatch_lines([f"ERROR: *{words}*"])
+    result = project.runpytest(*LIVE, "-n1", flag)
+    result.stderr.fnmatch_lines([f"ERROR: *{words}*"])
     assert gateway.calls == []
 
 
@@ -68,10 +81,12 @@ def check(output, case):
     )
     write_suite(20, target="steps:route", check="steps:check")
     project.runpytest(*LIVE, "-n2")
-    assert [(row["case_id"], row["failure_kind"]) for row in report()["case_results"] if not row["ok"]] == [
-        ("n3", "worker_died")
-    ]
-    assert (report()["passed"], report()["verdict"], gateway.numbers) == (19, "incomplete", list(range(20)))
+    (failed,) = [row for row in report()["case_results"] if not row["ok"]]
+    assert failed["case_id"] == "n3"
+    assert failed["failure_kind"] == "worker_died"
+    assert report()["passed"] == 19
+    assert report()["verdict"] == "incomplete"
+    assert gateway.numbers == list(range(20))
 
 
 @pytest.fixture
@@ -91,13 +106,19 @@ def on_a_socket(project, tmp_path):
 def test_a_worker_elsewhere_needs_no_key_and_keeps_no_file(gateway, project, tmp_path, on_a_socket, synced):
     write_suite(12, recording="r.jsonl")
     write("out.json", "{}")
-    if not synced:
+    if synced:
+        result = on_a_socket("--rsyncdir=.")
+    else:
         shutil.copytree(project.path, tmp_path / "there")
-    on_a_socket(*["--rsyncdir=."] * synced).assert_outcomes(passed=12)
-    assert (gateway.numbers, report()["passed"]) == (list(range(12)), 12)
-    assert (Path("r.jsonl").read_text().count("\n"), list(tmp_path.rglob("r.jsonl"))) == (13, [])
+        result = on_a_socket()
+    result.assert_outcomes(passed=12)
+    assert gateway.numbers == list(range(12))
+    assert report()["passed"] == 12
+    assert Path("r.jsonl").read_text().count("\n") == 13
+    assert list(tmp_path.rglob("r.jsonl")) == []
 
 
 def test_a_worker_that_lacks_the_suite_says_so(gateway, on_a_socket):
     write_suite(1)
-    on_a_socket().stderr.fnmatch_lines(["ERROR: on the worker in *there: there is no suite file*"])
+    result = on_a_socket()
+    result.stderr.fnmatch_lines(["ERROR: on the worker in *there: there is no suite file*"])
