@@ -19,13 +19,18 @@ pytestmark = pytest.mark.usefixtures("project")
 @pytest.fixture(scope="module")
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium or not (driver := shutil.which("chromedriver")):
-        (pytest.fail if os.environ.get("LCDL_REQUIRE_BROWSER") else pytest.skip)("needs chromium and chromedriver")
+    driver = shutil.which("chromedriver")
+    if not chromium or not driver:
+        if os.environ.get("LCDL_REQUIRE_BROWSER"):
+            pytest.fail("needs chromium and chromedriver")
+        pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
-    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("no-sandbox")
+    for flag in flags:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
         yield opened
@@ -43,22 +48,38 @@ def page(browser):
     assert browser.get_log("browser") == []
 
 
-def test_plots_changes_and_filters(gateway, page):
-    write("pyproject.toml", "".join(f"[tool.lcdl.models.m{p}]\nprice = {{input = {p}, output = 0}}\n" for p in (1, 99)))
+@pytest.fixture
+def two_models(gateway, page):
+    """Opens the page of a run in which m1 broke six cases of twenty, and the dearer m99 none."""
+    tables = [f"[tool.lcdl.models.m{price}]\nprice = {{input = {price}, output = 0}}\n" for price in (1, 99)]
+    write("pyproject.toml", "".join(tables))
     live(20, model=["m1", "m99"], out="base.json")
-    gateway.respond = lambda call: parity_model(wrong=range(6 * (call.body["model"] == "m1")))(call)
+    models = {"m1": parity_model(wrong=range(6)), "m99": parity_model()}
+    gateway.respond = lambda call: models[call.body["model"]](call)
     live(20, model=["m1", "m99"], baseline="base.json", min_pass_rate=0.8, html="page.html")
-    find = page()
+    return page()
+
+
+def test_the_heading_and_plots_show_the_verdict(two_models):
+    find = two_models
     assert find("h1")[0].text == "FAIL parity"
-    worse, gate, better = (
-        float(find(s)[n].get_attribute(a))
-        for s, n, a in [("#rates circle", 0, "cx"), ("#rates .gate", 0, "x1"), ("#rates circle", 1, "cx")]
-    )
+    worse = float(find("#rates circle")[0].get_attribute("cx"))
+    better = float(find("#rates circle")[1].get_attribute("cx"))
+    gate = float(find("#rates .gate")[0].get_attribute("x1"))
     assert worse < gate < better
     assert len(find("#costs circle")) == 2
+
+
+def test_each_model_has_a_confusion_matrix(two_models):
+    find = two_models
     assert [cell.text for cell in find(".matrix td")] == ["7", "3", "3", "7", "10", "", "", "10"]
+
+
+def test_a_link_shows_only_the_cases_that_broke(two_models):
+    find = two_models
     find("a[data-change=broke]")[0].click()
-    assert (find("#count")[0].text, len(find("#rows tr"))) == ("6 of 40", 6)
+    assert find("#count")[0].text == "6 of 40"
+    assert len(find("#rows tr")) == 6
     assert [cell.text.splitlines()[0] for cell in find("#rows tr:first-child td")] == [
         "n0",
         "text: number 0",
@@ -69,19 +90,17 @@ def test_plots_changes_and_filters(gateway, page):
 
 def test_ten_thousand_cases_and_77_labels(page):
     labels = [f"label_{n}" for n in range(77)]
-    cases = [
-        BenchmarkCase(
-            f"c{n}",
-            "llm_enum_route",
-            {"text": f"text {n}."},
-            {"label": labels[n % 77]},
-            {"label": labels[n % 77 if n % 10 else 0]},
-        )
-        for n in range(10_000)
-    ]
+    cases = []
+    for n in range(10_000):
+        expect = {"label": labels[n % 77]}
+        fake = expect
+        if n % 10 == 0:
+            fake = {"label": labels[0]}
+        cases.append(BenchmarkCase(f"c{n}", "llm_enum_route", {"text": f"text {n}."}, expect, fake))
     result = run(BenchmarkSuite("big", cases=cases, input={"labels": labels}), html="page.html")
     find = page()
-    assert (len(find("#rows tr")), len(find(".matrix tbody tr"))) == (100, 77)
+    assert len(find("#rows tr")) == 100
+    assert len(find(".matrix tbody tr")) == 77
     find("#more")[0].click()
     assert len(find("#rows tr")) == 200
     Select(find("#outcome")[0]).select_by_value("not-passed")
@@ -96,13 +115,16 @@ def test_text_stays_text_and_nothing_is_fetched(browser, page):
     case = replace(suite.cases[0], case_id=markup, input={"text": markup}, fake={"label": markup})
     run(replace(suite, suite_id=markup, name=markup, cases=[case]), html="page.html")
     find = page()
-    assert (find("img"), len(find("script")), find("#rows td div")[0].text) == ([], 2, markup)
+    assert find("img") == []
+    assert len(find("script")) == 2
+    assert find("#rows td div")[0].text == markup
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
 
 
 def test_light_and_dark(browser, page):
     run(parity_suite(1), html="page.html")
-    find, backgrounds = page(), []
+    find = page()
+    backgrounds = []
     for scheme in ("dark", "light"):
         browser.execute_cdp_cmd(
             "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]}

@@ -13,16 +13,15 @@ pytestmark = pytest.mark.usefixtures("project")
 
 def test_the_table_of_a_replay_is_marked_as_recorded(gateway):
     write("pyproject.toml", "[tool.lcdl.models.a]\nprice = {input = 1, output = 2}")
-    gateway.respond = lambda call: parity_model(wrong=range(0 if call.body["model"] == "a" else 5))(call)
+    models = {"a": parity_model(), "b": parity_model(wrong=range(5))}
+    gateway.respond = lambda call: models[call.body["model"]](call)
     live(10, model=["a", "b"], recording="r.jsonl")
     lines = summary_lines(run(parity_suite(10), model=["a", "b"], recording="r.jsonl", min_pass_rate=0.8))
     assert lines[0] == "parity: FAIL (10 cases, replayed replies)"
     assert " ".join(lines[1].split()) == "model passed rate 95% interval valid cost/1,000* median* p95* verdict"
     assert lines[2].split()[:8] == ["a", "10/10", "100%", "72.2%", "to", "100%", "100%", "$0.06"]
-    assert (lines[4], lines[-1]) == (
-        "  recommended: a, the cheapest model that passes",
-        "  * as recorded: a replay costs nothing",
-    )
+    assert lines[4] == "  recommended: a, the cheapest model that passes"
+    assert lines[-1] == "  * as recorded: a replay costs nothing"
 
 
 def test_the_summary_stays_short_however_much_went_wrong(gateway):
@@ -46,10 +45,13 @@ def test_the_summary_stays_short_however_much_went_wrong(gateway):
 )
 def test_text_stays_text_in_markdown(text):
     suite = parity_suite(1)
-    result = run(replace(suite, name=text, cases=[replace(suite.cases[0], case_id=text, fake={"label": text})]))
+    case = replace(suite.cases[0], case_id=text, fake={"label": text})
+    result = run(replace(suite, name=text, cases=[case]))
     source = render_markdown(result)
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(source)
     inline = [token.children for token in tokens if token.type == "inline"]
-    assert {child.type for children in inline for child in children} == {"text"}
+    for children in inline:
+        assert {child.type for child in children} == {"text"}
     assert text.replace("\n", "\\n") in [children[0].content.replace("\u200b", "") for children in inline]
-    assert ("@team" in source, source.count("</details>")) == (False, 1)
+    assert "@team" not in source
+    assert source.count("</details>") == 1

@@ -42,18 +42,29 @@ def test_the_cases_needed_are_just_enough(rate, gate):
         return low >= gate or high < gate
 
     needed = stats.cases_to_decide(rate, gate, 0.95)
-    assert (decides(needed - 1), decides(needed)) == (False, True)
+    assert not decides(needed - 1)
+    assert decides(needed)
+
+
+def reference_rules_out_the_gate(passed, cases, gate):
+    prior = (0.5 + 2 * gate, 0.5 + 2 * (1 - gate))
+    log_ratio = reference.betabinom.logpmf(passed, cases, *prior) - reference.binom.logpmf(passed, cases, gate)
+    return log_ratio >= math.log(20)
 
 
 @given(counts, st.floats(0.05, 0.95))
 def test_the_sequential_test_is_the_beta_binomial_likelihood_ratio(count, gate):
     passed, cases = count
-    prior = (0.5 + 2 * gate, 0.5 + 2 * (1 - gate))
-    ratio = reference.betabinom.logpmf(passed, cases, *prior) - reference.binom.logpmf(passed, cases, gate)
-    assert stats.rules_out(gate, passed, cases, gate, 0.95) == (ratio >= math.log(20))
+    assert stats.rules_out(gate, passed, cases, gate, 0.95) == reference_rules_out_the_gate(passed, cases, gate)
+
+
+@given(counts, st.floats(0.05, 0.95))
+def test_the_anytime_interval_holds_the_rate_and_leaves_out_a_gate_that_is_ruled_out(count, gate):
+    passed, cases = count
     low, high = stats.anytime_interval(passed, cases, gate, 0.95)
     assert low - 1e-9 <= passed / cases <= high + 1e-9
-    assert (not low <= gate <= high) == (ratio >= math.log(20))
+    leaves_out_the_gate = not low <= gate <= high
+    assert leaves_out_the_gate == reference_rules_out_the_gate(passed, cases, gate)
 
 
 def first_verdict(scores, gate, decides):
@@ -68,15 +79,17 @@ def first_verdict(scores, gate, decides):
 @pytest.mark.parametrize("gate", [0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
 def test_at_most_one_early_verdict_in_twenty_is_wrong(gate):
     """Exactly at the gate, any early verdict counts as wrong."""
-    random, runs, cases = np.random.default_rng(0), 1000, 1000
+    random = np.random.default_rng(0)
+    runs = 1000
+    cases = 1000
     decides = cache(lambda total, cases: stats.rules_out(gate, total, cases, gate, 0.95))
     for offset, wrong in ((0, {"pass", "fail"}), (-0.002, {"pass"}), (-0.02, {"pass"}), (0.002, {"fail"})):
+        rate = gate + offset
+        suite = np.arange(cases) < round(rate * cases)
         samples = {
-            "fresh cases": random.random((runs, cases)) < gate + offset,
-            "a shuffled suite": random.permuted(
-                np.tile(np.arange(cases) < round((gate + offset) * cases), (runs, 1)), axis=1
-            ),
-            "two repeats": random.binomial(2, gate + offset, (runs, cases)) / 2,
+            "fresh cases": random.random((runs, cases)) < rate,
+            "a shuffled suite": random.permuted(np.tile(suite, (runs, 1)), axis=1),
+            "two repeats": random.binomial(2, rate, (runs, cases)) / 2,
         }
         for name, sample in samples.items():
             share = sum(first_verdict(scores, gate, decides) in wrong for scores in sample.tolist()) / runs
@@ -90,4 +103,5 @@ def test_the_simulation_would_catch_peeking_at_a_wilson_interval():
         return not low <= 0.8 <= high
 
     sample = np.random.default_rng(0).random((200, 1000)) < 0.8
-    assert sum(first_verdict(scores, 0.8, peek) is not None for scores in sample.tolist()) / 200 > 0.3
+    decided = sum(first_verdict(scores, 0.8, peek) is not None for scores in sample.tolist())
+    assert decided / 200 > 0.3

@@ -13,50 +13,75 @@ _NAMES_JSON_MODE = re.compile(
 )
 # This refusal names response_format too, but it is about the prompt.
 _WANTS_THE_WORD = re.compile(r"word .?json")
+# This refusal is about a token cap's value, so its other name would not help.
+_CAP_IS_TOO_HIGH = re.compile("too large|at most|less than")
+_OTHER_CAP = dict(zip(TOKEN_CAPS, reversed(TOKEN_CAPS), strict=True))
 _NOT_IN_STRICT_MODE = {"allOf", "oneOf", "not", "if", "patternProperties", "propertyNames", "prefixItems", "default"}
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """What one gateway takes in a request. The defaults hold until it refuses something.
+
+    Attributes:
+        json_mode: The most that it takes as a `response_format`: "json_schema", "json_object" or "none".
+        renames_cap: Whether it wants the cap on tokens under its other name.
+        takes_temperature: Whether it takes a `temperature`.
+    """
+
     json_mode: str = "json_schema"
     renames_cap: bool = False
     takes_temperature: bool = True
 
     def request(self, messages: list[Message], options: Mapping[str, Any]) -> dict[str, Any]:
+        """The body to send: the messages and options, changed only as far as this gateway needs."""
         body = {**options, "messages": messages}
         if not self.takes_temperature:
             body.pop("temperature", None)
         if self.renames_cap:
-            other = dict(zip(TOKEN_CAPS, reversed(TOKEN_CAPS), strict=True))
-            body = {other.get(name, name): value for name, value in body.items()}
+            body = {_OTHER_CAP.get(name, name): value for name, value in body.items()}
+        self._fit_response_format(body)
+        # Gateways refuse json_object unless the prompt has the word.
+        if _mode(body) == "json_object" and not _mentions_json(messages):
+            body["messages"] = [{"role": "system", "content": "Reply with JSON."}, *messages]
+        return body
+
+    def _fit_response_format(self, body: dict[str, Any]) -> None:
         mode = _mode(body)
         if mode == "json_schema":
             wanted = body["response_format"].get("json_schema") or {}
             schema = wanted.get("schema") or {}
             if self.json_mode == "json_schema":
-                strict = {"strict": True} if schema.get("type") == "object" and _fits_strict_mode(schema) else {}
-                body["response_format"] = {"type": mode, "json_schema": {**strict, **wanted}}
+                if schema.get("type") == "object" and _fits_strict_mode(schema):
+                    wanted = {"strict": True, **wanted}
+                body["response_format"] = {"type": "json_schema", "json_schema": dict(wanted)}
             elif self.json_mode == "json_object" and schema.get("type", "object") == "object":
                 body["response_format"] = {"type": "json_object"}
             else:
                 del body["response_format"]
         elif mode == "json_object" and self.json_mode == "none":
             del body["response_format"]
-        if _mode(body) == "json_object" and not any("json" in str(turn.get("content")).lower() for turn in messages):
-            body["messages"] = [{"role": "system", "content": "Reply with JSON."}, *messages]
-        return body
 
     def after_refusal(self, sent: Mapping[str, Any], error: str, param: str) -> tuple["Dialect", str] | None:
-        """The dialect to try next and the change in words, if the error names something that can be changed."""
-        if (culprit := re.split(r"\W", param)[0]) in sent:  # then other fields are only mentioned, or echoed
+        """The dialect to try next and the change in words, if the error names something that can be changed.
+
+        `sent` is the refused body, `error` the gateway's message, and `param` the field that it blames, if any.
+        """
+        culprit = re.split(r"\W", param)[0]
+        if culprit in sent:
+            # Then any other field in the error is only mentioned, or echoed.
             sent = {culprit: sent[culprit]}
-        cap = next((name for name in TOKEN_CAPS if name in sent and name in error), None)
-        if cap and not self.renames_cap and not re.search("too large|at most|less than", error):
-            (other,) = set(TOKEN_CAPS) - {cap}
-            return replace(self, renames_cap=True), f"sent {other}, as {cap} was refused"
+
+        refused_caps = [name for name in TOKEN_CAPS if name in sent and name in error]
+        if refused_caps and not self.renames_cap and not _CAP_IS_TOO_HIGH.search(error):
+            cap = refused_caps[0]
+            return replace(self, renames_cap=True), f"sent {_OTHER_CAP[cap]}, as {cap} was refused"
+
         if "temperature" in sent and "temperature" in error:
             return replace(self, takes_temperature=False), "left out temperature, as it was refused"
-        if (mode := _mode(sent)) and _NAMES_JSON_MODE.search(error) and not _WANTS_THE_WORD.search(error):
+
+        mode = _mode(sent)
+        if mode and _NAMES_JSON_MODE.search(error) and not _WANTS_THE_WORD.search(error):
             if mode == "json_schema":
                 return replace(self, json_mode="json_object"), "asked for json_object, as json_schema was refused"
             return replace(self, json_mode="none"), "asked for plain text, as json_object was refused"
@@ -64,9 +89,15 @@ class Dialect:
 
 
 def _mode(body: Mapping[str, Any]) -> str | None:
+    """The kind of JSON reply that a body asks for, if any."""
     wanted = body.get("response_format")
-    mode = wanted.get("type") if isinstance(wanted, dict) else None
-    return str(mode) if mode in ("json_schema", "json_object") else None
+    if isinstance(wanted, dict) and wanted.get("type") in ("json_schema", "json_object"):
+        return str(wanted["type"])
+    return None
+
+
+def _mentions_json(messages: list[Message]) -> bool:
+    return any("json" in str(message.get("content")).lower() for message in messages)
 
 
 def _fits_strict_mode(schema: Any) -> bool:
@@ -75,12 +106,15 @@ def _fits_strict_mode(schema: Any) -> bool:
         return False
     if "$ref" in schema:
         return len(schema) == 1
-    kinds, properties = schema.get("type", ()), schema.get("properties", {})
+    kinds = schema.get("type", ())
+    properties = schema.get("properties", {})
     if not kinds and "anyOf" not in schema:
         return False
     closed = schema.get("additionalProperties") is False and set(schema.get("required", ())) == set(properties)
     if "object" in kinds and not closed:
         return False
     definitions = {**schema.get("$defs", {}), **schema.get("definitions", {})}
-    items = [schema.get("items")] if "array" in kinds else []
-    return all(map(_fits_strict_mode, [*properties.values(), *definitions.values(), *schema.get("anyOf", ()), *items]))
+    parts = [*properties.values(), *definitions.values(), *schema.get("anyOf", ())]
+    if "array" in kinds:
+        parts.append(schema.get("items"))
+    return all(_fits_strict_mode(part) for part in parts)

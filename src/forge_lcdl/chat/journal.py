@@ -20,35 +20,42 @@ class Journal:
     """
 
     def __init__(self, path: Path, header: bytes, is_whole: Callable[[bytes], bool]) -> None:
-        self._path, self._header, self._is_whole = path, header, is_whole
+        """`header` is a new file's first line. `is_whole` tells a complete line from a torn one."""
+        self._path = path
+        self._header = header
+        self._is_whole = is_whole
         self._file: FileIO | None = None
 
     def open(self) -> None:
+        """Start writing. If no other run has the file, first make it, or mend its end."""
         check_writable(self._path)
-        if alone := self._locked(exclusive=True):
+        alone = self._locked(exclusive=True)
+        if alone:
             with alone:
                 self._mend_end(alone)
         self._file = self._locked(exclusive=False)
 
     def append(self, line: bytes) -> None:
-        """Raises OSError."""
+        """Add a line, which brings its own newline. Raises OSError if it cannot be written whole."""
         try:
             if self._file:
                 _write(self._file, line)
                 return
         except ValueError:
             pass  # closed meanwhile: a reply that comes after its run has ended is saved all the same
-        if late := self._locked(exclusive=False):
+        late = self._locked(exclusive=False)
+        if late:
             with late:
                 _write(late, line)
 
     def close(self, rewritten: Callable[[], Iterable[str]]) -> None:
-        """Replace the content too, unless another run is still writing and will do so itself."""
+        """Stop writing, and replace the content with `rewritten()` unless another run is still writing."""
         if not self._file:
             return
         self._file.close()
         self._file = None
-        if alone := self._locked(exclusive=True):
+        alone = self._locked(exclusive=True)
+        if alone:
             with alone:
                 if sys.platform == "win32":
                     alone.close()
@@ -60,14 +67,18 @@ class Journal:
             file = FileIO(self._path, "a+")
             try:
                 if sys.platform != "win32":
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+                    if exclusive:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    else:
+                        fcntl.flock(file, fcntl.LOCK_SH)
                 # It may have been replaced while we waited.
                 if os.path.samestat(os.fstat(file.fileno()), self._path.stat()):
                     return file
-            except OSError as error:
+            except BlockingIOError:
                 file.close()
-                if isinstance(error, BlockingIOError):
-                    return None
+                return None
+            except OSError:
+                file.close()
                 raise
             file.close()
 
@@ -79,8 +90,10 @@ class Journal:
         if not self._is_whole(last):
             file.truncate(len(before + newline))
             data = before + newline
-        if not data.endswith(b"\n"):
-            _write(file, b"\n" if data else self._header + b"\n")
+        if not data:
+            _write(file, self._header + b"\n")
+        elif not data.endswith(b"\n"):
+            _write(file, b"\n")
 
 
 def _write(file: FileIO, data: bytes) -> None:

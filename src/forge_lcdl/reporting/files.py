@@ -1,14 +1,14 @@
 """The files that a run writes for one suite."""
 
 import errno
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._config import BenchmarkRunConfig, StrPath
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import check_writable, shown, write_atomically
-from forge_lcdl.engine.plan import SuiteInfo, path_for
+from forge_lcdl._paths import path_for
 from forge_lcdl.reporting.json_file import write_suite_result_json
 from forge_lcdl.verdicts.results import SuiteResult
 
@@ -18,35 +18,50 @@ _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def output_paths(config: BenchmarkRunConfig, suite_id: str) -> dict[str, Path]:
-    return {kind: path_for(getattr(config, kind), suite_id) for kind in _KINDS if getattr(config, kind)}
+    """The path of each report that the config asks for, by kind, in the order to write them."""
+    return {kind: path_for(pattern, suite_id) for kind, pattern in _patterns(config).items()}
 
 
-def check_run_outputs(config: BenchmarkRunConfig, suites: list[SuiteInfo]) -> None:
+def _patterns(config: BenchmarkRunConfig) -> dict[str, StrPath]:
+    patterns = {}
     for kind in _KINDS:
-        if len(suites) > 1 and (pattern := getattr(config, kind)) and "{suite}" not in str(pattern):
-            raise SetupError(f"{len(suites)} suites cannot share {pattern}: put {{suite}} in the path")
-    inputs: dict[Path, str] = {}
-    for suite in suites:
-        inputs |= dict.fromkeys(suite.files, "a file of the suite")
-        inputs |= {suite.gate.baseline: "the baseline"} if suite.gate.baseline else {}
-        inputs |= {suite.recording: "the recording"} if suite.recording else {}
-    check_outputs([path for suite in suites for path in output_paths(config, suite.suite_id).values()], inputs)
+        pattern = getattr(config, kind)
+        if pattern:
+            patterns[kind] = pattern
+    return patterns
+
+
+def check_run_outputs(config: BenchmarkRunConfig, suite_ids: Sequence[str], inputs: Mapping[Path, str]) -> None:
+    """Raise SetupError unless each suite can write its own reports, over no other file of the run.
+
+    `inputs` maps each file that the run reads to its role in words, such as "the baseline".
+    """
+    for pattern in _patterns(config).values():
+        if len(suite_ids) > 1 and "{suite}" not in str(pattern):
+            raise SetupError(f"{len(suite_ids)} suites cannot share {pattern}: put {{suite}} in the path")
+    paths: list[Path] = []
+    for suite_id in suite_ids:
+        paths.extend(output_paths(config, suite_id).values())
+    check_outputs(paths, inputs)
 
 
 def check_outputs(paths: Iterable[Path], inputs: Mapping[Path, str]) -> None:
     """Refuse a path that cannot be written, or that would overwrite something else of this run."""
     taken = {path.resolve(): role for path, role in inputs.items()}
     for path in paths:
-        if role := taken.get(path.resolve()):
+        target = path.resolve()
+        role = taken.get(target)
+        if role:
             raise SetupError(f"will not write a report over {shown(path)}, which is {role}")
-        taken[path.resolve()] = "another of this run's reports"
+        taken[target] = "another of this run's reports"
         try:
-            check_writable(path.resolve())
+            check_writable(target)
         except OSError as error:
             raise _cannot_write(path, error) from None
 
 
 def write_outputs(result: SuiteResult, paths: Mapping[str, Path]) -> None:
+    """Write the reports that `output_paths` named. Raises SetupError at the first that cannot be written."""
     for kind, path in paths.items():
         try:
             if kind == "out":
@@ -68,6 +83,7 @@ def write_placeholders(result: SuiteResult, paths: Mapping[str, Path]) -> None:
     try:
         write_outputs(result, paths)
     except SetupError as error:
+        # A full disk has no room for a placeholder, but the older reports can still be removed.
         if isinstance(error.__cause__, OSError) and error.__cause__.errno in _DISK_IS_FULL:
             for path in paths.values():
                 with suppress(OSError):

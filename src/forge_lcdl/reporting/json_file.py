@@ -10,13 +10,17 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown, write_atomically
 from forge_lcdl._schema import problems, shipped_schema
 from forge_lcdl._text import quote
-from forge_lcdl.verdicts.gates import Gate
+from forge_lcdl.verdicts.gates import stored_gate as stored_gate
 from forge_lcdl.verdicts.results import REPORT_VERSION, CaseResult, Comparison, ModelSummary, SuiteResult, as_dict
 from forge_lcdl.verdicts.summary import judge_again
 
 
 def write_suite_result_json(path: StrPath, result: SuiteResult) -> None:
-    """Replace `path` atomically with the report, making missing folders."""
+    """Write a result to `path` as a JSON report, which `read_suite_result_json` reads and a baseline can name.
+
+    The file is UTF-8, with sorted keys and one line for each row. Missing folders are made, and an older file is
+    replaced atomically. Raises OSError if the file cannot be written.
+    """
     write_atomically(path, _chunks(result))
 
 
@@ -25,19 +29,29 @@ def _chunks(result: SuiteResult) -> Iterator[str]:
     settings: dict[str, Any] = {"sort_keys": True, "ensure_ascii": False, "allow_nan": False, "default": as_dict}
     encode_row = json.JSONEncoder(**settings).encode
     yield '{\n  "case_results": ['  # the first key in sorted order
-    for number, row in enumerate(result.case_results):
-        yield f"{',' if number else ''}\n    {encode_row(as_dict(row))}"
-    rest = {key: value for key, value in as_dict(result).items() if key != "case_results"}
-    yield f"\n  ],{json.dumps(rest, indent=2, **settings)[1:]}\n"
+    separator = ""
+    for row in result.case_results:
+        yield f"{separator}\n    {encode_row(as_dict(row))}"
+        separator = ","
+    rest = as_dict(result)
+    del rest["case_results"]
+    rest_text = json.dumps(rest, indent=2, **settings).removeprefix("{")
+    yield f"\n  ],{rest_text}\n"
 
 
 def read_suite_result_json(path: StrPath) -> SuiteResult:
-    """Read a report. One with only the base keys gets its outcomes and summary worked out."""
+    """Read the JSON report at `path`, as a run or `write_suite_result_json` wrote it.
+
+    A report that has no summary or verdict gets them worked out from its rows. Unknown keys are ignored.
+    Raises SetupError if the file cannot be read, is damaged, or needs a newer forge-lcdl.
+    """
     return _read(path, f"the report {shown(path)}")
 
 
 def read_baseline(path: Path, suite_id: str) -> SuiteResult:
-    baseline = _read(path, name := f"the baseline {shown(path)}")
+    """Read a report to compare with. Raises SetupError unless it is of a complete run of this suite."""
+    name = f"the baseline {shown(path)}"
+    baseline = _read(path, name)
     if baseline.suite_id != suite_id:
         raise SetupError(f"{name} is from another suite: {quote(baseline.suite_id)}, not {quote(suite_id)}")
     if not baseline.complete or baseline.verdict == "incomplete":
@@ -46,40 +60,56 @@ def read_baseline(path: Path, suite_id: str) -> SuiteResult:
 
 
 def _read(path: StrPath, name: str) -> SuiteResult:
+    """`name` is what an error calls the file."""
+    data = _load(path, name)
+    _check(data, name)
+    rows = [_row(row) for row in data["case_results"]]
+    entries = [_entry(entry) for entry in data.get("summary", ())]
+    fields = {"verdict": "incomplete", **data, "case_results": rows, "summary": entries}
+    result = SuiteResult(**_known_fields(SuiteResult, fields))
+    if "summary" in data and "verdict" in data:
+        return result
+    return judge_again(result, stored_gate(result), None)
+
+
+def _load(path: StrPath, name: str) -> Any:
     try:
-        data = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except OSError as error:
         raise SetupError(f"cannot read {name}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{name} is damaged: it is not JSON ({error})") from None
-    version = data.get("report_version") if isinstance(data, dict) else None
-    if isinstance(version, int) and version > REPORT_VERSION:
-        raise SetupError(f"{name} has report_version {version}: it needs a newer forge-lcdl")
-    if found := problems(shipped_schema("report"), data):
-        raise SetupError(f"{name} is damaged, or is no report: {'; '.join(map(str, found[:3]))}")
-    rows = [
-        _build(CaseResult, {"outcome": "passed" if row["ok"] else "wrong_answer", **row})
-        for row in data["case_results"]
-    ]
-    passed = sum(row.ok for row in rows)
-    if (data["passed"], data["failed"]) != (passed, len(rows) - passed):
+
+
+def _check(data: Any, name: str) -> None:
+    # The version comes first, since a newer report need not fit this schema.
+    if isinstance(data, dict):
+        version = data.get("report_version")
+        if isinstance(version, int) and version > REPORT_VERSION:
+            raise SetupError(f"{name} has report_version {version}: it needs a newer forge-lcdl")
+    found = problems(shipped_schema("report"), data)
+    if found:
+        causes = "; ".join(str(problem) for problem in found[:3])
+        raise SetupError(f"{name} is damaged, or is no report: {causes}")
+    passed = sum(row["ok"] for row in data["case_results"])
+    failed = len(data["case_results"]) - passed
+    if data["passed"] != passed or data["failed"] != failed:
         raise SetupError(f"{name} is damaged: its passed and failed counts don't agree with its case_results")
-    entries = [
-        _build(ModelSummary, {**entry, "baseline": entry.get("baseline") and _build(Comparison, entry["baseline"])})
-        for entry in data.get("summary", ())
-    ]
-    result: SuiteResult = _build(
-        SuiteResult, {"verdict": "incomplete", **data, "case_results": rows, "summary": entries}
-    )
-    return result if "summary" in data and "verdict" in data else judge_again(result, stored_gate(result), None)
 
 
-def _build(kind: Any, data: Mapping[str, Any]) -> Any:
-    return kind(**{name: data[name] for name in kind.__slots__ if name in data})
+def _row(data: Mapping[str, Any]) -> CaseResult:
+    fields = _known_fields(CaseResult, data)
+    if "outcome" not in fields:
+        fields["outcome"] = "passed" if data["ok"] else "wrong_answer"
+    return CaseResult(**fields)
 
 
-def stored_gate(result: SuiteResult) -> Gate:
-    """The gate that a result was judged by."""
-    gate = result.config_snapshot.get("gate", {})
-    baseline = Path(gate["baseline"]) if gate.get("baseline") else None
-    return Gate(gate.get("min_pass_rate"), gate.get("confidence"), baseline, gate.get("max_drop", Gate.max_drop))
+def _entry(data: Mapping[str, Any]) -> ModelSummary:
+    fields = _known_fields(ModelSummary, data)
+    if fields.get("baseline"):
+        fields["baseline"] = Comparison(**_known_fields(Comparison, fields["baseline"]))
+    return ModelSummary(**fields)
+
+
+def _known_fields(result_type: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: data[name] for name in result_type.__slots__ if name in data}

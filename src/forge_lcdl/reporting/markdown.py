@@ -11,26 +11,52 @@ _MOST_REMARKS = 40
 
 
 def render_markdown(result: SuiteResult) -> str:
-    title = result.suite_name if result.suite_name == result.suite_id else f"{result.suite_name} ({result.suite_id})"
-    parts = [
+    """The verdict, the table of models, the remarks and the first rows that did not pass."""
+    title = result.suite_name
+    if result.suite_name != result.suite_id:
+        title += f" ({result.suite_id})"
+    first_remarks = list(remarks(result))[:_MOST_REMARKS]
+    blocks = [
         f"## {result.verdict.upper()}: {markdown_text(title)}",
         f"{headline(result)}.",
         _table(model_table(result)),
-        "\n".join(f"- {markdown_text(line, 500)}" for line in list(remarks(result))[:_MOST_REMARKS]),
+        "\n".join(f"- {markdown_text(remark, 500)}" for remark in first_remarks),
+        *_failure_blocks(result),
     ]
-    broke = {case_id for entry in result.summary if entry.baseline for case_id in entry.baseline.broke}
-    failed = sorted((row for row in result.case_results if not row.ok), key=lambda row: row.case_id not in broke)
-    if failed:
-        shown = failed[:_MOST_FAILURES]
-        rows = [[row.case_id, row.model_id or "", quote(row.input), row.outcome, row.error or ""] for row in shown]
-        parts += [
-            f"<details><summary>Not passed: {len(shown)} of {len(failed):,} shown</summary>",
-            _table([["case", "model", "input", "outcome", "cause"], *rows]),
-            "</details>",
-        ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _failure_blocks(result: SuiteResult) -> list[str]:
+    failed = [row for row in result.case_results if not row.ok]
+    if not failed:
+        return []
+    # The cases that broke since the baseline come first.
+    broke: set[str] = set()
+    for entry in result.summary:
+        if entry.baseline:
+            broke.update(entry.baseline.broke)
+    failed.sort(key=lambda row: row.case_id not in broke)
+
+    shown = failed[:_MOST_FAILURES]
+    table = [["case", "model", "input", "outcome", "cause"]]
+    for row in shown:
+        table.append([row.case_id, row.model_id or "", quote(row.input), row.outcome, row.error or ""])
+    return [
+        f"<details><summary>Not passed: {len(shown)} of {len(failed):,} shown</summary>",
+        _table(table),
+        "</details>",
+    ]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(markdown_text(cell, 160) for cell in row)} |" for row in rows]
-    return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]]) if rows else ""
+    if not rows:
+        return ""
+    header = rows[0]
+    lines = [_table_line(header), "|" + "---|" * len(header)]
+    lines.extend(_table_line(row) for row in rows[1:])
+    return "\n".join(lines)
+
+
+def _table_line(cells: Sequence[str]) -> str:
+    joined = " | ".join(markdown_text(cell, 160) for cell in cells)
+    return f"| {joined} |"

@@ -11,18 +11,20 @@ from typing import Any
 from forge_lcdl._json import dumps
 from forge_lcdl._text import one_line
 from forge_lcdl.reporting import wording
-from forge_lcdl.reporting.json_file import stored_gate
 from forge_lcdl.reporting.terminal import hint_for
-from forge_lcdl.verdicts.gates import percent
+from forge_lcdl.verdicts.gates import percent, stored_gate
 from forge_lcdl.verdicts.metrics import by_model, label_pairs
 from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import cost_per_thousand
 
 _ASSETS = Path(__file__).parent / "assets"
 _NO_ANSWER = "(no valid answer)"
+_MOST_UNEXPECTED_LABELS = 30
+_MOST_MIX_UPS = 5
 
 
 def render_page(result: SuiteResult) -> Iterator[str]:
+    """The page's text, in chunks. Its style, script and data are inline, so it fetches nothing."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -34,7 +36,7 @@ def render_page(result: SuiteResult) -> Iterator[str]:
     )
     environment.filters |= {"percent": percent, "money": wording.money, "name": wording.model_name, "short": one_line}
     script = (_ASSETS / "page.js").read_text("utf-8")
-    matrices = {name: _confusion(rows) for name, rows in by_model(result.case_results).items()}
+    script_digest = hashlib.sha256(script.encode()).digest()
     return environment.get_template("page.html").generate(
         result=result,
         gate=stored_gate(result),
@@ -44,31 +46,43 @@ def render_page(result: SuiteResult) -> Iterator[str]:
         judged=[entry for entry in result.summary if entry.pass_rate is not None],
         costs=_cost_plot(result.summary),
         is_recorded=wording.is_recorded(result),
-        matrices={name: matrix for name, matrix in matrices.items() if matrix},
-        outcomes=[name for name in OUTCOMES if any(entry.outcomes.get(name) for entry in result.summary)],
+        matrices=_confusion_matrices(result),
+        outcomes=_outcomes_seen(result.summary),
         cases=_cases(result),
         style=(_ASSETS / "page.css").read_text("utf-8"),
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=base64.b64encode(script_digest).decode(),
     )
+
+
+def _outcomes_seen(entries: Sequence[ModelSummary]) -> list[str]:
+    totals: Counter[str] = Counter()
+    for entry in entries:
+        totals.update(entry.outcomes)
+    return [outcome for outcome in OUTCOMES if totals[outcome]]
 
 
 def _cost_plot(entries: Sequence[ModelSummary]) -> dict[str, Any] | None:
     """Each priced model's place, from 0 to 1, on an axis that is logarithmic where costs are far apart."""
-    priced = [(entry, cost) for entry in entries if (cost := cost_per_thousand(entry)) is not None]
+    priced = []
+    for entry in entries:
+        cost = cost_per_thousand(entry)
+        if cost is not None:
+            priced.append((entry, cost))
     if not priced:
         return None
-    low, high = min(cost for _, cost in priced), max(cost for _, cost in priced)
-    if is_log := low > 0 and high / low > 20:
-        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-        ticks = [10.0**power for power in range(first, last + 1)]
+    low = min(cost for _, cost in priced)
+    high = max(cost for _, cost in priced)
+    is_log = low > 0 and high / low > 20
+    if is_log:
+        ticks = _log_ticks(low, high)
     else:
-        unit = 10.0 ** math.floor(math.log10(high / 4 or 1))
-        step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 4 >= high)
-        ticks = [step * number for number in range(5)]
+        ticks = _linear_ticks(high)
 
     def place(cost: float) -> float:
-        return math.log(cost / ticks[0], ticks[-1] / ticks[0]) if is_log else cost / ticks[-1]
+        if is_log:
+            return math.log(cost / ticks[0], ticks[-1] / ticks[0])
+        return cost / ticks[-1]
 
     return {
         "is_log": is_log,
@@ -77,27 +91,64 @@ def _cost_plot(entries: Sequence[ModelSummary]) -> dict[str, Any] | None:
     }
 
 
-def _confusion(rows: Sequence[CaseResult]) -> dict[str, Any] | None:
-    pairs = [(_text(wanted), _NO_ANSWER if got is None else _text(got)) for wanted, got in label_pairs(rows)]
-    if not pairs:
-        return None
-    counts, totals = Counter(pairs), Counter(wanted for wanted, _ in pairs)
-    expected = sorted(totals)
-    others = [got for got, _ in Counter(got for _, got in pairs if got not in totals).most_common(30)]
+def _log_ticks(low: float, high: float) -> list[float]:
+    """The powers of ten that enclose the costs."""
+    first = math.floor(math.log10(low))
+    last = math.ceil(math.log10(high))
+    return [10.0**power for power in range(first, last + 1)]
+
+
+def _linear_ticks(high: float) -> list[float]:
+    """Zero, and four round steps that reach the highest cost."""
+    unit = 10.0 ** math.floor(math.log10(high / 4 or 1))
+    round_steps = [unit * times for times in (1, 2, 5, 10)]
+    step = next(step for step in round_steps if step * 4 >= high)
+    return [step * number for number in range(5)]
+
+
+def _confusion_matrices(result: SuiteResult) -> dict[str | None, dict[str, Any]]:
+    """A matrix for each model whose answers are labels."""
+    matrices = {}
+    for model_id, rows in by_model(result.case_results).items():
+        pairs = [(_label_text(expected), _label_text(given)) for expected, given in label_pairs(rows)]
+        if pairs:
+            matrices[model_id] = _confusion_matrix(pairs)
+    return matrices
+
+
+def _confusion_matrix(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    counts = Counter(pairs)
+    totals = Counter(expected for expected, _ in pairs)
+    labels = sorted(totals)
+    unexpected = Counter(given for _, given in pairs if given not in totals)
+    extra_columns = [given for given, _ in unexpected.most_common(_MOST_UNEXPECTED_LABELS)]
+    extra_columns.sort(key=lambda given: (given == _NO_ANSWER, given))
+    mix_ups = [(expected, given, count) for (expected, given), count in counts.most_common() if expected != given]
     return {
-        "expected": expected,
-        "given": [*expected, *sorted(others, key=lambda got: (got == _NO_ANSWER, got))],
+        "expected": labels,
+        "given": labels + extra_columns,
         "counts": counts,
         "totals": totals,
-        "commonest": [(*pair, count) for pair, count in counts.most_common() if pair[0] != pair[1]][:5],
+        "commonest": mix_ups[:_MOST_MIX_UPS],
     }
 
 
+def _label_text(label: str | bool | None) -> str:
+    if label is None:
+        return _NO_ANSWER
+    return _text(label)
+
+
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else dumps(value)
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value
+    return dumps(value)
 
 
 def _fields(value: Any) -> str:
+    """An object as a line for each field. An empty field is shown as JSON, so that it can be seen."""
     if isinstance(value, dict):
         return "\n".join(f"{key}: {_text(item) or dumps(item)}" for key, item in value.items())
     return _text(value)
@@ -105,26 +156,44 @@ def _fields(value: Any) -> str:
 
 def _cases(result: SuiteResult) -> dict[str, Any]:
     """The rows as data for the page's script, which shows a screenful at a time."""
-    changes = {
-        (entry.model_id, case_id): change
-        for entry in result.summary
-        for change in (("broke", "fixed", "edited") if entry.baseline else ())
-        for case_id in getattr(entry.baseline, change)
-    }
-    rows = [
-        {
-            "id": row.case_id if row.repeat == 1 else f"{row.case_id} (repeat {row.repeat})",
-            "where": row.location or "",
-            "model": row.model_id or "",
-            "outcome": row.outcome,
-            "change": changes.get((row.model_id, row.case_id), ""),
-            "input": _fields(row.input),
-            "expected": _fields(row.expected),
-            "reply": row.output_summary if row.raw_output is None else row.raw_output,
-            "error": row.error or "",
-            "kind": row.failure_kind or "",
-        }
-        for row in result.case_results
-    ]
+    changes = _changes(result.summary)
+    rows = []
+    for row in result.case_results:
+        change = changes.get((row.model_id, row.case_id), "")
+        rows.append(_case(row, change))
     examples = {row.failure_kind: row for row in result.case_results if row.failure_kind}
-    return {"rows": rows, "hints": {kind: hint_for(row) for kind, row in examples.items()}}
+    hints = {kind: hint_for(row) for kind, row in examples.items()}
+    return {"rows": rows, "hints": hints}
+
+
+def _changes(entries: Sequence[ModelSummary]) -> dict[tuple[str | None, str], str]:
+    """How each case has changed since the baseline, by model and case id."""
+    changes = {}
+    for entry in entries:
+        if not entry.baseline:
+            continue
+        for change in ("broke", "fixed", "edited"):
+            for case_id in getattr(entry.baseline, change):
+                changes[entry.model_id, case_id] = change
+    return changes
+
+
+def _case(row: CaseResult, change: str) -> dict[str, str]:
+    name = row.case_id
+    if row.repeat != 1:
+        name += f" (repeat {row.repeat})"
+    reply = row.raw_output
+    if reply is None:
+        reply = row.output_summary
+    return {
+        "id": name,
+        "where": row.location or "",
+        "model": row.model_id or "",
+        "outcome": row.outcome,
+        "change": change,
+        "input": _fields(row.input),
+        "expected": _fields(row.expected),
+        "reply": reply,
+        "error": row.error or "",
+        "kind": row.failure_kind or "",
+    }

@@ -15,46 +15,86 @@ _MOST_REMARKS = 10
 
 
 def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
-    """The closing summary. Its first line holds the verdict."""
-    table = [[one_line(cell, 60) for cell in row] for row in model_table(result)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    said = list(remarks(result))
-    # The footnote, which comes last, explains the table and so is never the line that goes.
-    if len(said) > _MOST_REMARKS + 1:
-        said[_MOST_REMARKS - 1 : -1] = [f"({plural(len(said) - _MOST_REMARKS, 'more remark')} in the report)"]
-    lines += [one_line(line, 500) for line in said]
-    if written := ", ".join(one_line(shown(path), 500) for path in files):
-        lines.append(f"wrote {written}")
-    return [
-        f"{one_line(result.suite_id)}: {result.verdict.upper()} ({headline(result)})",
-        *(f"  {line}" for line in lines),
-    ]
+    """The closing summary. Its first line holds the verdict, and its last names the `files` that were written."""
+    details = _table_lines(model_table(result)) + _remark_lines(result)
+    written = ", ".join(one_line(shown(path), 500) for path in files)
+    if written:
+        details.append(f"wrote {written}")
+    title = f"{one_line(result.suite_id)}: {result.verdict.upper()} ({headline(result)})"
+    return [title] + [f"  {line}" for line in details]
+
+
+def _table_lines(table: Sequence[Sequence[str]]) -> list[str]:
+    columns = []
+    for column in zip(*table, strict=True):
+        cells = [one_line(cell, 60) for cell in column]
+        width = max(len(cell) for cell in cells)
+        columns.append([cell.ljust(width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _remark_lines(result: SuiteResult) -> list[str]:
+    lines = list(remarks(result))
+    if len(lines) > _MOST_REMARKS + 1:
+        left_out = plural(len(lines) - _MOST_REMARKS, "more remark")
+        # The footnote, which comes last, explains the table and so is never the line that goes.
+        lines = [*lines[: _MOST_REMARKS - 1], f"({left_out} in the report)", lines[-1]]
+    return [one_line(line, 500) for line in lines]
 
 
 def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:
+    """A line for each suite, with its id, its name and its number of cases."""
     return [one_line(f"{suite.suite_id}: {suite.name} ({plural(len(suite.cases), 'case')})") for suite in suites]
 
 
 def hint_for(row: CaseResult) -> str:
-    return reduce_failure_to_repair(failure_of(row.failure_kind, row.error or "")).hint if row.failure_kind else ""
+    """What to try for this row's kind of failure. It is empty for a row that has none."""
+    if not row.failure_kind:
+        return ""
+    failure = failure_of(row.failure_kind, row.error or "")
+    return reduce_failure_to_repair(failure).hint
 
 
 def failure_text(row: CaseResult, trace: Sequence[str] = ()) -> str:
     """A failed case, as a good assertion would tell it. `trace` holds the frames of the user's code."""
-    asked = {"task": row.task_id, "model": row.model_id}
-    facts = {
-        "case": one_line(f"{row.case_id} at {row.location}" if row.location else row.case_id),
-        "asked": one_line(", ".join(f"{name} {value}" for name, value in asked.items() if value)),
-        "input": quote(row.input, 400) if row.input else None,
-        "expected": None if row.expected is None else quote(row.expected, 400),
-        "got": None if row.output is None else quote(row.output, 400),
-        "reply": None if row.raw_output is None or _says_the_same(row) else quote(row.raw_output, 400),
-        "try": hint_for(row),
-    }
-    lines = [f"  {name + ':':<10}{fact}" for name, fact in facts.items() if fact]
-    return "\n".join([f"{row.outcome.replace('_', ' ')}: {row.error}", *lines, *(one_line(line) for line in trace)])
+    outcome = row.outcome.replace("_", " ")
+    lines = [f"{outcome}: {row.error}"]
+    for name, fact in _facts(row).items():
+        if fact:
+            label = f"{name}:"
+            lines.append(f"  {label:<10}{fact}")
+    lines.extend(one_line(line) for line in trace)
+    return "\n".join(lines)
 
 
-def _says_the_same(row: CaseResult) -> bool:
-    return row.output is not None and "".join(quote(row.output, 4096).split()) == "".join(str(row.raw_output).split())
+def _facts(row: CaseResult) -> dict[str, str]:
+    case = row.case_id
+    if row.location:
+        case += f" at {row.location}"
+    asked = []
+    if row.task_id:
+        asked.append(f"task {row.task_id}")
+    if row.model_id:
+        asked.append(f"model {row.model_id}")
+
+    facts = {"case": one_line(case), "asked": one_line(", ".join(asked))}
+    if row.input:
+        facts["input"] = quote(row.input, 400)
+    if row.expected is not None:
+        facts["expected"] = quote(row.expected, 400)
+    if row.output is not None:
+        facts["got"] = quote(row.output, 400)
+    if row.raw_output is not None and not _reply_is_just_the_output(row):
+        facts["reply"] = quote(row.raw_output, 400)
+    facts["try"] = hint_for(row)
+    return facts
+
+
+def _reply_is_just_the_output(row: CaseResult) -> bool:
+    if row.output is None:
+        return False
+    return _without_spaces(quote(row.output, 4096)) == _without_spaces(str(row.raw_output))
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())

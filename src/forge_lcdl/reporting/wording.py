@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from forge_lcdl._text import listing, plural
-from forge_lcdl.reporting.json_file import stored_gate
-from forge_lcdl.verdicts.gates import percent
-from forge_lcdl.verdicts.results import OUTCOMES, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.gates import percent, stored_gate
+from forge_lcdl.verdicts.results import FAULTS, MISSES, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import cost_per_thousand
 
 UNKNOWN = "-"
@@ -14,63 +13,92 @@ _SOURCE_WORDS = {"fake": "fake", "replay": "replayed", "live": "live"}
 
 
 def model_name(entry: ModelSummary) -> str:
+    """What a report calls this entry's model."""
     return entry.model_id or "(no model)"
 
 
 def money(amount: float | None) -> str:
+    """US dollars, to the cent, or to three significant digits when under a dollar."""
     if amount is None:
         return UNKNOWN
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${float(f'{amount:.3g}'):.10f}".rstrip("0")
+    if amount >= 1 or amount == 0:
+        return f"${amount:,.2f}"
+    rounded = float(f"{amount:.3g}")
+    return f"${rounded:.10f}".rstrip("0")
 
 
 def headline(result: SuiteResult) -> str:
     """How many cases, and where their replies came from."""
-    sources = Counter(row.source for row in result.case_results if row.source in _SOURCE_WORDS)
-    if len(sources) > 1:
-        replies = " and ".join(f"{count:,} {_SOURCE_WORDS[str(name)]}" for name, count in sources.items()) + " replies"
-    elif sources:
-        replies = f"{_SOURCE_WORDS[str(next(iter(sources)))]} replies"
-    elif any(row.raw_output is not None for row in result.case_results):
-        replies = "replies from your own chat"
-    else:
-        replies = "no replies"
+    case_ids = {row.case_id for row in result.case_results}
+    cases = plural(len(case_ids), "case")
     times = max((row.repeat for row in result.case_results), default=1)
-    cases = plural(len({row.case_id for row in result.case_results}), "case")
-    return f"{cases}{f' asked {times} times' if times > 1 else ''}, {replies}"
+    if times > 1:
+        cases += f" asked {times} times"
+    return f"{cases}, {_replies(result)}"
+
+
+def _replies(result: SuiteResult) -> str:
+    sources = Counter(_SOURCE_WORDS[row.source] for row in result.case_results if row.source in _SOURCE_WORDS)
+    if len(sources) > 1:
+        counts = " and ".join(f"{count:,} {source}" for source, count in sources.items())
+        return f"{counts} replies"
+    if sources:
+        (source,) = sources
+        return f"{source} replies"
+    if any(row.raw_output is not None for row in result.case_results):
+        return "replies from your own chat"
+    return "no replies"
 
 
 def model_table(result: SuiteResult) -> list[list[str]]:
     """A header and a row for each model. A column that is unknown for all of them is left out."""
+    if not result.summary:
+        return []
     recorded = "*" if is_recorded(result) else ""
     level = f"{100 * stored_gate(result).level:g}%"
     header = ["model", "passed", "rate", f"{level} interval", "valid"]
     header += [f"cost/1,000{recorded}", f"median{recorded}", f"p95{recorded}", "verdict"]
-    rows = [
-        [
-            model_name(entry),
-            f"{entry.outcomes.get('passed', 0):,}/{sum(entry.outcomes.values()):,}",
-            UNKNOWN if entry.pass_rate is None else percent(entry.pass_rate),
-            " to ".join(map(percent, entry.interval)) if entry.cases else UNKNOWN,
-            UNKNOWN if entry.valid_rate is None or entry.model_id is None else percent(entry.valid_rate),
-            money(cost_per_thousand(entry)),
-            *(_seconds(time) if entry.model_id else UNKNOWN for time in _latencies(entry)),
-            entry.verdict,
-        ]
-        for entry in result.summary
-    ]
-    shown = [place for place in range(len(header)) if any(row[place] != UNKNOWN for row in rows)]
-    return [[row[place] for place in shown] for row in (header, *rows)] if rows else []
+    rows = [_model_row(entry) for entry in result.summary]
+
+    known_columns = []
+    for column in zip(header, *rows, strict=True):
+        if any(cell != UNKNOWN for cell in column[1:]):
+            known_columns.append(column)
+    return [list(row) for row in zip(*known_columns, strict=True)]
 
 
-def _latencies(entry: ModelSummary) -> tuple[float | None, float | None]:
-    return entry.latency_p50_seconds, entry.latency_p95_seconds
+def _model_row(entry: ModelSummary) -> list[str]:
+    passed = f"{entry.outcomes.get('passed', 0):,}/{sum(entry.outcomes.values()):,}"
+    rate = _share(entry.pass_rate)
+    cost = money(cost_per_thousand(entry))
+    interval = UNKNOWN
+    if entry.cases:
+        interval = " to ".join(percent(end) for end in entry.interval)
+    valid = UNKNOWN
+    if entry.model_id is not None:
+        valid = _share(entry.valid_rate)
+    median = UNKNOWN
+    p95 = UNKNOWN
+    if entry.model_id:
+        median = _seconds(entry.latency_p50_seconds)
+        p95 = _seconds(entry.latency_p95_seconds)
+    return [model_name(entry), passed, rate, interval, valid, cost, median, p95, entry.verdict]
+
+
+def _share(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return percent(share)
 
 
 def _seconds(time: float | None) -> str:
-    return UNKNOWN if time is None else f"{time:.2f} s"
+    if time is None:
+        return UNKNOWN
+    return f"{time:.2f} s"
 
 
 def is_recorded(result: SuiteResult) -> bool:
+    """Whether any reply was replayed, so that costs and times are those of the recording."""
     return any(row.source == "replay" for row in result.case_results)
 
 
@@ -78,39 +106,61 @@ def remarks(result: SuiteResult) -> Iterator[str]:
     """What a reader must know beside the table, the most important first."""
     if not result.summary:
         yield "no case ran: all were deselected or skipped"
-    several = len(result.summary) > 1
-    if result.recommended_model:
-        yield f"recommended: {result.recommended_model}, the cheapest model that passes"
-    elif sum(entry.model_id is not None for entry in result.summary) > 1:
-        passes = any(entry.verdict == "pass" for entry in result.summary)
-        yield f"no recommendation: {'a passing model has no known cost' if passes else 'no model passes'}"
+    yield from _recommendation(result)
     yield from result.notes
     for describe in (_reasons, _warnings, _details):
         for entry in result.summary:
-            yield from (f"{model_name(entry)}: {line}" if several else line for line in describe(entry))
+            for line in describe(entry):
+                if len(result.summary) > 1:
+                    yield f"{model_name(entry)}: {line}"
+                else:
+                    yield line
     if is_recorded(result):
         yield "* as recorded: a replay costs nothing"
+
+
+def _recommendation(result: SuiteResult) -> Iterator[str]:
+    models = [entry for entry in result.summary if entry.model_id is not None]
+    if result.recommended_model:
+        yield f"recommended: {result.recommended_model}, the cheapest model that passes"
+    elif len(models) > 1:
+        if any(entry.verdict == "pass" for entry in result.summary):
+            yield "no recommendation: a passing model has no known cost"
+        else:
+            yield "no recommendation: no model passes"
 
 
 def _reasons(entry: ModelSummary) -> Iterator[str]:
     yield from entry.reasons
     if entry.stopped_early:
-        cost = "" if entry.cost_saved_usd is None else f" and about {money(entry.cost_saved_usd)}"
-        yield f"stopped early: {entry.not_run:,} not run, which saved {plural(entry.calls_saved or 0, 'call')}{cost}"
+        saved = plural(entry.calls_saved or 0, "call")
+        if entry.cost_saved_usd is not None:
+            saved += f" and about {money(entry.cost_saved_usd)}"
+        yield f"stopped early: {entry.not_run:,} not run, which saved {saved}"
 
 
 def _warnings(entry: ModelSummary) -> Iterator[str]:
-    yield from (f"warning: {warning}" for warning in entry.warnings)
+    for warning in entry.warnings:
+        yield f"warning: {warning}"
     if entry.adaptations:
         yield f"adapted to the gateway: {'; '.join(entry.adaptations)}"
 
 
 def _details(entry: ModelSummary) -> Iterator[str]:
-    if misses := [
-        plural(count, name.replace("_", " ")) for name in OUTCOMES[1:] if (count := entry.outcomes.get(name))
-    ]:
-        yield f"not passed: {', '.join(misses)}"
-    lists = {"unstable across repeats": entry.unstable}
-    if compared := entry.baseline:
-        lists = {"broke": compared.broke, "fixed": compared.fixed, "edited, so not paired": compared.edited, **lists}
-    yield from (f"{title}: {listing(ids, 5)}" for title, ids in lists.items() if ids)
+    not_passed = []
+    for outcome in (*MISSES, *FAULTS):
+        count = entry.outcomes.get(outcome)
+        if count:
+            not_passed.append(plural(count, outcome.replace("_", " ")))
+    if not_passed:
+        yield f"not passed: {', '.join(not_passed)}"
+
+    case_lists = {}
+    if entry.baseline:
+        case_lists["broke"] = entry.baseline.broke
+        case_lists["fixed"] = entry.baseline.fixed
+        case_lists["edited, so not paired"] = entry.baseline.edited
+    case_lists["unstable across repeats"] = entry.unstable
+    for title, case_ids in case_lists.items():
+        if case_ids:
+            yield f"{title}: {listing(case_ids, 5)}"

@@ -1,6 +1,6 @@
 """Pairing a run's cases with an earlier report's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from forge_lcdl.verdicts.metrics import by_model, case_scores
@@ -9,18 +9,17 @@ from forge_lcdl.verdicts.stats import sign_test
 
 
 def compare(model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteResult) -> Comparison:
+    """Find the cases of one model that broke or got fixed since the baseline. Cases pair by id, unless edited."""
     earlier = by_model(baseline.case_results)
-    named = [name for name in earlier if name is not None]
-    if model_id not in earlier and len(named) == 1 and not {model_id, named[0]} & {FAKE_MODEL, None}:
-        model_id = named[0]
-    before = case_scores(earlier.get(model_id, ()))
-    digests = {row.case_id: row.case_digest for row in earlier.get(model_id, ())}
-    edited = {
-        row.case_id: None for row in rows if row.case_digest and digests.get(row.case_id) not in (None, row.case_digest)
-    }
+    counterpart = _counterpart(model_id, earlier)
+    earlier_rows = earlier.get(counterpart, [])
+    edited = _edited_cases(rows, earlier_rows)
+
+    before = case_scores(earlier_rows)
     # A fault is not the model's doing, so it breaks nothing.
     now = case_scores(row for row in rows if row.outcome not in FAULTS)
-    paired = [case_id for case_id in now if case_id in before and case_id not in edited]
+    pairable = before.keys() - edited
+    paired = [case_id for case_id in now if case_id in pairable]
     broke = [case_id for case_id in paired if now[case_id] < before[case_id]]
     fixed = [case_id for case_id in paired if now[case_id] > before[case_id]]
     return Comparison(
@@ -28,8 +27,35 @@ def compare(model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteRes
         broke=broke,
         fixed=fixed,
         p_value=sign_test(len(broke), len(fixed)),
-        edited=list(edited),
-        model_id=model_id if model_id in earlier else None,
-        pass_rate_before=fmean(before[case_id] for case_id in paired) if paired else None,
-        pass_rate_now=fmean(now[case_id] for case_id in paired) if paired else None,
+        edited=edited,
+        model_id=counterpart if earlier_rows else None,
+        pass_rate_before=_pass_rate(before, paired),
+        pass_rate_now=_pass_rate(now, paired),
     )
+
+
+def _counterpart(model_id: str | None, earlier: Mapping[str | None, Sequence[CaseResult]]) -> str | None:
+    """The baseline's model to compare with: the one of the same name, or else its only one, if both are real."""
+    if model_id in earlier or model_id in (FAKE_MODEL, None):
+        return model_id
+    named = [name for name in earlier if name is not None]
+    if len(named) == 1 and named[0] != FAKE_MODEL:
+        return named[0]
+    return model_id
+
+
+def _edited_cases(rows: Sequence[CaseResult], earlier_rows: Sequence[CaseResult]) -> list[str]:
+    """The ids of the cases whose input or expected answer has changed, each once."""
+    digests = {row.case_id: row.case_digest for row in earlier_rows}
+    edited = []
+    for row in rows:
+        earlier_digest = digests.get(row.case_id)
+        if row.case_digest and earlier_digest is not None and earlier_digest != row.case_digest:
+            edited.append(row.case_id)
+    return list(dict.fromkeys(edited))
+
+
+def _pass_rate(scores: Mapping[str, float], case_ids: Sequence[str]) -> float | None:
+    if not case_ids:
+        return None
+    return fmean(scores[case_id] for case_id in case_ids)

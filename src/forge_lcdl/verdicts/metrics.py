@@ -12,7 +12,8 @@ _MOST_LABELS = 200
 
 def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
     """Each case's share of passes."""
-    passes, asked = Counter[str](), Counter[str]()
+    passes: Counter[str] = Counter()
+    asked: Counter[str] = Counter()
     for row in rows:
         asked[row.case_id] += 1
         passes[row.case_id] += row.ok
@@ -20,6 +21,7 @@ def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
 
 
 def by_model(rows: Iterable[CaseResult]) -> dict[str | None, list[CaseResult]]:
+    """The rows of each model, with the models in the order of their first row."""
     grouped = defaultdict(list)
     for row in rows:
         grouped[row.model_id].append(row)
@@ -29,21 +31,48 @@ def by_model(rows: Iterable[CaseResult]) -> dict[str | None, list[CaseResult]]:
 def label_pairs(rows: Sequence[CaseResult]) -> list[tuple[str | bool, str | bool | None]]:
     """(expected, given) for each row, if the task has one label or yes/no answer. No valid answer is None."""
     tasks = {row.task_id for row in rows}
-    fields = {key for row in rows if isinstance(row.expected, dict) for key in row.expected}
-    known = _ANSWER_FIELDS.get(tasks.pop()) if len(tasks) == 1 else None
-    if tasks or not (known or len(fields) == 1):
+    if len(tasks) != 1:
         return []
-    field = known or fields.pop()
+    task_id = tasks.pop()
+    field = _ANSWER_FIELDS.get(task_id) or _only_expected_field(rows)
+    if field is None:
+        return []
 
-    def label(value: Any) -> str | bool | None:
-        found = value.get(field) if isinstance(value, dict) else None
-        return found if isinstance(found, str | bool) else None
+    pairs: list[tuple[str | bool, str | bool | None]] = []
+    for row in rows:
+        expected = _label(row.expected, field)
+        if expected is None:
+            continue
+        if row.ok:
+            pairs.append((expected, expected))
+        else:
+            pairs.append((expected, _label(row.output, field)))
 
-    pairs = [
-        (expected, expected if row.ok else label(row.output))
-        for row in rows
-        if (expected := label(row.expected)) is not None
-    ]
-    # In a user's own task, a field whose values hardly recur is free text, not a label.
-    distinct = len({expected for expected, _ in pairs})
-    return pairs if known or distinct <= min(max(len(pairs) / 2, 2), _MOST_LABELS) else []
+    if task_id not in _ANSWER_FIELDS and _is_free_text([expected for expected, _ in pairs]):
+        return []
+    return pairs
+
+
+def _only_expected_field(rows: Sequence[CaseResult]) -> str | None:
+    fields: set[str] = set()
+    for row in rows:
+        if isinstance(row.expected, dict):
+            fields.update(row.expected)
+    if len(fields) != 1:
+        return None
+    return fields.pop()
+
+
+def _label(answer: Any, field: str) -> str | bool | None:
+    if not isinstance(answer, dict):
+        return None
+    value = answer.get(field)
+    if isinstance(value, str | bool):
+        return value
+    return None
+
+
+def _is_free_text(values: Sequence[str | bool]) -> bool:
+    """In a user's own task, a field whose values hardly recur is free text, not a label."""
+    distinct = len(set(values))
+    return distinct > _MOST_LABELS or distinct > max(len(values) / 2, 2)

@@ -16,7 +16,35 @@ OUTCOMES = ("passed", *MISSES, *FAULTS)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CaseResult:
-    """One row of a report: one case, on one model, asked once."""
+    """One row of a report: one case, on one model, asked once.
+
+    Attributes:
+        case_id: The case's id within its suite.
+        task_id: The task that the case ran.
+        contract_version: The version of that task's contract.
+        model_id: The model that was asked. It is "fake" for fake replies, and None if the case has no model.
+        ok: Whether the case passed.
+        outcome: "passed"; a miss of the model's, "wrong_answer" or "invalid_output"; or a fault that left the model
+            unjudged, "gateway_error" or "error".
+        repeat: Which asking of the case this is, counted from 1.
+        error: Why the case did not pass, in one line.
+        failure_kind: The same cause as a short name for code to test, such as "mismatch".
+        verification_status: "pass" or "fail" if the output was checked, and otherwise "skipped".
+        attempts: The requests made for this case, re-asks included.
+        retries: How often those requests had to be sent again.
+        elapsed_seconds: How long the case took.
+        source: Where the replies came from: "live", "replay" or "fake". None if that is unknown, or there were none.
+        served_model: The model that the gateway says it used.
+        usage: The "prompt_tokens" and "completion_tokens" of all attempts, where they are known.
+        cost_usd: The cost of all attempts, if it is known.
+        input: The case's input. Like `expected`, `output` and `raw_output`, it is cut short if it is large.
+        expected: The case's expected answer.
+        output: The task's parsed output, or None if there was no valid one.
+        output_summary: The output, or else the reply, in one short line.
+        raw_output: The text of the last reply.
+        case_digest: A hash of the input and the expected answer, by which a later run sees that the case was edited.
+        location: Where the case is written.
+    """
 
     case_id: str
     task_id: str
@@ -46,7 +74,18 @@ class CaseResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Comparison:
-    """One model's cases beside the same cases in a baseline."""
+    """One model's cases beside the same cases in a baseline.
+
+    Attributes:
+        paired: The number of cases that were compared.
+        broke: The ids of those that score lower than before.
+        fixed: The ids of those that score higher.
+        p_value: The chance of at least this many breaks, were breaks and fixes equally likely.
+        edited: The ids of the cases that were left out because they have changed.
+        model_id: The baseline's model that this one was compared with.
+        pass_rate_before: The baseline's pass rate on the paired cases.
+        pass_rate_now: This run's pass rate on them.
+    """
 
     paired: int
     broke: Sequence[str]
@@ -60,6 +99,32 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelSummary:
+    """One model's figures and verdict. A figure that is unknown or does not apply is None.
+
+    Attributes:
+        model_id: The model, as its rows name it.
+        cases: The number of cases that ran. A repeated case counts once.
+        pass_rate: The mean of each case's share of passes.
+        interval: The low and high end of the pass rate's confidence interval.
+        outcomes: The number of rows with each outcome.
+        verdict: "pass", "fail", "inconclusive" or "incomplete".
+        reasons: Why it got that verdict, in words.
+        valid_rate: The share of rows with a valid output, right or wrong.
+        prompt_tokens: The total of all rows. So are `completion_tokens` and `cost_usd`.
+        latency_p50_seconds: The median time of a row that got a real reply.
+        latency_p95_seconds: The 95th percentile of those times.
+        unstable: The ids of the cases that passed on some repeats only.
+        majority_rate: What always giving the commonest expected label would score.
+        constant_answer: Whether the model gave one answer to cases that expect different ones.
+        cases_needed: About how many more cases would decide an interval that spans the gate.
+        baseline: The comparison with the baseline.
+        not_run: The number of rows that were planned but did not run.
+        stopped_early: Whether the run stopped because the verdict was already clear.
+        calls_saved: An estimate of the calls that stopping early saved. `cost_saved_usd` is their cost.
+        warnings: What may make the figures mislead, in words.
+        adaptations: How requests were changed to suit the gateway, in words.
+    """
+
     model_id: str | None
     cases: int
     pass_rate: float | None
@@ -88,6 +153,31 @@ class ModelSummary:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SuiteResult:
+    """The result of running one suite, with the same keys as its JSON report.
+
+    Test `verdict` to learn whether the suite passed: under a gate it can pass although `failed` is not 0.
+
+    Attributes:
+        suite_id: The suite's id.
+        suite_name: Its name for people.
+        started_at_utc: When the run started, in ISO 8601.
+        finished_at_utc: When it finished.
+        total_elapsed_seconds: How long it took.
+        config_snapshot: The settings that were in force, the gate among them.
+        passed: The number of rows that passed, over all models and repeats.
+        failed: The number of rows that did not.
+        verdict: "pass", "fail", "inconclusive" or "incomplete". It is the worst of the models' verdicts.
+        summary: The figures and verdict of each model.
+        case_results: A row for each case, model and repeat that ran.
+        deselected: The number of rows that the selection left out.
+        skipped: The number that were skipped.
+        not_run: The number that did not run because the run stopped.
+        complete: False if the run was cut short, or is still going. Stopping early on a clear verdict is complete.
+        recommended_model: The cheapest model that passes, if several ran and each one that passes has a known cost.
+        notes: Remarks on the run as a whole, in words.
+        report_version: The version of the report's format.
+    """
+
     suite_id: str
     suite_name: str
     started_at_utc: str

@@ -10,12 +10,20 @@ def _z(confidence: float) -> float:
 
 
 def wilson_interval(rate: float, cases: int, confidence: float) -> tuple[float, float]:
+    """The Wilson score interval of a pass rate. With no cases it is all of 0 to 1."""
     if not cases:
         return 0.0, 1.0
     weight = _z(confidence) ** 2 / cases
     centre = (rate + weight / 2) / (1 + weight)
     half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
-    return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
+    low = centre - half
+    high = centre + half
+    # Rounding would leave these ends a little off.
+    if rate == 0:
+        low = 0.0
+    if rate == 1:
+        high = 1.0
+    return low, high
 
 
 def cases_to_decide(rate: float, gate: float, confidence: float) -> int | None:
@@ -28,7 +36,9 @@ def cases_to_decide(rate: float, gate: float, confidence: float) -> int | None:
 def sign_test(broke: int, fixed: int) -> float:
     """The exact chance of at least this many breaks among the changed cases, were breaks and fixes equally likely."""
     changed = broke + fixed
-    ways = total = 1
+    # The sum of comb(changed, k) for k from 0 to `fixed`, with each term made from the last.
+    ways = 1
+    total = 1
     for count in range(fixed):
         ways = ways * (changed - count) // (count + 1)
         total += ways
@@ -36,10 +46,11 @@ def sign_test(broke: int, fixed: int) -> float:
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """Interpolated between the two nearest values."""
+    """The value that this share of the values lie under, interpolated between the two nearest."""
     ordered = sorted(values)
     place = share * (len(ordered) - 1)
-    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    low = ordered[math.floor(place)]
+    high = ordered[math.ceil(place)]
     return low + (high - low) * (place % 1)
 
 
@@ -57,19 +68,30 @@ def rules_out(rate: float, score: float, cases: int, gate: float, confidence: fl
     misses = cases - score
     if (rate == 0 and score > 0) or (rate == 1 and misses > 0):
         return True
-    a, b = 0.5 + 2 * gate, 0.5 + 2 * (1 - gate)
-    under_rate = (score * math.log(rate) if score else 0) + (misses * math.log1p(-rate) if misses else 0)
-    return _log_beta(a + score, b + misses) - _log_beta(a, b) - under_rate >= -math.log1p(-confidence)
+    a = 0.5 + 2 * gate
+    b = 0.5 + 2 * (1 - gate)
+    log_under_mixture = _log_beta(a + score, b + misses) - _log_beta(a, b)
+    log_under_rate = 0.0
+    if score:
+        log_under_rate += score * math.log(rate)
+    if misses:
+        log_under_rate += misses * math.log1p(-rate)
+    log_threshold = -math.log1p(-confidence)
+    return log_under_mixture - log_under_rate >= log_threshold
 
 
 def anytime_interval(score: float, cases: int, gate: float, confidence: float) -> tuple[float, float]:
     """The true rates that `rules_out` leaves standing."""
 
     def edge(outer: float) -> float:
+        """Bisect between the observed rate and `outer`."""
         inner = score / cases
         for _ in range(50):
             middle = (inner + outer) / 2
-            inner, outer = (inner, middle) if rules_out(middle, score, cases, gate, confidence) else (middle, outer)
+            if rules_out(middle, score, cases, gate, confidence):
+                outer = middle
+            else:
+                inner = middle
         return inner
 
     return edge(0.0), edge(1.0)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,15 @@ from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percent
 
 
 class Ending(NamedTuple):
-    """How a model's run ended, which its rows cannot say."""
+    """How a model's run ended, which its rows cannot say.
+
+    Attributes:
+        not_run: The number of planned rows that are missing.
+        reason: Why they are missing, in words.
+        stopped_early: Whether the run stopped because the verdict was already clear.
+        never_asked: How many of the missing rows were never sent to the model, and so cost nothing.
+        adaptations: How requests were changed to suit the gateway, in words.
+    """
 
     not_run: int = 0
     reason: str | None = None
@@ -28,36 +36,52 @@ class Ending(NamedTuple):
 def summarise(
     model_id: str | None, rows: Sequence[CaseResult], gate: Gate, baseline: SuiteResult | None, ending: Ending
 ) -> ModelSummary:
+    """Work out one model's figures from its rows, and judge them by the gate."""
+    entry = _figures(model_id, rows, gate, ending)
+    entry = _with_spending(entry, rows)
+    entry = _with_answer_checks(entry, rows)
+    if ending.stopped_early:
+        entry = _with_savings(entry, rows, ending.never_asked)
+    if baseline:
+        entry = replace(entry, baseline=compare(model_id, rows, baseline))
+    entry = replace(entry, cases_needed=_cases_needed(entry, gate))
+
+    findings = list(_findings(entry, gate, ending))
+    verdict = rules.worst(found for found, _ in findings)
+    # A rule that held is a reason only if all of them did.
+    reasons = [reason for found, reason in findings if found != "pass" or verdict == "pass"]
+    return replace(entry, verdict=verdict, reasons=reasons)
+
+
+def _figures(model_id: str | None, rows: Sequence[CaseResult], gate: Gate, ending: Ending) -> ModelSummary:
+    """An entry with its counts and rates, not yet judged."""
     scores = case_scores(rows)
     total = math.fsum(scores.values())
-    rate = total / len(scores) if scores else None
+    outcomes = dict.fromkeys(OUTCOMES, 0)
+    outcomes.update(Counter(row.outcome for row in rows))
+    pass_rate = None
+    valid_rate = None
+    if rows:
+        pass_rate = total / len(scores)
+        valid_rate = (outcomes["passed"] + outcomes["wrong_answer"]) / len(rows)
     if ending.stopped_early:
         interval = anytime_interval(total, len(scores), gate.min_pass_rate or 0, gate.level)
     else:
-        interval = wilson_interval(rate or 0, len(scores), gate.level)
-    outcomes = dict.fromkeys(OUTCOMES, 0) | Counter(row.outcome for row in rows)
-    entry = ModelSummary(
+        interval = wilson_interval(pass_rate or 0, len(scores), gate.level)
+    return ModelSummary(
         model_id=model_id,
         cases=len(scores),
-        pass_rate=rate,
+        pass_rate=pass_rate,
         interval=list(interval),
         outcomes=outcomes,
-        valid_rate=(outcomes["passed"] + outcomes["wrong_answer"]) / len(rows) if rows else None,
+        valid_rate=valid_rate,
         unstable=[case_id for case_id, score in scores.items() if 0 < score < 1],
-        baseline=compare(model_id, rows, baseline) if baseline else None,
         not_run=ending.not_run,
         stopped_early=ending.stopped_early,
         adaptations=list(ending.adaptations),
         verdict="incomplete",
         reasons=[],
-        **_spending(rows, ending),
-        **_answers(rows),
     )
-    entry = replace(entry, cases_needed=_cases_needed(entry, gate))
-    findings = list(_findings(entry, gate, ending))
-    verdict = rules.worst(found for found, _ in findings)
-    reasons = [reason for found, reason in findings if found != "pass" or verdict == "pass"]
-    return replace(entry, verdict=verdict, reasons=reasons)
 
 
 def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Finding]:
@@ -78,73 +102,113 @@ def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Findi
 
 
 def _cases_needed(entry: ModelSummary, gate: Gate) -> int | None:
+    """About how many more cases would decide an interval that spans the gate."""
+    if not gate.confidence or not gate.min_pass_rate or entry.pass_rate is None:
+        return None
     low, high = entry.interval
-    if gate.confidence and gate.min_pass_rate and entry.pass_rate is not None and low < gate.min_pass_rate <= high:
-        total = cases_to_decide(entry.pass_rate, gate.min_pass_rate, gate.confidence)
-        return total and max(total - entry.cases, 1)
-    return None
+    if not low < gate.min_pass_rate <= high:
+        return None
+    total = cases_to_decide(entry.pass_rate, gate.min_pass_rate, gate.confidence)
+    if not total:
+        return total
+    return max(total - entry.cases, 1)
 
 
-def _spending(rows: Sequence[CaseResult], ending: Ending) -> dict[str, Any]:
+def _with_spending(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSummary:
     answered = [row for row in rows if row.raw_output is not None or row.usage]
-
-    def total(of: Callable[[CaseResult], Any]) -> Any:
-        """Unknown if any reply's part is, since a partial sum would pass for the whole."""
-        parts = [of(row) for row in answered]
-        return None if not parts or None in parts else round(sum(parts), 12)
-
-    cost = total(lambda row: row.cost_usd)
+    usages = [row.usage or {} for row in answered]
     times = [row.elapsed_seconds for row in answered if row.source != "fake"]
-    saved = ending.never_asked / len(rows) if ending.stopped_early else None
-    return {
-        "prompt_tokens": total(lambda row: row.usage and row.usage.get("prompt_tokens")),
-        "completion_tokens": total(lambda row: row.usage and row.usage.get("completion_tokens")),
-        "cost_usd": cost,
-        "latency_p50_seconds": round(percentile(times, 0.5), 4) if times else None,
-        "latency_p95_seconds": round(percentile(times, 0.95), 4) if times else None,
-        "calls_saved": None if saved is None else round(saved * sum(row.attempts for row in rows)),
-        "cost_saved_usd": None if saved is None or cost is None else round(saved * cost, 12),
-    }
+    return replace(
+        entry,
+        prompt_tokens=_total([usage.get("prompt_tokens") for usage in usages]),
+        completion_tokens=_total([usage.get("completion_tokens") for usage in usages]),
+        cost_usd=_total([row.cost_usd for row in answered]),
+        latency_p50_seconds=_latency(times, 0.5),
+        latency_p95_seconds=_latency(times, 0.95),
+    )
 
 
-def _answers(rows: Sequence[CaseResult]) -> dict[str, Any]:
-    warnings, figures = [], {}
-    if pairs := label_pairs(rows):
-        expected = Counter(wanted for wanted, _ in pairs)
-        given = {got for _, got in pairs if got is not None}
-        constant = len(given) == 1 and len({wanted for wanted, got in pairs if got is not None}) > 1
-        majority = max(expected.values()) / len(pairs)
-        figures = {"majority_rate": majority, "constant_answer": constant}
-        if constant:
-            score = f"the commonest label alone scores {rules.percent(majority)}"
-            warnings.append(f"gave the same answer, {quote(given.pop())}, to every case ({score})")
-    if len(served := sorted({row.served_model for row in rows if row.served_model})) > 1:
+def _total(parts: Sequence[Any]) -> Any:
+    """Unknown if any part is, since a partial sum would pass for the whole."""
+    if not parts or None in parts:
+        return None
+    return round(sum(parts), 12)
+
+
+def _latency(times: Sequence[float], share: float) -> float | None:
+    if not times:
+        return None
+    return round(percentile(times, share), 4)
+
+
+def _with_savings(entry: ModelSummary, rows: Sequence[CaseResult], never_asked: int) -> ModelSummary:
+    """Estimate what stopping early saved, taking the rows never asked to be like those that were."""
+    ratio = never_asked / len(rows)
+    calls = sum(row.attempts for row in rows)
+    cost_saved = None
+    if entry.cost_usd is not None:
+        cost_saved = round(ratio * entry.cost_usd, 12)
+    return replace(entry, calls_saved=round(ratio * calls), cost_saved_usd=cost_saved)
+
+
+def _with_answer_checks(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSummary:
+    """Look for what makes a pass rate mislead: one answer to everything, or several models behind one name."""
+    warnings = []
+    majority_rate = None
+    is_constant = None
+    pairs = label_pairs(rows)
+    if pairs:
+        expected_counts = Counter(expected for expected, _ in pairs)
+        majority_rate = max(expected_counts.values()) / len(pairs)
+        answers = {given for _, given in pairs if given is not None}
+        right_answers = {expected for expected, given in pairs if given is not None}
+        is_constant = len(answers) == 1 and len(right_answers) > 1
+        if is_constant:
+            score = f"the commonest label alone scores {rules.percent(majority_rate)}"
+            warnings.append(f"gave the same answer, {quote(answers.pop())}, to every case ({score})")
+    served = sorted({row.served_model for row in rows if row.served_model})
+    if len(served) > 1:
         warnings.append(f"was served by several models: {listing(served, 4)}")
-    return {**figures, "warnings": warnings}
+    return replace(entry, majority_rate=majority_rate, constant_answer=is_constant, warnings=warnings)
 
 
 def cost_per_thousand(entry: ModelSummary) -> float | None:
-    return None if entry.cost_usd is None else 1000 * entry.cost_usd / sum(entry.outcomes.values())
+    """What 1,000 rows cost on this model, in US dollars, if its cost is known."""
+    if entry.cost_usd is None:
+        return None
+    return 1000 * entry.cost_usd / sum(entry.outcomes.values())
 
 
 def recommend(entries: Sequence[ModelSummary]) -> str | None:
     """The cheapest model that passes, where there is a choice and every passing model has a cost."""
     models = [entry for entry in entries if entry.model_id is not None]
     passing = [entry for entry in models if entry.verdict == "pass"]
-    if len(models) < 2 or not passing or any(entry.cost_usd is None for entry in passing):
+    if len(models) < 2 or not passing:
         return None
-    return min(passing, key=lambda entry: (cost_per_thousand(entry), -(entry.pass_rate or 0))).model_id
+    if any(entry.cost_usd is None for entry in passing):
+        return None
+    # Of two that cost the same, the one with the higher pass rate wins.
+    cheapest = min(passing, key=lambda entry: (cost_per_thousand(entry), -(entry.pass_rate or 0)))
+    return cheapest.model_id
 
 
 def with_summary(result: SuiteResult, entries: Sequence[ModelSummary]) -> SuiteResult:
-    verdict = rules.worst(entry.verdict for entry in entries) if result.complete else "incomplete"
+    """A copy of the result with these entries, and the verdict and recommendation that follow from them."""
+    if result.complete:
+        verdict = rules.worst(entry.verdict for entry in entries)
+    else:
+        verdict = "incomplete"
     return replace(result, summary=list(entries), verdict=verdict, recommended_model=recommend(entries))
 
 
 def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -> SuiteResult:
     """A stored result under another gate."""
     rows = by_model(result.case_results)
-    entries = [summarise(name, rows[name], gate, baseline, Ending()) for name in rows if not result.summary]
+    if not result.summary:
+        entries = [summarise(model_id, rows[model_id], gate, baseline, Ending()) for model_id in rows]
+        return with_summary(result, entries)
+
+    entries = []
     for old in result.summary:
         ending = Ending(old.not_run, stopped_early=old.stopped_early, adaptations=old.adaptations)
         entry = summarise(old.model_id, rows.get(old.model_id, []), gate, baseline, ending)
