@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 from forge_lcdl import SetupError
+from forge_lcdl._secrets import Redactor
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.chat import retry
 from forge_lcdl.chat.transport import Response
@@ -210,12 +211,12 @@ def test_a_huge_reply_is_refused(gateway):
     ],
 )
 def test_how_long_a_gateway_asks_to_wait(headers, seconds):
-    assert read_response(Response(429, headers, b"")).retry_after == seconds
+    assert read_response(Response(429, headers, b""), Redactor()).retry_after == seconds
 
 
 def test_a_date_to_wait_until():
     headers = {"retry-after": formatdate(time.time() + 100, usegmt=True)}
-    assert 50 < read_response(Response(503, headers, b"")).retry_after <= 100
+    assert 50 < read_response(Response(503, headers, b""), Redactor()).retry_after <= 100
 
 
 @pytest.mark.parametrize("status", [429, 402])

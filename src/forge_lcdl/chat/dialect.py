@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from forge_lcdl.chat.reply import TOKEN_CAPS
+from forge_lcdl.chat.call import TOKEN_CAPS
 from forge_lcdl.types import Message
 
 _NAMES_JSON_MODE = re.compile(

@@ -10,13 +10,13 @@ from typing import Any
 from forge_lcdl._errors import SetupError
 from forge_lcdl._secrets import Redactor, public_url
 from forge_lcdl._text import listing
+from forge_lcdl.chat.blame import Refusal
 from forge_lcdl.chat.call import Call
 from forge_lcdl.chat.dialect import Dialect
 from forge_lcdl.chat.endpoint import Endpoint
 from forge_lcdl.chat.reply import Reply, failed
 from forge_lcdl.chat.settings import ModelSettings
 from forge_lcdl.chat.transport import Route, TransportError
-from forge_lcdl.chat.blame import Refusal
 from forge_lcdl.chat.wire import read_response, short_model_name
 
 _FIELD_IS_UNKNOWN = re.compile("unknown|unrecognized|unsupported|not supported|extra_forbidden|not permitted|too large")

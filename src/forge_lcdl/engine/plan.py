@@ -54,7 +54,7 @@ def make_plan(
     suite: BenchmarkSuite, config: BenchmarkRunConfig, run_source: Source, *, has_own_chat: bool = False
 ) -> Plan:
     """Check a suite and plan its run. Raises SetupError."""
-    check_suite(suite)
+    suite = check_suite(suite)
     info = _settle(suite, config)
     models = models_to_run(info.scope, info.named_models, run_source, has_own_chat=has_own_chat)
     arms = [Arm(model) for model in models]
