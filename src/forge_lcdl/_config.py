@@ -37,7 +37,8 @@ def _option(default: Any, metavar: str | None, help: str, rule: _Rule | None = N
 class BenchmarkRunConfig:
     """How to run a suite, for `run_benchmark_suite`.
 
-    Each field is also a flag: `jobs` is pytest's `--lcdl-jobs` and the runner's `--jobs`. A bad value raises SetupError.
+    Each field is also a flag: `jobs` is pytest's `--lcdl-jobs` and the runner's `--jobs`.
+    A bad value raises SetupError.
     """
 
     live: bool = _option(False, None, "Call the gateway (also: --live). Otherwise replies are fake or replayed.")

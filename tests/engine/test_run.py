@@ -19,6 +19,7 @@ from forge_lcdl.benchmarks import (
     read_suite_result_json,
     register_suite,
 )
+from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.types import ChatResult
 
 from support import answer, error, in_turn, live, outcomes, parity_model, parity_suite, report, run, write
@@ -326,3 +327,24 @@ def test_a_full_disk_leaves_no_older_green_report(gateway, monkeypatch):
 def test_a_suites_id_cannot_steer_its_report_elsewhere():
     run(replace(one_case(fake="x"), suite_id="../up"), out="reports/{suite}.json")
     assert [path.name for path in Path("reports").iterdir()] == ["%2E.%2Fup.json"]
+
+
+def test_another_profiles_key_does_not_change_an_answer(gateway):
+    LlmEnvProfile(api_key="shipping")
+    gateway.respond = in_turn(answer({"label": "shipping"}))
+    (row,) = live(parity_suite(1, input={"labels": ["even", "shipping"]})).case_results
+    assert row.output == {"label": "shipping"}
+
+
+def test_a_python_suite_runs_with_the_keys_of_a_file(gateway):
+    write("numbers.csv", "text,label\nnumber 1,odd\nnumber 2,even\n")
+    suite = BenchmarkSuite(
+        "numbers",
+        task="llm_enum_route",
+        input={"labels": ["even", "odd"]},
+        dataset={"path": "numbers.csv", "input": {"text": "text"}, "expect": {"label": "label"}},
+        check=lambda output, case: output["label"] == "odd",
+        marks=["smoke"],
+        timeout=30,
+    )
+    assert outcomes(live(suite)) == ["passed", "wrong_answer"]

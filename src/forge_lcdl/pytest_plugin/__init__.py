@@ -8,7 +8,7 @@ import pytest
 from forge_lcdl.pytest_plugin import hookspecs, options
 from forge_lcdl.pytest_plugin.activation import activate
 from forge_lcdl.pytest_plugin.fixtures import _lcdl_environment, lcdl_chat, lcdl_fake_chat, lcdl_profile, lcdl_runner
-from forge_lcdl.pytest_plugin.xdist.roles import has_workers
+from forge_lcdl.pytest_plugin.roles import has_workers
 
 __all__ = ["_lcdl_environment", "lcdl_chat", "lcdl_fake_chat", "lcdl_profile", "lcdl_runner"]
 

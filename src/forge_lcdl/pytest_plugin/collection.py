@@ -16,8 +16,8 @@ from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, node_name
 from forge_lcdl.pytest_plugin.options import SUITE_FILE
+from forge_lcdl.pytest_plugin.roles import is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
-from forge_lcdl.pytest_plugin.xdist.roles import is_worker
 from forge_lcdl.reporting.terminal import suite_lines
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite

@@ -14,7 +14,7 @@ from forge_lcdl.engine.rows import as_error, bare_row
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.pytest_plugin.manifest import Manifest, News, Share, SuiteManifest, mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.nodes import VERDICT
-from forge_lcdl.pytest_plugin.xdist.roles import has_workers
+from forge_lcdl.pytest_plugin.roles import has_workers
 from forge_lcdl.repair import failure_of
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 

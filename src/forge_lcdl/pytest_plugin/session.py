@@ -10,8 +10,8 @@ from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.masking import Masking
+from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
 from forge_lcdl.pytest_plugin.runtest import Runtest
-from forge_lcdl.pytest_plugin.xdist.roles import has_workers, is_worker
 
 
 class LcdlSession:

@@ -74,10 +74,7 @@ def _cost_plot(entries: Sequence[ModelSummary]) -> dict[str, Any] | None:
     low = min(cost for _, cost in priced)
     high = max(cost for _, cost in priced)
     is_log = low > 0 and high / low > 20
-    if is_log:
-        ticks = _log_ticks(low, high)
-    else:
-        ticks = _linear_ticks(high)
+    ticks = _log_ticks(low, high) if is_log else _linear_ticks(high)
 
     def place(cost: float) -> float:
         if is_log:

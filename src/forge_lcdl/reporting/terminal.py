@@ -44,7 +44,13 @@ def _remark_lines(result: SuiteResult) -> list[str]:
 
 def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:
     """A line for each suite, with its id, its name and its number of cases."""
-    return [one_line(f"{suite.suite_id}: {suite.name} ({plural(len(suite.cases), 'case')})") for suite in suites]
+    lines = []
+    for suite in suites:
+        size = plural(len(suite.cases), "case")
+        if suite.dataset:  # it is read only when the suite is run
+            size = f"{size} and a dataset" if suite.cases else "a dataset"
+        lines.append(one_line(f"{suite.suite_id}: {suite.name} ({size})"))
+    return lines
 
 
 def hint_for(row: CaseResult) -> str:

@@ -103,10 +103,9 @@ def rate_finding(rate: float, interval: Sequence[float], gate: Gate, more_cases:
         return "pass", f"{span} is above the gate of {needed}"
     if high < gate.min_pass_rate:
         return "fail", f"{span} is under the gate of {needed}"
+    advice = "at this very rate no number of cases"
     if more_cases:
         advice = f"about {plural(more_cases, 'more case')}"
-    else:
-        advice = "at this very rate no number of cases"
     return "inconclusive", f"{span} spans the gate of {needed}; {advice} would decide"
 
 

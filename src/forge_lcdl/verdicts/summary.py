@@ -194,9 +194,8 @@ def recommend(entries: Sequence[ModelSummary]) -> str | None:
 
 def with_summary(result: SuiteResult, entries: Sequence[ModelSummary]) -> SuiteResult:
     """A copy of the result with these entries, and the verdict and recommendation that follow from them."""
-    if result.complete:
-        verdict = rules.worst(entry.verdict for entry in entries)
-    else:
+    verdict = rules.worst(entry.verdict for entry in entries)
+    if not result.complete:
         verdict = "incomplete"
     return replace(result, summary=list(entries), verdict=verdict, recommended_model=recommend(entries))
 
