@@ -11,10 +11,15 @@ Message = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The tokens that a call took. What the gateway did not count is None."""
+    """The tokens that a call took. What the gateway did not count is None.
+
+    `cached_tokens` are a part of `prompt_tokens`, and `reasoning_tokens` a part of `completion_tokens`.
+    """
 
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 @dataclass(frozen=True)

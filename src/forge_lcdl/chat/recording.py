@@ -22,7 +22,17 @@ from forge_lcdl.types import Usage
 VERSION = 1
 _HEADER = json.dumps({"lcdl_recording": VERSION}).encode()
 _ENTRY_START = b'{"suite": '
-_REPLY_FIELDS = ("ok", "body", "finish_reason", "model", "failure_kind", "generated", "cost_usd", "retries")
+_REPLY_FIELDS = (
+    "ok",
+    "body",
+    "finish_reason",
+    "model",
+    "failure_kind",
+    "generated",
+    "cost_usd",
+    "price_source",
+    "retries",
+)
 
 Entry = dict[str, Any]
 
@@ -146,8 +156,12 @@ class Recording:
 def _saved_form(reply: Reply) -> dict[str, Any]:
     saved = {name: getattr(reply, name) for name in _REPLY_FIELDS}
     saved["seconds"] = round(reply.seconds, 4)
-    saved["usage"] = reply.usage and asdict(reply.usage)
-    return {name: value for name, value in saved.items() if value is not None}
+    saved["usage"] = reply.usage and _without_unknowns(asdict(reply.usage))
+    return _without_unknowns(saved)
+
+
+def _without_unknowns(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _reply_of(saved: dict[str, Any]) -> Reply:

@@ -18,6 +18,8 @@ class Reply(ChatResult):
     generated: str | None = None  # what the model wrote, where the call counts as failed
     seconds: float = 0.0  # without queueing and rate-limit pauses
     cost_usd: float | None = None
+    price_source: str | None = None  # where the cost comes from: "settings", "gateway" or "genai-prices"
+    warning: str | None = None  # why a replayed reply may flatter its model
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None

@@ -14,6 +14,7 @@ from forge_lcdl.engine.trial import Trial
 from forge_lcdl.repair import classify_failure, outcome_of
 from forge_lcdl.result import Failure, Ok, TransportFailure
 from forge_lcdl.suites.model import BenchmarkCase
+from forge_lcdl.types import Usage
 from forge_lcdl.verdicts.results import CaseResult
 
 MAX_FIELD_BYTES = 4096
@@ -58,6 +59,7 @@ def make_row(
         served_model=_served_model(asked),
         usage=_usage(answered),
         cost_usd=_total([reply.cost_usd for reply in answered]),
+        price_source=_price_source(answered),
         input=_bounded(case.input, redactor),
         expected=_bounded(case.expect, redactor),
         output=_bounded(output, redactor),
@@ -116,9 +118,14 @@ def _served_model(replies: Sequence[Reply]) -> str | None:
     return None
 
 
+def _price_source(replies: Sequence[Reply]) -> str | None:
+    sources = {reply.price_source for reply in replies if reply.price_source}
+    return " and ".join(sorted(sources)) or None
+
+
 def _usage(replies: Sequence[Reply]) -> dict[str, int | None] | None:
     usage = {}
-    for name in ("prompt_tokens", "completion_tokens"):
+    for name in Usage.__slots__:
         usage[name] = _total([reply.usage and getattr(reply.usage, name) for reply in replies])
     if all(count is None for count in usage.values()):
         return None

@@ -70,6 +70,8 @@ class CaseResult:
     raw_output: str | None = None
     case_digest: str | None = None
     location: str | None = None
+    price_source: str | None = None
+    warnings: Sequence[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -149,6 +151,7 @@ class ModelSummary:
     cost_saved_usd: float | None = None
     warnings: Sequence[str] = ()
     adaptations: Sequence[str] = ()
+    price_source: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -24,6 +24,8 @@ class Ending(NamedTuple):
         stopped_early: Whether the run stopped because the verdict was already clear.
         never_asked: How many of the missing rows were never sent to the model, and so cost nothing.
         adaptations: How requests were changed to suit the gateway, in words.
+        was_never_called: Whether the model was named for a live run, but no case called it.
+        warnings: What a reader should know of how the run went.
     """
 
     not_run: int = 0
@@ -31,6 +33,8 @@ class Ending(NamedTuple):
     stopped_early: bool = False
     never_asked: int = 0
     adaptations: Sequence[str] = ()
+    was_never_called: bool = False
+    warnings: Sequence[str] = ()
 
 
 def summarise(
