@@ -1,14 +1,18 @@
 """Keeps keys, passwords, queries and custom headers out of files and off screens."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 MASK = "[redacted]"
 # Placeholder keys such as "none" or "ollama" are ordinary words, and masking them would change models' answers.
 _SHORTEST_IN_ANSWERS = 8
 _SHORTEST_IN_MESSAGES = 3
+# Longer than the prefixes that all of a provider's keys share.
+_SHORTEST_PIECE = 12
 
 
 class Secret(str):
@@ -93,6 +97,28 @@ class Redactor:
                 text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
         return text
 
+    def excerpt(self, text: str) -> str:
+        """Mask text that others may have cut, as pytest cuts a long value: a secret's start or end goes too."""
+        text = self.text(text)
+        for secret in self._secrets:
+            if len(secret) > _SHORTEST_PIECE:
+                text = _without_starts(text, secret)
+            if len(secret) > _SHORTEST_PIECE and secret[-_SHORTEST_PIECE:] in text:
+                text = _without_starts(text[::-1], secret[::-1], MASK[::-1])[::-1]
+        return text
+
+    def data(self, value: Any, *, cut: bool = False) -> Any:
+        """JSON data with every text in it masked. `cut` masks it as an excerpt."""
+        if not self._secrets:
+            return value
+        if isinstance(value, str):
+            return self.excerpt(value) if cut else self.text(value)
+        if isinstance(value, dict):
+            return {self.data(key, cut=cut): self.data(item, cut=cut) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item, cut=cut) for item in value]
+        return value
+
     def finds_any(self, text: str) -> bool:
         return self.text(text) != text
 
@@ -103,3 +129,14 @@ class Redactor:
             if self.finds_any(str(value)):
                 masked[name] = MASK
         return masked
+
+
+def _without_starts(text: str, secret: str, mask: str = MASK) -> str:
+    kept = []
+    while True:
+        before, found, after = text.partition(secret[:_SHORTEST_PIECE])
+        kept.append(before)
+        if not found:
+            return mask.join(kept)
+        rest_of_secret = os.path.commonprefix([after, secret[_SHORTEST_PIECE:]])  # noqa: RUF071
+        text = after[len(rest_of_secret) :]

@@ -13,6 +13,7 @@ from pathlib import Path
 from forge_lcdl._config import SUITE_FLAG, BenchmarkRunConfig, flags, given_options
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
+from forge_lcdl._interrupts import Terminated
 from forge_lcdl._text import one_line
 from forge_lcdl._version import __version__
 from forge_lcdl.engine.run import Run
@@ -28,6 +29,7 @@ _NEEDED = ("aiohttp", "bs4", "jinja2", "jsonschema_rs", "pathspec", "rich", "yam
 _FAILURES_SHOWN = 5
 _MISTAKE = 2
 _INTERRUPTED = 130
+_TERMINATED = 143
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,6 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         for line in str(error).split("\n"):
             print(f"error: {one_line(line, 1000)}", file=sys.stderr)
         return _MISTAKE
+    except Terminated:
+        print("terminated", file=sys.stderr)
+        return _TERMINATED
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED

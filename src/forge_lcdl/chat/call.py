@@ -20,7 +20,7 @@ class Scope:
     mode: Mode = "fake"
     recording: Path | None = None
     folder: Path | None = None  # where the search for the models' settings starts
-    selector: tuple[str, ...] = ()  # the pytest arguments that run it
+    selector: tuple[str, ...] = ()  # the pytest arguments that run it, if any do
 
 
 class Caller(NamedTuple):

@@ -27,7 +27,9 @@ def fingerprint(model: str, messages: list[Message], options: Mapping[str, Any],
 
 
 def is_same(old: Fingerprint, new: Fingerprint) -> bool:
-    return canonical(old) == canonical(new)
+    if old["model"] != new["model"] or old["messages"] != new["messages"]:
+        return False
+    return next(_param_changes(old["params"], new["params"]), None) is None
 
 
 def changes(old: Fingerprint, new: Fingerprint) -> Iterator[str]:
@@ -59,13 +61,20 @@ def _split_system(messages: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def _param_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     for name in sorted({*old, *new}):
-        if canonical(old.get(name)) == canonical(new.get(name)):
+        if name in old and name in new and _is_same_value(old[name], new[name]):
             continue
         title = "the output schema" if name == "response_format" else name
         if _is_hash(old.get(name)) or _is_hash(new.get(name)):
             yield f"{title} changed"
         else:
             yield f"{title} changed from {_shown_value(old, name)} to {_shown_value(new, name)}"
+
+
+def _is_same_value(old: object, new: object) -> bool:
+    if isinstance(old, str) and old == new:
+        return True
+    # A live run hashes a value that holds a secret. A replay knows no secret, and keeps that value plain.
+    return canonical(old) == canonical(new) or old == f"#{digest(new)}" or new == f"#{digest(old)}"
 
 
 def _is_hash(value: object) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +12,7 @@ from forge_lcdl._files import shown
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.call import Call, Caller, Scope
 from forge_lcdl.chat.endpoint import endpoint_for
+from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.chat.limits import Breaker, Budget
 from forge_lcdl.chat.loop import background_loop
 from forge_lcdl.chat.recorded import Filed, GatewayUse, RecordedSource
@@ -23,8 +23,6 @@ from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
 
 if TYPE_CHECKING:
     from forge_lcdl.chat.upstream import Upstream
-
-_GRACE_SECONDS = 1.0
 
 
 class _Way(NamedTuple):
@@ -37,6 +35,7 @@ class _Way(NamedTuple):
 
 class _Connection(NamedTuple):
     model_id: str
+    url: str
     upstream: "Upstream"
     send: Send
 
@@ -46,7 +45,7 @@ class LiveSource(RecordedSource):
 
     def __init__(self, config: BenchmarkRunConfig, redactor: Redactor) -> None:
         super().__init__(config, redactor)
-        self._slots = asyncio.Semaphore(config.jobs)
+        self._slots = asyncio.Semaphore(usable_jobs(config))
         self._budget = Budget(config.max_calls, config.max_cost)
         self._connecting = asyncio.Lock()
         self._by_caller: dict[tuple[str, str | None, LlmEnvProfile | None], _Connection] = {}
@@ -79,24 +78,24 @@ class LiveSource(RecordedSource):
         return _trial_key(caller) in self._sent
 
     def close(self, *, at_once: bool) -> None:
-        """Send no more. Calls in flight are paid for, so unless told otherwise give them a moment to be saved."""
+        """Send no more. Calls in flight are paid for, so unless told otherwise wait until they are saved."""
         self._stop_reason = self._stop_reason or "the run has ended"
-        if self._by_caller and not at_once:
-            background_loop().run(self._drain())
-        super().close(at_once=at_once)
+        try:
+            if self._by_caller and not at_once:
+                background_loop().run(self._drain())
+        finally:
+            super().close(at_once=at_once)
 
     async def _drain(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_SECONDS):
-                while self._in_flight:
-                    self._settled.clear()
-                    await self._settled.wait()
+        while self._in_flight:
+            self._settled.clear()
+            await self._settled.wait()
 
     async def _send(self, call: Call) -> Reply:
         connection = await self._connection(call.caller)
-        filed = self._file(call, connection.model_id)
+        filed = self._file(call, connection.model_id, connection.url)
         if self._config.resume:
-            saved = filed.recording.find(filed.slot, filed.request)
+            saved = filed.recording.find(filed.lookup)
             if saved:
                 return saved
         self._in_flight += 1
@@ -113,7 +112,7 @@ class LiveSource(RecordedSource):
         if not reply.is_from_model:
             return reply
         try:
-            filed.recording.save(filed.slot, filed.request, reply)
+            filed.recording.save(filed.lookup, reply, in_selection=filed.lookup.slot.suite in self._selections)
         except OSError as error:
             self._stop_reason = f"cannot save replies to {shown(filed.recording.path)}: {error.strerror or error}"
             return replace(reply, ok=False, body=self._stop_reason, failure_kind="not_saved", generated=reply.body)
@@ -149,14 +148,13 @@ class LiveSource(RecordedSource):
             settings = self._settings.of(caller.scope, name)
             settings = replace(settings, model=settings.model or offered)
             return await self._connect(caller, _Way(name, settings, way.profile))
-        if self._config.max_cost is not None and way.settings.price is None:
-            raise SetupError(f"--lcdl-max-cost needs a price for {way.name}: set [tool.lcdl.models] in pyproject.toml")
-
         upstream = Upstream(endpoint, way.settings, way.name, self._redactor)
+        if self._config.max_cost is not None and not upstream.has_price:
+            raise SetupError(f"--lcdl-max-cost needs a price for {way.name}: set [tool.lcdl.models] in pyproject.toml")
         breaker = Breaker()
         budgeted = partial(self._budget.send, upstream.send)
         retrying = Retrying(budgeted, self._slots, stopped=lambda: self._stop_reason or breaker.reason)
-        return _Connection(way.name, upstream, partial(breaker.send, retrying.send))
+        return _Connection(way.name, endpoint.base_url, upstream, partial(breaker.send, retrying.send))
 
 
 def _trial_key(caller: Caller) -> tuple[object, ...]:

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
+from forge_lcdl._futures import result_of
+
 _Value = TypeVar("_Value")
 _starting = threading.Lock()
 
@@ -26,7 +28,7 @@ class BackgroundLoop:
 
     def run(self, work: Coroutine[Any, Any, _Value]) -> _Value:
         """Wait for the work, from another thread."""
-        return self.submit(work).result()
+        return result_of(self.submit(work))
 
     def at_exit(self, cleanup: Callable[[], Awaitable[object]]) -> None:
         self._cleanups.append(cleanup)

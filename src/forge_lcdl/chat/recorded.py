@@ -13,8 +13,9 @@ from forge_lcdl._files import project_root, shown
 from forge_lcdl._paths import path_for
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.call import Call, Caller, Scope, Source, merge_options
-from forge_lcdl.chat.fingerprint import Fingerprint, fingerprint
-from forge_lcdl.chat.recording import Recording, Slot
+from forge_lcdl.chat.conditions import conditions_of
+from forge_lcdl.chat.fingerprint import fingerprint
+from forge_lcdl.chat.recording import Lookup, Recording, Slot
 from forge_lcdl.chat.reply import Reply, failed
 from forge_lcdl.chat.settings import SettingsBook
 
@@ -24,8 +25,7 @@ class Filed(NamedTuple):
 
     call: Call
     recording: Recording
-    slot: Slot
-    request: Fingerprint
+    lookup: Lookup
 
 
 class GatewayUse(NamedTuple):
@@ -43,18 +43,21 @@ class RecordedSource(Source):
         self._redactor = redactor
         self._home = Path.cwd()
         self._settings = SettingsBook(self._home)
+        # Worked out now, as a test may change the working folder.
+        self._named_recording = config.recording and shown(config.recording)
+        self._selections: set[str] = set()
         self._opening = threading.Lock()
         self._recordings: dict[Path, Recording] = {}
         self._recording_of_suite: dict[str, Recording] = {}
 
     def send(self, call: Call) -> Reply:
         filed = self._file(call, call.caller.model or "")
-        saved = filed.recording.find(filed.slot, filed.request)
+        saved = filed.recording.find(filed.lookup)
         if saved:
             return saved
-        cause = filed.recording.why_missing(filed.slot, filed.request)
+        cause = filed.recording.why_missing(filed.lookup)
         missing = f"no recorded reply in {shown(filed.recording.path)}: {cause}"
-        return failed("replay_miss", f"{missing}. Record it with: {self._command_to_record(call.caller)}")
+        return failed("replay_miss", f"{missing}. {self._how_to_record(call.caller)}")
 
     def prepare(self, caller: Caller) -> str | None:
         self._settings.of(caller.scope, caller.model or "")
@@ -63,6 +66,10 @@ class RecordedSource(Source):
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
         return self._recording(scope).models(scope.suite_id)
+
+    def note_selection(self, scope: Scope) -> None:
+        """Only some of this suite's cases will be asked."""
+        self._selections.add(scope.suite_id)
 
     def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
         """The gateways that a suite has been connected to, by model id."""
@@ -77,13 +84,14 @@ class RecordedSource(Source):
             with suppress(OSError, SetupError):  # left unsorted, it still holds every reply
                 recording.close()
 
-    def _file(self, call: Call, model_id: str) -> Filed:
+    def _file(self, call: Call, model_id: str, gateway_url: str | None = None) -> Filed:
         caller = call.caller
         settings = self._settings.of(caller.scope, model_id)
         call = call._replace(options=merge_options(call.options, settings.params))
         slot = Slot(caller.scope.suite_id, model_id, caller.case_id, caller.repeat, call.occurrence)
         request = fingerprint(settings.model or model_id, call.messages, call.options, self._redactor)
-        return Filed(call, self._recording(caller.scope), slot, request)
+        lookup = Lookup(slot, request, conditions_of(settings, call.options, gateway_url))
+        return Filed(call, self._recording(caller.scope), lookup)
 
     def _recording(self, scope: Scope) -> Recording:
         with self._opening:
@@ -108,12 +116,14 @@ class RecordedSource(Source):
             (folder / ".gitignore").write_text("*\n")
         return folder / path_for("{suite}.jsonl", scope.suite_id).name
 
-    def _command_to_record(self, caller: Caller) -> str:
+    def _how_to_record(self, caller: Caller) -> str:
+        if not caller.scope.selector:
+            return "Record it by running the suite with live=True and resume=True"
         words = ["pytest", *caller.scope.selector, "--live", "--lcdl-resume"]
         if caller.model:
             words += ["--lcdl-model", caller.model]
         if self._config.repeat > 1:
             words += ["--lcdl-repeat", str(self._config.repeat)]
-        if self._config.recording:
-            words += ["--lcdl-recording", shown(self._config.recording)]
-        return shlex.join(words)
+        if self._named_recording:
+            words += ["--lcdl-recording", self._named_recording]
+        return f"Record it with: {shlex.join(words)}"

@@ -14,6 +14,7 @@ from forge_lcdl._files import shown
 from forge_lcdl._json import canonical, dumps
 from forge_lcdl._schema import shipped_schema, validator
 from forge_lcdl._text import quote
+from forge_lcdl.chat.conditions import Conditions, changed_conditions
 from forge_lcdl.chat.fingerprint import Fingerprint, changes, is_same
 from forge_lcdl.chat.journal import Journal
 from forge_lcdl.chat.reply import Reply
@@ -47,6 +48,14 @@ class Slot(NamedTuple):
     occurrence: int
 
 
+class Lookup(NamedTuple):
+    """All that a reply is saved under, and found by."""
+
+    slot: Slot
+    request: Fingerprint
+    conditions: Conditions
+
+
 class Recording:
     """Replies are found among those that were there when it was opened, so a rerun calls afresh."""
 
@@ -56,6 +65,7 @@ class Recording:
         self._journal = Journal(path, _HEADER, lambda line: bool(_entries_in(line)))
         self._entries: dict[tuple[str, str, int], list[Entry]] = defaultdict(list)
         self._models_of_suite: dict[str, set[str]] = defaultdict(set)
+        self._saved_in_this_run: set[int] = set()  # hashes
         for entry in self._read():
             self._entries[entry["model"], entry["case"], entry["repeat"]].append(entry)
             self._models_of_suite[entry["suite"]].add(entry["model"])
@@ -66,24 +76,34 @@ class Recording:
             return sorted(self._models_of_suite[suite])
         return sorted(set[str]().union(*self._models_of_suite.values()))
 
-    def find(self, slot: Slot, request: Fingerprint) -> Reply | None:
-        hits = [
-            entry
-            for entry in self._of_case(slot)
-            if entry["occurrence"] == slot.occurrence and is_same(entry["request"], request)
-        ]
+    def find(self, lookup: Lookup) -> Reply | None:
+        entries = self._with_same_request(lookup)
+        hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
         if not hits:
             return None
-        # The latest wins. The suite's id only breaks ties, so that renaming a suite loses nothing.
-        own_hits = [entry for entry in hits if entry["suite"] == slot.suite]
-        return _reply_of((own_hits or hits)[-1]["reply"])
+        return _reply_of(hits[-1]["reply"], _warning_about(hits))
 
-    def why_missing(self, slot: Slot, request: Fingerprint) -> str:
+    def _with_same_request(self, lookup: Lookup) -> list[Entry]:
+        slot = lookup.slot
+        entries = [
+            entry
+            for entry in self._of_case(slot)
+            if entry["occurrence"] == slot.occurrence and is_same(entry["request"], lookup.request)
+        ]
+        # The suite's id only breaks ties, so that renaming a suite loses nothing.
+        return [entry for entry in entries if entry["suite"] == slot.suite] or entries
+
+    def why_missing(self, lookup: Lookup) -> str:
+        slot = lookup.slot
         if not self._exists:
             return "the file does not exist"
+        same_request = self._with_same_request(lookup)
+        if same_request:
+            changed = changed_conditions(same_request[-1].get("sent"), lookup.conditions)
+            return f"{' and '.join(changed)} since it was recorded"
         entries = self._of_case(slot)
         if entries:
-            fewest = min((list(changes(entry["request"], request)) for entry in entries), key=len)
+            fewest = min((list(changes(entry["request"], lookup.request)) for entry in entries), key=len)
             if fewest:
                 return f"{' and '.join(fewest)} since it was recorded"
             return "it was asked fewer times then"
@@ -104,10 +124,19 @@ class Recording:
         except OSError as error:
             raise SetupError(f"cannot write the recording {shown(self.path)}: {error.strerror or error}") from None
 
-    def save(self, slot: Slot, request: Fingerprint, reply: Reply) -> None:
-        """Raises OSError."""
-        entry = {**slot._asdict(), "request": request, "reply": _saved_form(reply)}
+    def save(self, lookup: Lookup, reply: Reply, *, in_selection: bool) -> None:
+        """`in_selection` says that only some of the suite's cases are being asked. Raises OSError."""
+        entry = {**lookup.slot._asdict(), "request": lookup.request, "sent": lookup.conditions}
+        entry["reply"] = _saved_form(reply)
+        key = hash((lookup.slot, dumps(lookup.request)))
+        if key in self._saved_in_this_run or (in_selection and self._replaces_another(lookup, entry)):
+            entry["asked_again"] = True
+        self._saved_in_this_run.add(key)
         self._journal.append(_line(entry).encode(errors="replace"))
+
+    def _replaces_another(self, lookup: Lookup, entry: Entry) -> bool:
+        earlier = self._with_same_request(lookup)
+        return any(old.get("asked_again") or _answer(old) != _answer(entry) for old in earlier)
 
     def close(self) -> None:
         self._journal.close(self._tidied)
@@ -164,11 +193,26 @@ def _without_unknowns(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _reply_of(saved: dict[str, Any]) -> Reply:
+def _answer(entry: Entry) -> list[Any]:
+    """What the model said, without the figures that differ each time."""
+    return [entry["reply"].get(name) for name in ("body", "generated")]
+
+
+def _warning_about(hits: list[Entry]) -> str | None:
+    """Why the last of these replies to one request may not be a fair draw."""
+    last = hits[-1]
+    if any(entry["suite"] == last["suite"] and _answer(entry) != _answer(last) for entry in hits):
+        return "the recording has two replies to one request, as after a merge, and the last was used; record it afresh"
+    if last.get("asked_again"):
+        return "the reply was asked again on its own (as by --lf), which can flatter a model; record the whole suite"
+    return None
+
+
+def _reply_of(saved: dict[str, Any], warning: str | None) -> Reply:
     fields = {name: saved[name] for name in (*_REPLY_FIELDS, "seconds") if name in saved}
     if "usage" in saved:
         fields["usage"] = Usage(**saved["usage"])
-    return Reply(**fields, source="replay")
+    return Reply(**fields, source="replay", warning=warning)
 
 
 def _entries_in(line: bytes) -> list[Any]:

@@ -1,7 +1,7 @@
 """The first half of a trial: getting its output. It may run ahead of its turn, on any thread."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from forge_lcdl.chat.call import merge_options
 from forge_lcdl.chat.own import OwnChat
 from forge_lcdl.chat.reply import CUT_OFF, Reply
 from forge_lcdl.engine.exceptions import failure_from, is_skip
+from forge_lcdl.engine.shared_loop import SharedLoop
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.engine.user_calls import as_json_data, call_user_code, within_time
 from forge_lcdl.repair import failure_of, outcome_of
@@ -39,9 +40,10 @@ class Attempt(NamedTuple):
         return not self.replies and is_skip(self.raised)
 
 
-def attempt_case(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) -> Attempt:
+def attempt_case(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat, loop: SharedLoop | None) -> Attempt:
+    """`loop` is for an async target, where no other case runs beside this one."""
     clock = chat.clock
-    work = partial(_output, suite, case, chat)
+    work = partial(_output, suite, case, chat, loop)
     # Our own sources hold the deadline themselves. Other code can only be left behind.
     may_hang = suite.target or case.case_mode == "dogfood" or isinstance(chat.source, OwnChat)
     raised = None
@@ -56,12 +58,15 @@ def attempt_case(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) ->
     replies = list(chat.replies)
     if suite.target:
         result = _blame(result, replies)
-    if isinstance(result, Err) and result.error.kind == "timeout" and clock.limit and not raised:
-        result = Err(failure_of("timeout", f"the case did not finish within its timeout of {clock.limit:g} s"))
+    if isinstance(result, Err) and result.error.kind == "timeout":
+        if loop:
+            loop.replace()
+        if clock.limit and not raised:
+            result = Err(failure_of("timeout", f"the case did not finish within its timeout of {clock.limit:g} s"))
     return Attempt(result, replies, clock.seconds(), raised)
 
 
-def _output(suite: BenchmarkSuite, case: BenchmarkCase, chat: Chat) -> Ok[Any] | Err:
+def _output(suite: BenchmarkSuite, case: BenchmarkCase, chat: Chat, loop: SharedLoop | None) -> Ok[Any] | Err:
     if case.case_mode == "dogfood":
         from forge_lcdl.suites.builtin.dogfood import run_probe
 
@@ -73,11 +78,10 @@ def _output(suite: BenchmarkSuite, case: BenchmarkCase, chat: Chat) -> Ok[Any] |
     def chat_with_params(messages: list[Message], **options: Any) -> ChatResult:
         return chat(messages, **merge_options(suite.params, options))
 
-    return _target_output(suite.target, payload, chat_with_params)
+    return _as_result(call_user_code(suite.target, copy.deepcopy(payload), chat_with_params, loop=loop))
 
 
-def _target_output(target: Callable[..., Any], payload: dict[str, Any], chat: Chat) -> Ok[Any] | Err:
-    output = call_user_code(target, copy.deepcopy(payload), chat)
+def _as_result(output: Any) -> Ok[Any] | Err:
     if isinstance(output, Err):
         return output
     if isinstance(output, Ok):

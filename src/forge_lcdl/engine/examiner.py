@@ -1,23 +1,25 @@
 """Putting one suite's trials to their models, and marking the answers."""
 
+import inspect
 from contextlib import suppress
 from typing import NamedTuple
 
 from forge_lcdl._errors import SetupError
-from forge_lcdl._secrets import Redactor
-from forge_lcdl.chat.call import Caller, Source
+from forge_lcdl.chat.call import Caller
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.source import pick_source
 from forge_lcdl.engine import naming
 from forge_lcdl.engine.attempt import Attempt, attempt_case
 from forge_lcdl.engine.clock import Clock
 from forge_lcdl.engine.plan import Plan
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import make_row
-from forge_lcdl.engine.scoring import verify
+from forge_lcdl.engine.scoring import CheckHabit, Scored, score
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.result import Err
+from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.types import Chat
 from forge_lcdl.verdicts.results import CaseResult
 
@@ -30,30 +32,39 @@ class Overrides(NamedTuple):
     profile: LlmEnvProfile | None = None
 
 
+class Marked(NamedTuple):
+    row: CaseResult
+    habit: CheckHabit | None
+
+
 class Examiner:
-    def __init__(self, plan: Plan, run_source: Source, redactor: Redactor) -> None:
+    def __init__(self, plan: Plan, resources: Resources) -> None:
         self.plan = plan
         self.overrides = Overrides()
-        self._run_source = run_source
-        self._redactor = redactor
+        self._resources = resources
         self._model_ids: dict[tuple[Arm, LlmEnvProfile | None], str | None] = {}
+        if _has_async_code(plan.suite):
+            resources.loop.open()  # now, as a plugin may forbid the loop's sockets while a test runs
 
-    def attempt(self, trial: Trial, timeout: float | None) -> Attempt:
-        """Get a trial's output. It may be called on any thread."""
-        return attempt_case(self.plan.suite, self.plan.case(trial), self._chat(trial, timeout))
+    def attempt(self, trial: Trial, timeout: float | None, *, alone: bool) -> Attempt:
+        """Get a trial's output, on any thread. `alone` says that no other trial runs beside it."""
+        loop = self._resources.loop if alone else None
+        return attempt_case(self.plan.suite, self.plan.case(trial), self._chat(trial, timeout), loop)
 
-    def row(self, trial: Trial, attempt: Attempt) -> CaseResult:
+    def mark(self, trial: Trial, attempt: Attempt) -> Marked:
         """Check an attempt's output. Checks run here, one at a time and in their turn."""
         case = self.plan.case(trial)
         if isinstance(attempt.result, Err):
-            return make_row(trial, case, self._model_id(trial), attempt, attempt.result.error, self._redactor)
-        failure = verify(case, attempt.result.value)
-        return make_row(trial, case, self._model_id(trial), attempt, failure, self._redactor)
+            scored = Scored(attempt.result.error)
+        else:
+            scored = score(self.plan.suite, case, attempt.result.value, self._resources)
+        row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
+        return Marked(row, scored.habit)
 
     def _chat(self, trial: Trial, timeout: float | None) -> TrialChat:
         caller = self._caller(trial)
         fake = self.overrides.fake or FakeChat.of(self.plan.case(trial).fake)
-        source = pick_source(caller, self._run_source, fake, self.overrides.chat)
+        source = pick_source(caller, self._resources.source, fake, self.overrides.chat)
         return TrialChat(source, caller, Clock(timeout), fake.calls)
 
     def _caller(self, trial: Trial) -> Caller:
@@ -66,3 +77,8 @@ class Examiner:
             with suppress(SetupError):  # the case has failed with the same cause
                 self._model_ids[key] = naming.model_id(trial.arm, chat.source, chat.caller)
         return self._model_ids.get(key)
+
+
+def _has_async_code(suite: BenchmarkSuite) -> bool:
+    functions = [suite.target, *(case.check for case in suite.cases if case.check)]
+    return any(map(inspect.iscoroutinefunction, functions))

@@ -24,6 +24,13 @@ def is_skip(error: BaseException | None) -> bool:
     return _is_pytest_outcome(error, "skip")
 
 
+def is_failed_assertion(error: BaseException) -> bool:
+    """Whether code said that something is wrong, by an assert or by pytest.fail."""
+    if isinstance(error, AssertionError):
+        return True
+    return _is_pytest_outcome(error, "fail") and not is_pytest_timeout(error)
+
+
 def is_pytest_timeout(error: BaseException) -> bool:
     """pytest-timeout has no exception of its own: it calls pytest.fail from a signal handler."""
     return _is_pytest_outcome(error, "fail") and str(error).startswith("Timeout")

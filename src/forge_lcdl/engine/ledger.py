@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +13,16 @@ from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import plural
 from forge_lcdl._version import __version__
 from forge_lcdl.chat.call import Caller
+from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.engine import naming
 from forge_lcdl.engine.plan import SuiteInfo
+from forge_lcdl.engine.scoring import CheckHabit
 from forge_lcdl.engine.stopping import stop_rule_for
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
-from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
 
 _FLAGS_IN_SNAPSHOT = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed")
@@ -32,7 +34,8 @@ class Agenda(NamedTuple):
     info: SuiteInfo
     trials: Sequence[Trial]  # those selected
     total: int  # with those deselected
-    arms_to_ask: Sequence[Arm]  # those that are sure to need the run's own source
+    skipped: Collection[Trial]  # those of the selected that a mark is sure to skip
+    uses_run_source: bool = True  # else a conftest has its own chat or profile
 
 
 class Ledger:
@@ -46,8 +49,9 @@ class Ledger:
         self._source = source
         self._redactor = redactor
         self._rows: dict[int, CaseResult] = {}  # by trial number
-        self._skipped: set[int] = set()
+        self._skipped = {trial.number for trial in agenda.skipped}
         self._notes: dict[str, None] = {}
+        self._check_habits: set[CheckHabit] = set()
         self._trials: dict[Arm, list[Trial]] = defaultdict(list)
         for trial in sorted(agenda.trials, key=lambda trial: trial.number):
             self._trials[trial.arm].append(trial)
@@ -62,12 +66,18 @@ class Ledger:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
         if self.info.scope.mode == "fake":
             return
-        for arm in self._agenda.arms_to_ask:
+        if len(self._agenda.trials) < self._agenda.total:
+            self._source.note_selection(self.info.scope)
+        for arm in self._trials:
+            if not (self._agenda.uses_run_source and arm.asks_a_model and self._has_entry(arm)):
+                continue
             caller = Caller(self.info.scope, arm.name)
             self._source.prepare(caller)
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
 
-    def add(self, trial: Trial, row: CaseResult) -> None:
+    def add(self, trial: Trial, row: CaseResult, habit: CheckHabit | None = None) -> None:
+        if habit:
+            self._check_habits.add(habit)
         if trial.number not in self._rows:
             self.stop_rule.add(trial, row)
         self._rows[trial.number] = row
@@ -109,7 +119,7 @@ class Ledger:
             skipped=len(self._skipped),
             not_run=sum(entry.not_run for entry in entries),
             complete=has_ended and all(entry.stopped_early or not entry.not_run for entry in entries),
-            notes=[*self._selection_notes(), *self._notes],
+            notes=[*self._selection_notes(), *self._warnings(), *self._notes],
             verdict="incomplete",
             summary=[],
             case_results=rows,
@@ -135,7 +145,28 @@ class Ledger:
             never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
             adaptations=gateway.adaptations if gateway else (),
         )
+        is_uncalled = self._is_uncalled(arm, rows)
+        if is_uncalled and self._config.live and self.info.named_models:
+            ending = ending._replace(was_never_called=True)
+        elif is_uncalled:
+            ending = ending._replace(warnings=["no case called a model through us, so this result is not a model's"])
         return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
+
+    def _is_uncalled(self, arm: Arm, rows: Sequence[CaseResult]) -> bool:
+        """Whether a live or replayed arm's cases all came to an end with no call. A fault tells its own story."""
+        if self.info.scope.mode == "fake" or not arm.asks_a_model or not rows:
+            return False
+        return not any(row.attempts or row.outcome in FAULTS for row in rows)
+
+    def _warnings(self) -> list[str]:
+        warnings = list(self.info.warnings)
+        for check, returned_none in sorted(self._check_habits):
+            if returned_none and CheckHabit(check, returned_none=False) in self._check_habits:
+                warnings.append(f"{check} returned None for some cases and a value for others; None counts as a pass")
+        jobs = usable_jobs(self._config)
+        if self._config.live and jobs < self._config.jobs:
+            warnings.append(f"only {plural(jobs, 'call')} ran at a time, for the limit on open files (ulimit -n)")
+        return [f"warning: {warning}" for warning in warnings]
 
     def _selection_notes(self) -> list[str]:
         judged = len(self._agenda.trials) - len(self._skipped)

@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from functools import partial
 
 from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._futures import result_of
+from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.pool import Pool
@@ -46,7 +48,8 @@ class Lookahead:
         self._host = host
         self._is_live = examiner.plan.info.scope.mode == "live"
         self._places = {trial.number: place for place, trial in enumerate(order)} if self._is_live else {}
-        self._pool = Pool[Attempt](config.jobs)
+        self._jobs = usable_jobs(config)
+        self._pool = Pool[Attempt](self._jobs)
         self._started: dict[Trial, Future[Attempt]] = {}
         self._frontier = 0  # the place of the first trial that has not been considered for an early start
         self._taken = 0
@@ -70,11 +73,11 @@ class Lookahead:
         """Get a trial's output. `alone` does it on this thread, and starts nothing else."""
         self._taken += 1
         if alone or not self.runs_ahead(trial):
-            attempt = self._examiner.attempt(trial, self._examiner.plan.case(trial).timeout)
+            attempt = self._examiner.attempt(trial, self._examiner.plan.case(trial).timeout, alone=True)
         else:
             future = self._started.pop(trial, None) or self._start(trial, first=True)
             self._look_ahead(self._places[trial.number])
-            attempt = future.result()
+            attempt = result_of(future)
         if attempt.stop_reason:
             self.stop_reasons[trial.arm] = attempt.stop_reason
         elif self._may_escape_budget() and any(reply.ok and reply.source is None for reply in attempt.replies):
@@ -99,7 +102,7 @@ class Lookahead:
         started = self._started.get(trial)
         if started is None or started.cancel():
             return False
-        return started.exception() is not None or not started.result().stop_reason
+        return not result_of(started).stop_reason
 
     def _may_escape_budget(self) -> bool:
         has_budget = self._config.max_calls or self._config.max_cost
@@ -108,10 +111,11 @@ class Lookahead:
     def _start(self, trial: Trial, *, first: bool = False) -> Future[Attempt]:
         limits = [self._examiner.plan.case(trial).timeout, self._host.timeout_of(trial)]
         timeout = min(filter(None, limits), default=None)
-        return self._pool.submit(partial(self._examiner.attempt, trial, timeout), first=first)
+        work = partial(self._examiner.attempt, trial, timeout, alone=self._jobs == 1)
+        return self._pool.submit(work, first=first)
 
     def _look_ahead(self, place: int) -> None:
-        end = min(len(self.order), place + self._config.jobs * WINDOW_PER_JOB)
+        end = min(len(self.order), place + self._jobs * WINDOW_PER_JOB)
         most_ahead = self._window() - 1  # the trial whose turn it is counts too
         self._frontier = max(self._frontier, place + 1)
         while self._frontier < end and len(self._started) < most_ahead:
@@ -123,8 +127,8 @@ class Lookahead:
     def _window(self) -> int:
         """How many trials may be under way. A run that may end soon starts with few, as each is paid for."""
         if self._host.may_end_at_any_trial or self._config.stop_early or self._may_escape_budget():
-            return min(self._config.jobs, 2 + self._taken // 2)
-        return self._config.jobs * WINDOW_PER_JOB
+            return min(self._jobs, 2 + self._taken // 2)
+        return self._jobs * WINDOW_PER_JOB
 
     def _is_wanted(self, trial: Trial) -> bool:
         if trial.arm in self.stop_reasons or self._is_decided(trial.arm):

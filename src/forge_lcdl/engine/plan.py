@@ -10,12 +10,14 @@ from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._paths import path_for
-from forge_lcdl.chat.call import Caller, Scope, Source
+from forge_lcdl.chat.call import Caller, Scope
 from forge_lcdl.chat.source import mode_of
 from forge_lcdl.engine.naming import models_to_run
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm, CaseRef, Trial, Unnamed
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import check_suite
+from forge_lcdl.suites.warnings import suite_warnings
 from forge_lcdl.verdicts.gates import Gate
 
 
@@ -31,6 +33,7 @@ class SuiteInfo:
     input_files: Sequence[Path]
     params: Mapping[str, Any]
     max_attempts: int
+    warnings: Sequence[str]
 
     @property
     def suite_id(self) -> str:
@@ -50,13 +53,12 @@ class Plan:
         return self.suite.cases[trial.case.position]
 
 
-def make_plan(
-    suite: BenchmarkSuite, config: BenchmarkRunConfig, run_source: Source, *, has_own_chat: bool = False
-) -> Plan:
+def make_plan(suite: BenchmarkSuite, resources: Resources, *, is_registered: bool, has_own_chat: bool = False) -> Plan:
     """Check a suite and plan its run. Raises SetupError."""
+    config = resources.config
     suite = check_suite(suite)
-    info = _settle(suite, config)
-    models = models_to_run(info.scope, info.named_models, run_source, has_own_chat=has_own_chat)
+    info = _settle(suite, config, _selector(suite, is_registered))
+    models = models_to_run(info.scope, info.named_models, resources.source, has_own_chat=has_own_chat)
     arms = [Arm(model) for model in models]
     return Plan(suite, info, _make_trials(suite, arms, config.repeat))
 
@@ -73,7 +75,17 @@ def _draw(case_id: str, seed: int) -> bytes:
     return hashlib.sha256(f"{seed}:{case_id}".encode(errors="replace")).digest()
 
 
-def _settle(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> SuiteInfo:
+def _selector(suite: BenchmarkSuite, is_registered: bool) -> tuple[str, ...]:
+    """The arguments with which pytest would run this suite, from the working folder."""
+    suite_file = suite_file_of(suite)
+    if is_registered:
+        return "--lcdl-suite", suite.suite_id
+    if suite_file:
+        return "--lcdl-suite", shown(suite_file)
+    return ()
+
+
+def _settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[str, ...]) -> SuiteInfo:
     """A flag wins over the suite's own setting."""
     suite_file = suite_file_of(suite)
     named_recording = config.recording or suite.recording
@@ -83,17 +95,19 @@ def _settle(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> SuiteInfo:
         mode=mode_of(config, recording),
         recording=recording,
         folder=suite_file and suite_file.parent,
-        selector=("--lcdl-suite", shown(suite_file) if suite_file else suite.suite_id),
+        selector=selector,
     )
+    gate = _settle_gate(suite, config)
     return SuiteInfo(
         scope=scope,
         name=suite.name,
-        gate=_settle_gate(suite, config),
+        gate=gate,
         named_models=tuple(config.model or suite.models),
         suite_file=suite_file,
         input_files=input_files_of(suite),
         params=dict(suite.params),
         max_attempts=suite.max_attempts,
+        warnings=suite_warnings(suite, has_gate=gate.tolerates_misses),
     )
 
 

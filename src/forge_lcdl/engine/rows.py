@@ -10,6 +10,7 @@ from forge_lcdl._text import clip_bytes, one_line
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.naming import row_model_id
+from forge_lcdl.engine.scoring import Scored
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.repair import classify_failure, outcome_of
 from forge_lcdl.result import Failure, Ok, TransportFailure
@@ -26,10 +27,11 @@ def make_row(
     case: BenchmarkCase,
     model_id: str | None,
     attempt: Attempt,
-    failure: Failure | None,
+    scored: Scored,
     redactor: Redactor,
 ) -> CaseResult:
-    """`failure` is the attempt's own, or what checking its output found."""
+    failure = scored.failure
+    warnings = [*scored.warnings, *(reply.warning for reply in attempt.replies if reply.warning)]
     outcome = outcome_of(failure) if failure else "passed"
     asked = [reply for reply in attempt.replies if reply.failure_kind not in _NEVER_ASKED]
     answered = [reply for reply in asked if reply.ok or reply.usage]
@@ -67,6 +69,7 @@ def make_row(
         raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
         case_digest=digest([case.input, case.expect]),
         location=case.location,
+        warnings=list(dict.fromkeys(warnings)),
     )
 
 
@@ -86,6 +89,23 @@ def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
 def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResult:
     """The row of a trial that something outside it ended, such as a fixture. It keeps what was known."""
     return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
+
+
+def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
+    """The row of a trial that a plugin ran again after an error. What the earlier run spent is in it too."""
+    if not earlier.usage and earlier.raw_output is None:
+        return row
+    usage = None
+    if row.usage and earlier.usage:
+        usage = {name: _total([count, earlier.usage.get(name)]) for name, count in row.usage.items()}
+    has_answer = row.usage or row.raw_output is not None
+    return replace(
+        row,
+        attempts=row.attempts + earlier.attempts,
+        usage=usage if has_answer else earlier.usage,
+        cost_usd=_total([row.cost_usd, earlier.cost_usd]) if has_answer else earlier.cost_usd,
+        warnings=[*row.warnings, "the case was rerun after the model had answered, so it had a second chance"],
+    )
 
 
 def _verification_status(case: BenchmarkCase, outcome: str) -> str:
@@ -140,10 +160,9 @@ def _total(parts: Sequence[Any]) -> Any:
 
 
 def _error_line(failure: Failure, redactor: Redactor) -> str:
+    message = redactor.excerpt(failure.message)
     if isinstance(failure, TransportFailure):
-        message = redactor.message(failure.message)
-    else:
-        message = redactor.text(failure.message)
+        message = redactor.message(message)
     return one_line(" ".join(line.strip() for line in message.splitlines()), 1000)
 
 

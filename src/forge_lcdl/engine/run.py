@@ -1,8 +1,10 @@
 """Running suites without pytest, for the runner and for Python."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 
 from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._interrupts import sigterm_as_interrupt
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.chat.source import open_run_source
@@ -10,8 +12,10 @@ from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.ledger import Agenda, Ledger, open_ledgers
 from forge_lcdl.engine.lookahead import Host, Lookahead
 from forge_lcdl.engine.plan import in_running_order, make_plan
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.registry import is_built_in
 from forge_lcdl.verdicts.results import SuiteResult
 
 
@@ -27,20 +31,15 @@ def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None
 
 
 class _SuiteRun:
-    def __init__(
-        self, suite: BenchmarkSuite, config: BenchmarkRunConfig, source: RecordedSource, redactor: Redactor
-    ) -> None:
-        plan = make_plan(suite, config, source)
+    def __init__(self, suite: BenchmarkSuite, resources: Resources, source: RecordedSource) -> None:
+        config = resources.config
+        plan = make_plan(suite, resources, is_registered=is_built_in(suite))
         # These two marks are all that pytest would act on without a conftest or another plugin.
         skipping_marks = {"skip"} if config.live else {"skip", "lcdl_live"}
         skipped = {trial for trial in plan.trials if skipping_marks.intersection(plan.case(trial).marks)}
         order = in_running_order([trial for trial in plan.trials if trial not in skipped], config)
-        arms = list(dict.fromkeys(trial.arm for trial in order if trial.arm.asks_a_model))
-
-        self.ledger = Ledger(Agenda(plan.info, plan.trials, len(plan.trials), arms), config, source, redactor)
-        for trial in skipped:
-            self.ledger.skip(trial)
-        self._examiner = Examiner(plan, source, redactor)
+        self.ledger = Ledger(Agenda(plan.info, plan.trials, len(plan.trials), skipped), config, source, resources.redactor)
+        self._examiner = Examiner(plan, resources)
         self.lookahead = Lookahead(self._examiner, order, config, self.ledger.stop_rule.is_decided, Host())
 
     def take(self, trial: Trial) -> None:
@@ -51,7 +50,7 @@ class _SuiteRun:
         if attempt.is_skipped:
             self.ledger.skip(trial)
         elif not attempt.stop_reason:
-            self.ledger.add(trial, self._examiner.row(trial, attempt))
+            self.ledger.add(trial, *self._examiner.mark(trial, attempt))
 
 
 class Run:
@@ -61,28 +60,30 @@ class Run:
         redactor = Redactor()
         self._config = config
         self._source = open_run_source(config, redactor)
-        self._suites = [_SuiteRun(suite, config, self._source, redactor) for suite in suites]
+        self._resources = Resources(config, self._source, redactor)
+        self._suites = [_SuiteRun(suite, self._resources, self._source) for suite in suites]
         self.ledgers = [suite.ledger for suite in self._suites]
         self.size = sum(len(suite.lookahead.order) for suite in self._suites)
         self.results: list[SuiteResult] = []
 
     def go(self, advance: Callable[[], object] = lambda: None) -> None:
         """`advance` is called after each trial."""
-        try:
+        with ExitStack() as stack:
+            stack.callback(self._resources.loop.close)
+            stack.callback(self._source.close, at_once=True)
             open_ledgers(self.ledgers, self._config)
-        except BaseException:
-            self._source.close(at_once=True)
-            raise
-        is_finished = False
-        try:
-            for suite in self._suites:
+            stack.callback(self._finish)
+            stack.enter_context(sigterm_as_interrupt())
+            self._take_all(advance)
+            self._source.close(at_once=False)
+
+    def _take_all(self, advance: Callable[[], object]) -> None:
+        for suite in self._suites:
+            with closing(suite.lookahead):
                 for trial in suite.lookahead.order:
                     suite.take(trial)
                     advance()
-            is_finished = True
-        finally:
-            for suite in self._suites:
-                suite.lookahead.close()
-            self._source.close(at_once=not is_finished)
-            for ledger in self.ledgers:
-                self.results.append(ledger.finish())
+
+    def _finish(self) -> None:
+        for ledger in self.ledgers:
+            self.results.append(ledger.finish())

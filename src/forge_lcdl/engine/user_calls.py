@@ -1,24 +1,31 @@
 """Calling a user's function, which may be async, may hang, and may return more than JSON data."""
 
 import dataclasses
+import datetime
+import enum
 import inspect
 import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from decimal import Decimal
 from typing import Any
 
 from forge_lcdl._futures import fulfil
 from forge_lcdl._json import loads
 from forge_lcdl.engine.clock import Clock
+from forge_lcdl.engine.shared_loop import SharedLoop
 from forge_lcdl.repair import failure_of
 from forge_lcdl.result import Err, Ok
 
 
-def call_user_code(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_user_code(function: Callable[..., Any], *arguments: Any, loop: SharedLoop | None) -> Any:
+    """An async function runs on `loop`, or else on one of its own."""
     result = function(*arguments)
     if not inspect.iscoroutine(result):
         return result
+    if loop:
+        return loop.run(result)
     import asyncio
 
     return asyncio.run(result)
@@ -46,4 +53,10 @@ def _as_data(value: Any) -> Any:
         return dataclasses.asdict(value)
     if hasattr(value, "model_dump"):  # pydantic
         return value.model_dump(mode="json")
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, Decimal):
+        return float(value)
     raise TypeError(f"it holds a {type(value).__name__}")

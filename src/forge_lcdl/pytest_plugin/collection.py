@@ -10,6 +10,7 @@ import pytest
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl.engine.ledger import Agenda
 from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm
 from forge_lcdl.pytest_plugin.anchor import Anchor
 from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
@@ -25,10 +26,11 @@ from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, sa
 
 class Collection:
     def __init__(
-        self, config: pytest.Config, options: BenchmarkRunConfig, link: ControllerLink, item_chats: ItemChats
+        self, config: pytest.Config, resources: Resources, link: ControllerLink, item_chats: ItemChats
     ) -> None:
         self._config = config
-        self._options = options
+        self._resources = resources
+        self._options = resources.config
         self._link = link
         self._item_chats = item_chats
         self._from_hooks: dict[str, BenchmarkSuite] = {}
@@ -93,16 +95,18 @@ class Collection:
         if suite.suite_id in self._suites:
             same_suite(self._suites[suite.suite_id].plan.suite, suite)
         else:
-            self._suites[suite.suite_id] = self._collect(suite, node)
+            self._suites[suite.suite_id] = self._collect(suite, node, is_registered=isinstance(reference, str))
         collected = self._suites[suite.suite_id]
         names = _item_names(collected.plan, self._options)
+        collected.nodeids = [f"{node.nodeid}::{name}" for name in names]
         for place in self._selection.picks(reference, names):
             yield CaseItem.from_parent(node, name=names[place], suite=collected, trial=collected.plan.trials[place])
 
-    def _collect(self, suite: BenchmarkSuite, node: pytest.Collector) -> CollectedSuite:
+    def _collect(self, suite: BenchmarkSuite, node: pytest.Collector, *, is_registered: bool) -> CollectedSuite:
         # What `lcdl_chat` depends on here shows whether a conftest has replaced it.
         behind_chat = pytest.Function.from_parent(node, name="chat", callobj=lambda lcdl_chat: None).fixturenames
-        plan = make_plan(suite, self._options, self._link.source, has_own_chat="lcdl_fake_chat" not in behind_chat)
+        has_own_chat = "lcdl_fake_chat" not in behind_chat
+        plan = make_plan(suite, self._resources, is_registered=is_registered, has_own_chat=has_own_chat)
         self._register_marks(plan.suite)
         return CollectedSuite(plan, node.nodeid, uses_environment=ENVIRONMENT_FIXTURE in behind_chat)
 
@@ -125,6 +129,8 @@ class Collection:
         self._note_selected(session.items)
         if self._options.stop_early:
             self._put_in_running_order(session.items)
+        if self._options.live and self._config.pluginmanager.has_plugin("socket"):
+            _let_past_pytest_socket(session.items)
         self._item_chats.serves_ordinary_tests = any(map(_is_ordinary_test_with_chat, session.items))
         needs_gateway = self._item_chats.serves_ordinary_tests and self._options.live
         manifest = Manifest(
@@ -162,12 +168,15 @@ class Collection:
         return mistakes
 
     def _manifest_of(self, suite: CollectedSuite) -> SuiteManifest:
-        agenda = Agenda(suite.plan.info, list(suite.items), len(suite.plan.trials), _arms_to_ask(suite))
+        skipped = [trial for trial, item in suite.items.items() if _is_skipped(item)]
+        agenda = Agenda(suite.plan.info, list(suite.items), len(suite.plan.trials), skipped, suite.uses_environment)
         items = suite.items.values()
+        trials = {item.nodeid: trial for trial, item in suite.items.items()}
         return SuiteManifest(
             agenda=agenda,
             nodeid=suite.nodeid,
-            trials={item.nodeid: trial for trial, item in suite.items.items()},
+            trials=trials,
+            deselected=[nodeid for nodeid in suite.nodeids if nodeid not in trials],
             needs_live=not self._options.live and all(item.get_closest_marker("lcdl_live") for item in items),
         )
 
@@ -186,14 +195,11 @@ def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
     return names
 
 
-def _arms_to_ask(suite: CollectedSuite) -> list[Arm]:
-    if not suite.uses_environment:
-        return []
-    arms = []
-    for trial, item in suite.items.items():
-        if trial.arm.asks_a_model and trial.arm not in arms and not _is_skipped(item):
-            arms.append(trial.arm)
-    return arms
+def _let_past_pytest_socket(items: Sequence[pytest.Item]) -> None:
+    """--live asks for calls, which `--disable-socket` would forbid to the whole process while a test runs."""
+    for item in items:
+        if ASSIGNMENT in item.stash or _is_ordinary_test_with_chat(item):
+            item.add_marker("enable_socket")
 
 
 def _is_ordinary_test_with_chat(item: pytest.Item) -> bool:

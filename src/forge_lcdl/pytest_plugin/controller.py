@@ -1,19 +1,25 @@
 """Gathering rows from pytest's reports into results, files and verdicts."""
 
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
+from forge_lcdl._interrupts import is_from_outside, sigterm_as_interrupt
 from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import one_line
 from forge_lcdl.chat.source import open_run_source
+from forge_lcdl.engine.exceptions import describe_exception
 from forge_lcdl.engine.ledger import Ledger, open_ledgers
 from forge_lcdl.engine.rows import as_error, bare_row
+from forge_lcdl.engine.scoring import CheckHabit
 from forge_lcdl.engine.trial import Arm, Trial
+from forge_lcdl.pytest_plugin.last_failed import LastFailed
 from forge_lcdl.pytest_plugin.manifest import Manifest, News, Share, SuiteManifest, mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.nodes import VERDICT
+from forge_lcdl.pytest_plugin.options import typed_gate_flags
 from forge_lcdl.pytest_plugin.roles import has_workers
 from forge_lcdl.repair import failure_of
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
@@ -30,7 +36,7 @@ class Controller:
         self._config = config
         self._redactor = redactor
         self._trials: dict[str, tuple[Ledger, Trial]] = {}  # by node id
-        self._rerun_with_lf: dict[str, bool] = {}  # by node id
+        self._last_failed = LastFailed()
         self._has_begun = False
         config.add_cleanup(lambda: self.source.close(at_once=True))
 
@@ -58,6 +64,12 @@ class Controller:
         with mistakes_as_usage_errors():
             if not suites:
                 self._refuse_flags_that_need_a_suite()
+            if (
+                self.options.live
+                and self._config.getoption("forked", False)
+                and (suites or self.manifest.ordinary_tests)
+            ):
+                raise SetupError("--forked cannot be used with --live: each fork would have a budget of its own")
             if self.manifest.ordinary_tests:
                 self.source.prepare(self.manifest.ordinary_tests)
             open_ledgers(ledgers, self.options)
@@ -69,6 +81,8 @@ class Controller:
     def _refuse_flags_that_need_a_suite(self) -> None:
         if self._config.getoption("lf", False):
             return  # it collects only the files that had failures
+        for flag in typed_gate_flags(self._config):
+            raise SetupError(f"no suite was collected, so {flag} has nothing to judge; name one with --lcdl-suite")
         for path in (self.options.out, self.options.html, self.options.markdown):
             if path and "{suite}" not in str(path):
                 raise SetupError(f"no suite was collected, so {path} cannot be written; name one with --lcdl-suite")
@@ -78,17 +92,20 @@ class Controller:
         has_collection_errors = session.testsfailed and not self._config.option.continue_on_collection_errors
         if not has_collection_errors and not has_workers(self._config):
             self.begin()
-        is_interrupted = False
-        try:
+        with ExitStack() as stack:
+            stack.callback(self._finish_all, session)
+            if self.manifest.suites or has_workers(self._config):
+                stack.enter_context(sigterm_as_interrupt())
+            stack.push(self._close_source)
             return (yield)
-        except KeyboardInterrupt:
-            is_interrupted = True
-            raise
-        finally:
-            self.source.close(at_once=is_interrupted)
-            if self.ledgers:
-                for suite in self.manifest.suites:
-                    self._finish(suite, session)
+
+    def _close_source(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.source.close(at_once=error is not None and is_from_outside(error))
+
+    def _finish_all(self, session: pytest.Session) -> None:
+        if self.ledgers:
+            for suite in self.manifest.suites:
+                self._finish(suite, session)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         news: News | None = vars(report).pop("lcdl", None)  # pytest keeps every report until the end
@@ -110,9 +127,10 @@ class Controller:
             ledger.skip(trial)
         if "row" in news:
             row = CaseResult(**news["row"])
-            ledger.add(trial, row)
+            habit = CheckHabit(*news["check_habit"]) if "check_habit" in news else None
+            ledger.add(trial, row, habit)
             if report.skipped and not row.ok:
-                self._rerun_with_lf[report.nodeid] = True
+                self._last_failed.add([report.nodeid])  # a miss that the gate tolerates
 
     def _finish(self, suite: SuiteManifest, session: pytest.Session) -> None:
         info = suite.agenda.info
@@ -127,10 +145,22 @@ class Controller:
         # Without a gate, a failed case has already told the story.
         is_told = session.testsfailed and not info.gate.tolerates_misses
         if result.verdict == "pass":
-            self._rerun_with_lf[nodeid] = False
+            self._last_failed.remove(nodeid)
         elif not is_left_out and not is_told:
             _add_failed_entry(session, nodeid, self._verdict_message(result, info.gate.tolerates_misses))
-        self._config.hook.pytest_lcdl_suite_finished(config=self._config, result=result)
+        if result.verdict != "pass" and not is_left_out and (info.gate.tolerates_misses or not result.failed):
+            # The verdict is of the whole suite: its misses alone could only pass by a second chance.
+            self._last_failed.add([*suite.trials, *suite.deselected])
+        self._tell_hooks(suite, result, session)
+
+    def _tell_hooks(self, suite: SuiteManifest, result: SuiteResult, session: pytest.Session) -> None:
+        nodeid = f"{suite.nodeid}::{VERDICT}"
+        try:
+            self._config.hook.pytest_lcdl_suite_finished(config=self._config, result=result)
+        except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
+            message = f"pytest_lcdl_suite_finished raised {describe_exception(error)}"
+            _add_failed_entry(session, nodeid, self._redactor.excerpt(message))
+            self._last_failed.add([nodeid, *suite.trials, *suite.deselected])
 
     def _verdict_message(self, result: SuiteResult, tolerates_misses: bool) -> str:
         lines = []
@@ -148,17 +178,7 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.ledgers and session.testsfailed and session.exitstatus == pytest.ExitCode.OK:  # as after pytest.exit()
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        self._update_last_failed()
-
-    def _update_last_failed(self) -> None:
-        """Have --lf rerun tolerated misses, and forget a verdict that has since passed."""
-        cache = getattr(self._config, "cache", None)
-        if cache is None or not self._rerun_with_lf:
-            return
-        before = cache.get("cache/lastfailed", {})
-        after = {nodeid: True for nodeid, has_failed in (before | self._rerun_with_lf).items() if has_failed}
-        if after != before:
-            cache.set("cache/lastfailed", after)
+        self._last_failed.save(self._config)
 
 
 def _add_failed_entry(session: pytest.Session, nodeid: str, message: str) -> None:

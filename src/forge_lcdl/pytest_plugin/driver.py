@@ -5,11 +5,10 @@ from typing import Any
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import listing
 from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.lookahead import Host, Lookahead
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink
@@ -20,15 +19,11 @@ _CHAT_FIXTURES = {"lcdl_chat", "lcdl_fake_chat", "lcdl_profile"}
 
 class Driver(Host):
     def __init__(
-        self,
-        suite: CollectedSuite,
-        config: pytest.Config,
-        options: BenchmarkRunConfig,
-        link: ControllerLink,
-        redactor: Redactor,
+        self, suite: CollectedSuite, config: pytest.Config, resources: Resources, link: ControllerLink
     ) -> None:
+        options = resources.config
         self.may_end_at_any_trial = bool(config.option.maxfail or config.getoption("stepwise", False))
-        self.examiner = Examiner(suite.plan, link.source, redactor)
+        self.examiner = Examiner(suite.plan, resources)
         is_decided = partial(link.is_decided, suite.plan.info.suite_id)
         self.lookahead = Lookahead(self.examiner, list(suite.items), options, is_decided, host=self)
         self.session_timeout: float | None = None  # pytest-timeout's

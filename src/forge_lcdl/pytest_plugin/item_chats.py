@@ -6,11 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._paths import path_for
-from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.bound import BoundChat
-from forge_lcdl.chat.call import Call, Caller, Scope, Source
+from forge_lcdl.chat.call import Call, Caller, Scope
 from forge_lcdl.chat.endpoint import protect_profile
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.reply import Reply
@@ -18,9 +16,10 @@ from forge_lcdl.chat.settings import SettingsBook
 from forge_lcdl.chat.source import mode_of, pick_source
 from forge_lcdl.engine.examiner import Overrides
 from forge_lcdl.engine.naming import known_model_id, models_to_run
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, pasteable_id
 from forge_lcdl.types import Chat
 
 ENVIRONMENT_FIXTURE = "_lcdl_environment"
@@ -41,11 +40,12 @@ class _OrdinaryChat(BoundChat):
 
 
 class ItemChats:
-    def __init__(self, options: BenchmarkRunConfig, run_source: Source, redactor: Redactor) -> None:
+    def __init__(self, resources: Resources) -> None:
+        options = resources.config
         self.serves_ordinary_tests = False
         self._options = options
-        self._run_source = run_source
-        self._redactor = redactor
+        self._run_source = resources.source
+        self._redactor = resources.redactor
         self._settings = SettingsBook(Path.cwd())
         self._environment_profile: LlmEnvProfile | None = None
         recording = path_for(options.recording, ORDINARY_TESTS) if options.recording else None
@@ -115,5 +115,5 @@ class ItemChats:
         if ASSIGNMENT in item.stash:
             suite, trial = item.stash[ASSIGNMENT]
             return suite.plan.info.caller(trial)
-        scope = replace(self._ordinary_scope, selector=(item.nodeid,))
+        scope = replace(self._ordinary_scope, selector=(pasteable_id(item),))
         return self.ordinary_caller._replace(scope=scope, case_id=item.nodeid)

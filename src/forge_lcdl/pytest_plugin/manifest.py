@@ -16,6 +16,7 @@ class SuiteManifest(NamedTuple):
     agenda: Agenda
     nodeid: str
     trials: Mapping[str, Trial]  # the selected ones, by node id
+    deselected: Sequence[str]  # node ids
     needs_live: bool  # every selected case is left out for want of --live
 
 
@@ -29,6 +30,7 @@ class News(TypedDict, total=False):
     """What rides on a trial's pytest report. It is a plain dict, so that it crosses from xdist's workers."""
 
     row: dict[str, Any]
+    check_habit: tuple[str, bool]
     is_skipped: bool
     stop_reason: str
     note: str

@@ -1,9 +1,11 @@
 """The collectors and items that stand for suites and cases."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import pytest
@@ -26,11 +28,19 @@ def _percent_encode(found: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="replace"))
 
 
+def pasteable_id(item: pytest.Item) -> str:
+    """An item's id as it must be typed in the folder where pytest was started."""
+    path = os.path.relpath(item.path, item.config.invocation_params.dir)
+    _, _, name = item.nodeid.partition("::")
+    return f"{Path(path).as_posix()}::{name}"
+
+
 @dataclass(eq=False)
 class CollectedSuite:
     plan: Plan
     nodeid: str
     uses_environment: bool  # no conftest has replaced the chat or the profile
+    nodeids: list[str] = field(default_factory=list)  # of all its trials
     items: dict[Trial, pytest.Item] = field(default_factory=dict)  # those selected, in the order that they run
 
 
@@ -63,6 +73,12 @@ class CaseItem(pytest.Function):
         if "%" in self.name:
             self.extra_keyword_matches.add(case_id)
 
+    def getparent(self, cls: type[Any]) -> Any:
+        """A suite stands for the module, so that a module-scoped fixture lasts for its cases."""
+        if cls is pytest.Module:
+            return self.parent
+        return super().getparent(cls)
+
     def runtest(self) -> None:
         assert self.body
         self.body(self)
@@ -79,6 +95,9 @@ class _SuiteNode(pytest.Collector):
     def __init__(self, *, items_of: Callable[[pytest.Collector], Iterable[CaseItem]], **keywords: Any) -> None:
         super().__init__(**keywords)
         self._items_of = items_of
+        # What `request.module` gives.
+        self.obj = ModuleType(self.name)
+        self.obj.__file__ = str(self.path)
 
     def collect(self) -> list[CaseItem]:
         try:

@@ -8,6 +8,7 @@ from forge_lcdl._config import SUITE_FLAG, flags, given_options
 
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
 SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # from a subfolder, pytest prints ../lcdl::
+_GATE_FLAGS = ("--lcdl-min-pass-rate", "--lcdl-confidence", "--lcdl-baseline", "--lcdl-stop-early")
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -26,6 +27,12 @@ def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:
     if "--live" in unknown:
         args[:] = [word for word in args if word != "--live"]
     args.insert(0, "--lcdl-live")
+
+
+def typed_gate_flags(config: pytest.Config) -> list[str]:
+    """The flags about a verdict that are on the command line itself, and not in `addopts` or PYTEST_ADDOPTS."""
+    typed = {str(word).partition("=")[0] for word in config.invocation_params.args}
+    return [flag for flag in _GATE_FLAGS if flag in typed]
 
 
 def asks_for_the_plugin(config: pytest.Config) -> bool:

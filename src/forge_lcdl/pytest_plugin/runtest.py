@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._secrets import Redactor
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.exceptions import failure_from, is_skip, user_frames
-from forge_lcdl.engine.rows import as_error
+from forge_lcdl.engine.resources import Resources
+from forge_lcdl.engine.rows import as_error, as_rerun
+from forge_lcdl.engine.scoring import CheckHabit
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.pytest_plugin.driver import Driver
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
@@ -39,33 +39,30 @@ class _Progress:
     user_fixtures: list[str] = field(default_factory=list)  # those of function scope
     timer_settings: Any = None  # pytest-timeout's
     row: CaseResult | None = None
+    check_habit: CheckHabit | None = None
     raised: BaseException | None = None
 
 
 _PROGRESS = pytest.StashKey[_Progress]()
+# The row of an item that did not pass, in case a plugin such as pytest-rerunfailures runs it again.
+_EARLIER_ROW = pytest.StashKey[CaseResult]()
 
 
 class Runtest:
     def __init__(
-        self,
-        config: pytest.Config,
-        options: BenchmarkRunConfig,
-        link: ControllerLink,
-        item_chats: ItemChats,
-        redactor: Redactor,
+        self, config: pytest.Config, resources: Resources, link: ControllerLink, item_chats: ItemChats
     ) -> None:
         self._config = config
-        self._options = options
+        self._resources = resources
         self._link = link
         self._item_chats = item_chats
-        self._redactor = redactor
         self._drivers: dict[CollectedSuite, Driver] = {}
 
     def _progress(self, item: pytest.Item) -> _Progress:
         if _PROGRESS not in item.stash:
             suite, trial = item.stash[ASSIGNMENT]
             if suite not in self._drivers:
-                self._drivers[suite] = Driver(suite, self._config, self._options, self._link, self._redactor)
+                self._drivers[suite] = Driver(suite, self._config, self._resources, self._link)
             item.stash[_PROGRESS] = _Progress(self._drivers[suite], trial)
         return item.stash[_PROGRESS]
 
@@ -107,6 +104,16 @@ class Runtest:
 
     def _run(self, item: pytest.Item) -> None:
         progress = self._progress(item)
+        earlier = item.stash.get(_EARLIER_ROW, None)
+        if earlier and earlier.outcome in MISSES:
+            progress.row = earlier  # the first answer stands, so asking again would only cost money
+        else:
+            row = self._take(item, progress)
+            progress.row = as_rerun(row, earlier) if earlier else row
+        if not progress.row.ok:
+            raise CaseFailedError(progress.row.error)
+
+    def _take(self, item: pytest.Item, progress: _Progress) -> CaseResult:
         driver = progress.driver
         driver.reach(item)
         alone = driver.must_run_alone(item)
@@ -117,9 +124,8 @@ class Runtest:
         if attempt.raised and attempt.is_skipped:
             raise attempt.raised
         progress.raised = attempt.raised
-        progress.row = driver.examiner.row(progress.trial, attempt)
-        if not progress.row.ok:
-            raise CaseFailedError(progress.row.error)
+        row, progress.check_habit = driver.examiner.mark(progress.trial, attempt)
+        return row
 
     def _skip_as_not_run(self, progress: _Progress) -> NoReturn:
         progress.is_dropped = True
@@ -162,6 +168,8 @@ class Runtest:
         if call.when == "call" or call.excinfo:
             self._annotate(progress, report)
         if call.when == "teardown":
+            if progress.row and not progress.row.ok:
+                item.stash[_EARLIER_ROW] = progress.row
             del item.stash[_PROGRESS]  # pytest keeps every item until the end
         return report
 
@@ -171,8 +179,8 @@ class Runtest:
         if is_skip(error) or isinstance(error, CaseFailedError):
             return
         failure = failure_from(error, kind="exception" if phase == "call" else "fixture_error")
-        row = progress.row or progress.driver.examiner.row(progress.trial, Attempt(Err(failure)))
-        progress.row = as_error(row, failure, self._redactor)
+        row = progress.row or progress.driver.examiner.mark(progress.trial, Attempt(Err(failure))).row
+        progress.row = as_error(row, failure, self._resources.redactor)
         progress.raised = error
 
     def _annotate(self, progress: _Progress, report: pytest.TestReport) -> None:
@@ -194,9 +202,11 @@ class Runtest:
             news["row"] = as_dict(progress.row)
         elif not progress.is_dropped:
             news["is_skipped"] = True
+        if progress.check_habit:
+            news["check_habit"] = (progress.check_habit.check, progress.check_habit.returned_none)
         if progress.trial.arm in driver.lookahead.stop_reasons:
             news["stop_reason"] = driver.lookahead.stop_reasons[progress.trial.arm]
-        if driver.serial_because and (self._options.live or driver.examiner.plan.suite.target):
+        if driver.serial_because and (self._resources.config.live or driver.examiner.plan.suite.target):
             news["note"] = f"cases ran one at a time: {driver.serial_because}"
         return news
 

@@ -4,6 +4,7 @@ import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig, given_options
 from forge_lcdl._secrets import Redactor
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.pytest_plugin.closing import Closing
 from forge_lcdl.pytest_plugin.collection import Collection
 from forge_lcdl.pytest_plugin.controller import Controller
@@ -21,10 +22,12 @@ class LcdlSession:
         with mistakes_as_usage_errors():
             self._options = BenchmarkRunConfig(**given_options(config.option, "lcdl_"))
             link = self._link_to_controller()
-            self.item_chats = ItemChats(self._options, link.source, self._redactor)
-            self.collection = Collection(config, self._options, link, self.item_chats)
+            resources = Resources(self._options, link.source, self._redactor)
+            self.item_chats = ItemChats(resources)
+            self.collection = Collection(config, resources, link, self.item_chats)
+        config.add_cleanup(resources.loop.close)
         self._register("collection", self.collection)
-        self._register("runtest", Runtest(config, self._options, link, self.item_chats, self._redactor))
+        self._register("runtest", Runtest(config, resources, link, self.item_chats))
         self._register("masking", Masking(self._redactor))
 
     def _link_to_controller(self) -> ControllerLink:

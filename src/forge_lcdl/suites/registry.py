@@ -55,6 +55,10 @@ def read_suite(path: StrPath) -> BenchmarkSuite:
     return read_suite_file(Path(path))
 
 
+def is_built_in(suite: BenchmarkSuite) -> bool:
+    return suite.suite_id in _BUILT_IN and suite is get_suite(suite.suite_id)
+
+
 def same_suite(first: BenchmarkSuite, second: BenchmarkSuite) -> BenchmarkSuite:
     """Two suites have one id: return the first if they are really one, and raise otherwise."""
     if first is second or first == second:

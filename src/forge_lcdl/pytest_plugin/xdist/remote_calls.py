@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forge_lcdl._futures import result_of
+
 CHANNEL = "lcdl_channel"  # its key in a worker's input
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -103,7 +105,7 @@ class Client:
             self._is_closed = True
         if self._is_closed:
             raise EOFError("the controller has gone")
-        return future.result()
+        return result_of(future)
 
     def _receive(self, data: bytes | None) -> None:
         if data is None:
