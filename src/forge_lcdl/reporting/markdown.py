@@ -15,12 +15,11 @@ def render_markdown(result: SuiteResult) -> str:
     title = result.suite_name
     if result.suite_name != result.suite_id:
         title += f" ({result.suite_id})"
-    first_remarks = list(remarks(result))[:_MOST_REMARKS]
     blocks = [
         f"## {result.verdict.upper()}: {markdown_text(title)}",
         f"{headline(result)}.",
         _table(model_table(result)),
-        "\n".join(f"- {markdown_text(remark, 500)}" for remark in first_remarks),
+        "\n".join(f"- {markdown_text(remark, 500)}" for remark in remarks(result, _MOST_REMARKS)),
         *_failure_blocks(result),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"

@@ -34,12 +34,7 @@ def _table_lines(table: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _remark_lines(result: SuiteResult) -> list[str]:
-    lines = list(remarks(result))
-    if len(lines) > _MOST_REMARKS + 1:
-        left_out = plural(len(lines) - _MOST_REMARKS, "more remark")
-        # The footnote, which comes last, explains the table and so is never the line that goes.
-        lines = [*lines[: _MOST_REMARKS - 1], f"({left_out} in the report)", lines[-1]]
-    return [one_line(line, 500) for line in lines]
+    return [one_line(line, 500) for line in remarks(result, _MOST_REMARKS)]
 
 
 def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:

@@ -1,7 +1,7 @@
 """What every report for people says, as plain text that each format then escapes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from forge_lcdl._text import listing, plural
 from forge_lcdl.verdicts.gates import percent, stored_gate
@@ -102,21 +102,46 @@ def is_recorded(result: SuiteResult) -> bool:
     return any(row.source == "replay" for row in result.case_results)
 
 
-def remarks(result: SuiteResult) -> Iterator[str]:
-    """What a reader must know beside the table, the most important first."""
+def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
+    """What a reader must know beside the table, the most important first.
+
+    Details are left out to keep to `most` lines and the footnote. Notes, reasons and warnings never are.
+    """
+    essentials = list(_essentials(result))
+    details = list(_of_each_model(result, _details))
+    if most is not None:
+        details = _shortened(details, most - len(essentials))
+    yield from essentials
+    yield from details
+    if is_recorded(result):
+        yield "* as recorded: a replay costs nothing"
+
+
+def _essentials(result: SuiteResult) -> Iterator[str]:
     if not result.summary:
         yield "no case ran: all were deselected or skipped"
     yield from _recommendation(result)
     yield from result.notes
-    for describe in (_reasons, _warnings, _details):
-        for entry in result.summary:
-            for line in describe(entry):
-                if len(result.summary) > 1:
-                    yield f"{model_name(entry)}: {line}"
-                else:
-                    yield line
-    if is_recorded(result):
-        yield "* as recorded: a replay costs nothing"
+    yield from _of_each_model(result, _reasons)
+    yield from _of_each_model(result, _warnings)
+
+
+def _of_each_model(result: SuiteResult, describe: Callable[[ModelSummary], Iterator[str]]) -> Iterator[str]:
+    for entry in result.summary:
+        for line in describe(entry):
+            if len(result.summary) > 1:
+                yield f"{model_name(entry)}: {line}"
+            else:
+                yield line
+
+
+def _shortened(details: list[str], room: int) -> list[str]:
+    # Saying that details were left out takes a line too.
+    kept = max(room - 1, 0)
+    if len(details) <= kept + 1:
+        return details
+    left_out = plural(len(details) - kept, "more remark")
+    return [*details[:kept], f"({left_out} in the report)"]
 
 
 def _recommendation(result: SuiteResult) -> Iterator[str]:
