@@ -83,6 +83,17 @@ def test_the_ci_recipe(reader):
     assert "replayed replies" in Path("reports/routing.md").read_text()
 
 
+@pytest.mark.parametrize("reports", [[], ["a", "b"]])
+def test_the_ci_recipe_shows_whatever_reports_were_written(project, monkeypatch, reports):
+    for name in reports:
+        write(f"reports/{name}.md", f"{name}\n")
+    summary = write("summary.md", "")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+    jobs = yaml.safe_load((ROOT / "examples/ci/evals.yml").read_text())["jobs"]
+    subprocess.run(["bash", "-e", "-c", jobs["replayed"]["steps"][-1]["run"]], check=True)
+    assert summary.read_text().split() == reports
+
+
 def test_the_examples_run_with_no_key(project):
     shutil.copytree(ROOT / "examples", "examples")
     project.runpytest("examples", "--ignore=examples/routing", "--strict-markers").assert_outcomes(passed=7)
@@ -113,6 +124,8 @@ def test_links_lead_somewhere(page):
 def test_the_reference_names_every_flag_and_key():
     schema = shipped_schema("report")["properties"]
     keys = [*schema, *schema["summary"]["items"]["properties"], *schema["case_results"]["items"]["properties"]]
+    keys += schema["summary"]["items"]["properties"]["baseline"]["properties"]
+    keys += schema["case_results"]["items"]["properties"]["usage"]["properties"]
     text = (ROOT / "docs/REFERENCE.md").read_text()
     names = [*keys, *dict(flags("lcdl-"))]
     missing = [name for name in names if f"`{name}" not in text]

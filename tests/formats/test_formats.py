@@ -41,9 +41,24 @@ def test_the_re_ask_about_a_broken_graph_still_finds_its_recorded_reply():
     assert result.case_results[1].attempts == 2
 
 
+def assert_survives(stored, written, where="report"):
+    """Every key and value that was stored is still there, though an object may have gained keys."""
+    assert type(written) is type(stored), where
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert key in written, where
+            assert_survives(value, written[key], f"{where}.{key}")
+    elif isinstance(stored, list):
+        assert len(written) == len(stored), where
+        for index, value in enumerate(stored):
+            assert_survives(value, written[index], f"{where}[{index}]")
+    else:
+        assert written == stored, where
+
+
 def test_a_report_opens_whole():
     write_suite_result_json("out.json", read_suite_result_json(FIRST / "report.json"))
-    assert report() == report(FIRST / "report.json")
+    assert_survives(report(FIRST / "report.json"), report())
 
 
 def test_a_report_with_only_the_base_keys_opens():

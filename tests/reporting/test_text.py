@@ -4,9 +4,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from forge_lcdl.reporting.markdown import render_markdown
+from forge_lcdl.reporting.page import render_page
 from forge_lcdl.reporting.terminal import summary_lines
 
-from support import live, parity_model, parity_suite, run, write
+from support import answer, live, parity_model, parity_suite, run, write
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -55,3 +56,37 @@ def test_text_stays_text_in_markdown(text):
     assert text.replace("\n", "\\n") in [children[0].content.replace("\u200b", "") for children in inline]
     assert "@team" not in source
     assert source.count("</details>") == 1
+
+
+def shown_as(form, result):
+    if form == "terminal":
+        return "\n".join(summary_lines(result))
+    if form == "markdown":
+        return MarkdownIt("commonmark").render(render_markdown(result))
+    return "".join(render_page(result))
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
+def test_the_summary_names_max_tokens_when_replies_were_cut_off(gateway, form):
+    gateway.respond = lambda call: answer('{"label": "ev', finish="length")
+    assert "try a higher max_tokens (2 rows: n0, n1)" in shown_as(form, live(2))
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
+def test_no_note_reason_or_warning_is_left_out(gateway, form):
+    result = live(1)
+    notes = [f"note {number} here" for number in range(20)]
+    reasons = [f"reason {number} here" for number in range(20)]
+    warnings = [f"caution {number} here" for number in range(20)]
+    entry = replace(result.summary[0], reasons=reasons, warnings=warnings)
+    text = shown_as(form, replace(result, notes=notes, summary=[entry]))
+    assert [remark for remark in notes + reasons + warnings if remark not in text] == []
+
+
+def test_details_make_way_for_warnings(gateway):
+    gateway.respond = parity_model(wrong={0})
+    result = live(4)
+    entry = replace(result.summary[0], warnings=list("abcdefghij"), unstable=["n0"])
+    lines = summary_lines(replace(result, summary=[entry]))
+    assert lines[-2] == "  warning: j"
+    assert lines[-1] == "  (2 more remarks in the report)"

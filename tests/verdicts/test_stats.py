@@ -1,3 +1,4 @@
+import itertools
 import math
 from functools import cache
 
@@ -20,14 +21,32 @@ def test_wilson_interval(count, confidence):
 
 
 @given(counts)
-def test_sign_test(count):
+def test_at_one_repeat_the_sign_flip_test_is_the_sign_test(count):
     broke, changed = count
     expected = reference.binomtest(broke, changed, alternative="greater").pvalue
-    assert stats.sign_test(broke, changed - broke) == pytest.approx(expected, abs=1e-12)
+    changes = [-1] * broke + [1] * (changed - broke)
+    assert stats.sign_flip_test(changes) == pytest.approx(expected, abs=1e-12)
 
 
-def test_no_change_is_no_evidence():
-    assert stats.sign_test(0, 0) == 1
+@given(st.lists(st.integers(-6, 6), max_size=10))
+def test_the_sign_flip_test_agrees_with_trying_every_choice_of_signs(changes):
+    choices = itertools.product(*[(change, -change) for change in changes])
+    as_low = sum(sum(choice) <= sum(changes) for choice in choices)
+    assert stats.sign_flip_test(changes) == as_low / 2 ** len(changes)
+
+
+def test_the_sign_flip_test_of_ten_thousand_changes_agrees_with_a_plain_convolution():
+    changes = np.random.default_rng(0).choice([-5, -4, -3, -2, -1, 1, 2, 3, 4, 5], 10_000)
+    chances = np.ones(1)
+    for size in np.abs(changes):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    gained = changes[changes > 0].sum()
+    assert stats.sign_flip_test(changes.tolist()) == pytest.approx(chances[: gained + 1].sum())
+
+
+@pytest.mark.parametrize("changes", [[], [0, 0]])
+def test_no_change_is_no_evidence(changes):
+    assert stats.sign_flip_test(changes) == 1
 
 
 @given(st.lists(st.floats(0, 100), min_size=1), st.sampled_from([0.5, 0.95]))

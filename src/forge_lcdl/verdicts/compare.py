@@ -1,11 +1,12 @@
 """Pairing a run's cases with an earlier report's."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from forge_lcdl.verdicts.metrics import by_model, case_scores
+from forge_lcdl.verdicts.metrics import by_model
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, CaseResult, Comparison, SuiteResult
-from forge_lcdl.verdicts.stats import sign_test
+from forge_lcdl.verdicts.stats import sign_flip_test
 
 
 def compare(model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteResult) -> Comparison:
@@ -15,23 +16,39 @@ def compare(model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteRes
     earlier_rows = earlier.get(counterpart, [])
     edited = _edited_cases(rows, earlier_rows)
 
-    before = case_scores(earlier_rows)
+    before = _passes_by_case(earlier_rows)
     # A fault is not the model's doing, so it breaks nothing.
-    now = case_scores(row for row in rows if row.outcome not in FAULTS)
+    now = _passes_by_case(row for row in rows if row.outcome not in FAULTS)
     pairable = before.keys() - edited
     paired = [case_id for case_id in now if case_id in pairable]
-    broke = [case_id for case_id in paired if now[case_id] < before[case_id]]
-    fixed = [case_id for case_id in paired if now[case_id] > before[case_id]]
+    all_cases = before.keys() | {row.case_id for row in rows}
+
+    changes = {}
+    for case_id in paired:
+        # The side that was asked more often has more chances to slip, which would look like a change.
+        repeats = min(len(before[case_id]), len(now[case_id]))
+        before[case_id] = before[case_id][:repeats]
+        now[case_id] = now[case_id][:repeats]
+        changes[case_id] = sum(now[case_id]) - sum(before[case_id])
     return Comparison(
         paired=len(paired),
-        broke=broke,
-        fixed=fixed,
-        p_value=sign_test(len(broke), len(fixed)),
+        unpaired=len(all_cases) - len(paired),
+        broke=[case_id for case_id in paired if changes[case_id] < 0],
+        fixed=[case_id for case_id in paired if changes[case_id] > 0],
+        p_value=sign_flip_test(list(changes.values())),
         edited=edited,
         model_id=counterpart if earlier_rows else None,
         pass_rate_before=_pass_rate(before, paired),
         pass_rate_now=_pass_rate(now, paired),
     )
+
+
+def _passes_by_case(rows: Iterable[CaseResult]) -> dict[str, list[bool]]:
+    """Whether each case passed, in the order of its repeats."""
+    passes = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.repeat):
+        passes[row.case_id].append(row.ok)
+    return dict(passes)
 
 
 def _counterpart(model_id: str | None, earlier: Mapping[str | None, Sequence[CaseResult]]) -> str | None:
@@ -55,7 +72,7 @@ def _edited_cases(rows: Sequence[CaseResult], earlier_rows: Sequence[CaseResult]
     return list(dict.fromkeys(edited))
 
 
-def _pass_rate(scores: Mapping[str, float], case_ids: Sequence[str]) -> float | None:
+def _pass_rate(passes: Mapping[str, Sequence[bool]], case_ids: Sequence[str]) -> float | None:
     if not case_ids:
         return None
-    return fmean(scores[case_id] for case_id in case_ids)
+    return fmean(fmean(passes[case_id]) for case_id in case_ids)

@@ -8,6 +8,8 @@ from forge_lcdl._text import plural
 from forge_lcdl.verdicts.results import FAULTS, Comparison, SuiteResult, Verdict
 
 SIGNIFICANCE = 0.05
+NEVER_CALLED = "no case called this model through `chat`, so it was not tested"
+NO_VALID_REPLY = "no reply was valid, and no gate or baseline lets that pass"
 _ROUNDING = 1e-9
 _WORST_FIRST: tuple[Verdict, ...] = ("incomplete", "fail", "inconclusive", "pass")
 

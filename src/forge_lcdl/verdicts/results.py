@@ -35,7 +35,8 @@ class CaseResult:
         elapsed_seconds: How long the case took.
         source: Where the replies came from: "live", "replay" or "fake". None if that is unknown, or there were none.
         served_model: The model that the gateway says it used.
-        usage: The "prompt_tokens" and "completion_tokens" of all attempts, where they are known.
+        usage: The "prompt_tokens", "completion_tokens", "cached_tokens" and "reasoning_tokens" of all attempts, where
+            they are known.
         cost_usd: The cost of all attempts, if it is known.
         input: The case's input. Like `expected`, `output` and `raw_output`, it is cut short if it is large.
         expected: The case's expected answer.
@@ -44,6 +45,8 @@ class CaseResult:
         raw_output: The text of the last reply.
         case_digest: A hash of the input and the expected answer, by which a later run sees that the case was edited.
         location: Where the case is written.
+        price_source: Where the cost came from: "settings", "gateway" or "genai-prices".
+        warnings: What may make this row mislead, in short texts.
     """
 
     case_id: str
@@ -82,11 +85,12 @@ class Comparison:
         paired: The number of cases that were compared.
         broke: The ids of those that score lower than before.
         fixed: The ids of those that score higher.
-        p_value: The chance of at least this many breaks, were breaks and fixes equally likely.
+        p_value: The chance of losing at least this many passes, were each case's change as likely a gain as a loss.
         edited: The ids of the cases that were left out because they have changed.
         model_id: The baseline's model that this one was compared with.
         pass_rate_before: The baseline's pass rate on the paired cases.
-        pass_rate_now: This run's pass rate on them.
+        pass_rate_now: This run's pass rate on them. Both count only the repeats that were compared.
+        unpaired: The number of cases, of either run, that were not compared. None if a stored report does not say.
     """
 
     paired: int
@@ -97,6 +101,7 @@ class Comparison:
     model_id: str | None = None
     pass_rate_before: float | None = None
     pass_rate_now: float | None = None
+    unpaired: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -125,6 +130,7 @@ class ModelSummary:
         calls_saved: An estimate of the calls that stopping early saved. `cost_saved_usd` is their cost.
         warnings: What may make the figures mislead, in words.
         adaptations: How requests were changed to suit the gateway, in words.
+        price_source: Where the rows' costs came from. Several sources are joined by " and ".
     """
 
     model_id: str | None

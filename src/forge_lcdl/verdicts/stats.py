@@ -1,7 +1,9 @@
 """The statistics behind verdicts, as pure functions."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
 from statistics import NormalDist
 
 
@@ -33,16 +35,34 @@ def cases_to_decide(rate: float, gate: float, confidence: float) -> int | None:
     return math.ceil(_z(confidence) ** 2 * gate * (1 - gate) / (rate - gate) ** 2)
 
 
-def sign_test(broke: int, fixed: int) -> float:
-    """The exact chance of at least this many breaks among the changed cases, were breaks and fixes equally likely."""
-    changed = broke + fixed
-    # The sum of comb(changed, k) for k from 0 to `fixed`, with each term made from the last.
+def sign_flip_test(changes: Sequence[int]) -> float:
+    """The exact chance that the changes would add up to this little or less, were each as likely a gain as a loss.
+
+    A change is a case's passes now, minus its passes before. When all are 1 or -1, this is the one-sided sign test.
+    """
+    sizes = Counter(abs(change) for change in changes if change)
+    gained = sum(change for change in changes if change > 0)
+    # The sizes are fixed, so the sum is this low exactly when the gains are.
+    ways = sum(islice(_ways_to_gain(sizes), gained + 1))
+    return ways / (1 << sizes.total())
+
+
+def _ways_to_gain(sizes: Mapping[int, int]) -> Iterator[int]:
+    """How many choices of signs gain 0 passes in all, then 1, and so on. `sizes` counts the changes of each size.
+
+    These numbers are the convolution of the changes: the coefficients of the product of (1 + x**size) over them.
+    Multiplying that out is too slow for thousands of cases, so each comes from those before it, by the product rule.
+    """
+    # For each size, the latest `size` coefficients of the product with one change of that size left out.
+    without_one = {size: deque([0] * size) for size in sizes}
     ways = 1
-    total = 1
-    for count in range(fixed):
-        ways = ways * (changed - count) // (count + 1)
-        total += ways
-    return total / (1 << changed)
+    for gain in count(1):
+        yield ways
+        derivative = 0
+        for size, latest in without_one.items():
+            latest.append(ways - latest.popleft())
+            derivative += sizes[size] * size * latest[0]
+        ways = derivative // gain
 
 
 def percentile(values: Sequence[float], share: float) -> float:

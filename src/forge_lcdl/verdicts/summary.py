@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from forge_lcdl._text import listing, quote
 from forge_lcdl.verdicts import gates as rules
+from forge_lcdl.verdicts.cautions import cut_off_warnings, pairing_warnings, row_warnings
 from forge_lcdl.verdicts.compare import compare
 from forge_lcdl.verdicts.gates import Finding, Gate
 from forge_lcdl.verdicts.metrics import by_model, case_scores, label_pairs
@@ -49,6 +50,7 @@ def summarise(
     if baseline:
         entry = replace(entry, baseline=compare(model_id, rows, baseline))
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
+    entry = _with_warnings(entry, rows, ending)
 
     findings = list(_findings(entry, gate, ending))
     verdict = rules.worst(found for found, _ in findings)
@@ -91,6 +93,8 @@ def _figures(model_id: str | None, rows: Sequence[CaseResult], gate: Gate, endin
 def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Finding]:
     unfinished = 0 if ending.stopped_early else ending.not_run
     incomplete = list(rules.completeness_findings(entry.outcomes, unfinished, ending.reason))
+    if ending.was_never_called:
+        incomplete.append(("incomplete", rules.NEVER_CALLED))
     if incomplete or entry.pass_rate is None:
         yield from incomplete
         return
@@ -103,6 +107,19 @@ def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Findi
         yield rules.every_case_finding(rows - entry.outcomes["passed"], rows)
     if entry.baseline:
         yield rules.baseline_finding(entry.baseline, entry.cases, gate)
+    if entry.valid_rate == 0:
+        yield "fail", rules.NO_VALID_REPLY
+
+
+def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], ending: Ending) -> ModelSummary:
+    warnings = [
+        *ending.warnings,
+        *entry.warnings,
+        *row_warnings(rows),
+        *cut_off_warnings(rows),
+        *pairing_warnings(entry.baseline),
+    ]
+    return replace(entry, warnings=list(dict.fromkeys(warnings)))
 
 
 def _cases_needed(entry: ModelSummary, gate: Gate) -> int | None:
@@ -122,11 +139,13 @@ def _with_spending(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSumm
     answered = [row for row in rows if row.raw_output is not None or row.usage]
     usages = [row.usage or {} for row in answered]
     times = [row.elapsed_seconds for row in answered if row.source != "fake"]
+    price_sources = sorted({row.price_source for row in rows if row.price_source})
     return replace(
         entry,
         prompt_tokens=_total([usage.get("prompt_tokens") for usage in usages]),
         completion_tokens=_total([usage.get("completion_tokens") for usage in usages]),
         cost_usd=_total([row.cost_usd for row in answered]),
+        price_source=" and ".join(price_sources) or None,
         latency_p50_seconds=_latency(times, 0.5),
         latency_p95_seconds=_latency(times, 0.95),
     )
@@ -205,7 +224,7 @@ def with_summary(result: SuiteResult, entries: Sequence[ModelSummary]) -> SuiteR
 
 
 def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -> SuiteResult:
-    """A stored result under another gate."""
+    """A stored result under another gate. Its entries keep their warnings, and an incomplete one stays so."""
     rows = by_model(result.case_results)
     if not result.summary:
         entries = [summarise(model_id, rows[model_id], gate, baseline, Ending()) for model_id in rows]
@@ -213,7 +232,13 @@ def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -
 
     entries = []
     for old in result.summary:
-        ending = Ending(old.not_run, stopped_early=old.stopped_early, adaptations=old.adaptations)
+        # What did not pair with the old baseline says nothing about the new one.
+        outdated = pairing_warnings(old.baseline)
+        warnings = [warning for warning in old.warnings if warning not in outdated]
+        ending = Ending(old.not_run, stopped_early=old.stopped_early, adaptations=old.adaptations, warnings=warnings)
         entry = summarise(old.model_id, rows.get(old.model_id, []), gate, baseline, ending)
+        if old.verdict == "incomplete":
+            # The rows alone cannot always tell why.
+            entry = replace(entry, verdict="incomplete", reasons=old.reasons)
         entries.append(replace(entry, calls_saved=old.calls_saved, cost_saved_usd=old.cost_saved_usd))
     return with_summary(result, entries)

@@ -1,0 +1,39 @@
+"""The warnings that follow from a model's rows and its comparison. They leave the verdict alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from forge_lcdl._text import listing, plural
+from forge_lcdl.verdicts.results import CaseResult, Comparison
+
+_CASES_NAMED = 3
+
+
+def row_warnings(rows: Sequence[CaseResult]) -> list[str]:
+    """Each distinct warning of the rows once, with the rows that it is about."""
+    warned = defaultdict(list)
+    for row in rows:
+        for warning in dict.fromkeys(row.warnings):
+            warned[warning].append(row)
+    return [f"{warning} ({_which(its_rows)})" for warning, its_rows in warned.items()]
+
+
+def cut_off_warnings(rows: Sequence[CaseResult]) -> list[str]:
+    """A warning if replies were cut off, since the pass rate then measures the token cap as well as the model."""
+    cut_off = [row for row in rows if row.failure_kind == "cut_off"]
+    if not cut_off:
+        return []
+    return [f"replies were cut off at the token cap, so try a higher max_tokens ({_which(cut_off)})"]
+
+
+def pairing_warnings(compared: Comparison | None) -> list[str]:
+    """A warning if the comparison with the baseline left cases out."""
+    if compared is None or not compared.unpaired:
+        return []
+    unpaired = plural(compared.unpaired, "case")
+    return [f"{unpaired} of this run or the baseline did not pair, so the comparison covers only {compared.paired:,}"]
+
+
+def _which(rows: Sequence[CaseResult]) -> str:
+    case_ids = dict.fromkeys(row.case_id for row in rows)
+    return f"{plural(len(rows), 'row')}: {listing(case_ids, _CASES_NAMED)}"
