@@ -10,6 +10,8 @@ from forge_lcdl.chat.retry import Send
 
 ERRORS_IN_A_ROW = 10
 _FATAL = {"bad_certificate", "bad_key", "no_quota", "rejected_field", "unknown_model", "wrong_url"}
+# These say nothing of the gateway's health: the next case may well be answered.
+_NOT_COUNTED = {"cap_too_high", "request_too_large", "stopped", "timeout"}
 _ROUNDING = 1e-9
 
 
@@ -89,7 +91,7 @@ class Breaker:
         elif reply.failure_kind in _FATAL or reply.retry == "pause":
             self.reason = reply.body
         # Retried calls end last, and so in a row, even on a gateway that answered others meanwhile.
-        elif reply.failure_kind not in ("stopped", "timeout") and self._answers == answers_before:
+        elif reply.failure_kind not in _NOT_COUNTED and self._answers == answers_before:
             self._errors_in_a_row += 1
             if self._errors_in_a_row == ERRORS_IN_A_ROW:
                 self.reason = f"{ERRORS_IN_A_ROW} gateway errors in a row, the last being: {reply.body}"

@@ -30,7 +30,10 @@ class ModelSettings:
     def cost(self, usage: Usage | None) -> float | None:
         if not self.price or not usage or usage.prompt_tokens is None or usage.completion_tokens is None:
             return None
-        return (usage.prompt_tokens * self.price["input"] + usage.completion_tokens * self.price["output"]) / 1e6
+        cached = usage.cached_tokens or 0
+        cached_price = self.price.get("cached_input", self.price["input"])
+        prompt = (usage.prompt_tokens - cached) * self.price["input"] + cached * cached_price
+        return (prompt + usage.completion_tokens * self.price["output"]) / 1e6
 
     def applied_to(self, profile: LlmEnvProfile) -> LlmEnvProfile:
         """The model's own gateway and key, where it has them. With its own gateway it never gets the default key."""

@@ -17,6 +17,7 @@ from forge_lcdl._secrets import secret_url
 from forge_lcdl.chat.loop import background_loop
 
 MAX_REPLY_BYTES = 16 * 2**20
+_LONGEST_HEADER = 2**18
 
 
 class Response(NamedTuple):
@@ -78,6 +79,8 @@ def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None),
+        max_line_size=_LONGEST_HEADER,
+        max_field_size=_LONGEST_HEADER,
     )
     background_loop().at_exit(session.close)
     return session
@@ -94,6 +97,13 @@ def _proxy_for(url: str) -> str | None:
         return None
     if "://" not in proxy:
         proxy = f"http://{proxy}"
+    scheme = proxy.partition("://")[0].lower()
+    if scheme not in ("http", "https"):
+        name = f"{parts.scheme}_proxy" if proxies.get(parts.scheme) else "all_proxy"
+        raise SetupError(
+            f"{name} names a {scheme} proxy, but only http:// and https:// proxies are supported: "
+            f"name one of those, or add {parts.hostname} to no_proxy"
+        )
     return secret_url(proxy)
 
 

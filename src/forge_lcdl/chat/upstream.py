@@ -12,14 +12,15 @@ from forge_lcdl._secrets import Redactor, public_url
 from forge_lcdl._text import listing
 from forge_lcdl.chat.blame import Refusal
 from forge_lcdl.chat.call import Call
-from forge_lcdl.chat.dialect import Dialect
+from forge_lcdl.chat.dialect import Dialect, schema_key
 from forge_lcdl.chat.endpoint import Endpoint
+from forge_lcdl.chat.pricing import Pricing
 from forge_lcdl.chat.reply import Reply, failed
 from forge_lcdl.chat.settings import ModelSettings
 from forge_lcdl.chat.transport import Route, TransportError
-from forge_lcdl.chat.wire import read_response, short_model_name
+from forge_lcdl.chat.wire import json_body, read_response, short_model_name
 
-_FIELD_IS_UNKNOWN = re.compile("unknown|unrecognized|unsupported|not supported|extra_forbidden|not permitted|too large")
+_FIELD_IS_UNKNOWN = "unknown|unrecognized|unsupported|not supported|extra_forbidden|not permitted|too large"
 
 
 class Upstream:
@@ -32,19 +33,26 @@ class Upstream:
         self._dialect = Dialect(settings.json_mode)
         self.model = settings.model or model
         self.adaptations: list[str] = []
+        self._schemas_sent: set[str] = set()
+        self._pricing = Pricing(settings, self._url, self.model)
         redactor.protect_url(self._route.proxy or "")
+
+    @property
+    def has_price(self) -> bool:
+        """Whether the user or genai-prices gives this model a price, so that it is known before any call."""
+        return self._pricing.is_known
 
     async def send(self, call: Call) -> Reply:
         dialect = self._dialect
         body = {**dialect.request(call.messages, call.options), "model": self.model}
+        self._schemas_sent.add(schema_key(call.options))
         started = time.monotonic()
         reply = await self._post(body, call.timeout)
         if isinstance(reply, Refusal):
-            reply = self._learn(reply, dialect, body)
+            reply = self._learn(reply, dialect, call, body)
         if reply.failure_kind == "wrong_url":
             reply = replace(reply, body=f"{public_url(self._url)}: {reply.body}")
-        cost = self._settings.cost(reply.usage)
-        return replace(reply, source="live", seconds=time.monotonic() - started, cost_usd=cost)
+        return replace(reply, source="live", seconds=time.monotonic() - started)
 
     async def _post(self, body: Mapping[str, Any], timeout: float | None) -> Reply | Refusal:
         text = json.dumps(body)
@@ -56,20 +64,28 @@ class Upstream:
             message = f"{public_url(self._url)}: {self._redactor.message(str(error))}"
             may_pass = error.kind in ("unreachable", "request_timeout")
             return failed(error.kind, message, retry="backoff" if may_pass else None)
-        return read_response(response, self._redactor)
+        reply = read_response(response, self._redactor, body)
+        if isinstance(reply, Refusal):
+            return reply
+        return self._pricing.priced(reply, json_body(response).get("usage"), response.headers)
 
-    def _learn(self, refusal: Refusal, used: Dialect, sent: Mapping[str, Any]) -> Reply:
-        change = used.after_refusal(sent, refusal.text, refusal.param)
+    def _learn(self, refusal: Refusal, used: Dialect, call: Call, sent: Mapping[str, Any]) -> Reply:
+        complaint = refusal.complaint
+        # Another call may have taught us something since this one was sent.
+        is_current = self._dialect.request(call.messages, call.options) == used.request(call.messages, call.options)
+        dialect = self._dialect if is_current else used
+        change = dialect.after_refusal(call.options, sent, complaint)
         if change:
-            if self._dialect == used:  # else another call has learned it first
+            if is_current:
                 self._dialect, note = change
-                self.adaptations.append(note)
+                if note not in self.adaptations:
+                    self.adaptations.append(note)
             return replace(refusal.reply, retry="now")
-        blamed = {refusal.param}
-        if _FIELD_IS_UNKNOWN.search(refusal.text):
-            blamed.update(re.findall(r"\w+", refusal.text))
+
         optional_fields = sent.keys() - {"messages", "model"}
-        if refusal.reply.retry is None and blamed & optional_fields:
+        is_named = any(complaint.mentions(rf"\b{re.escape(name)}\b") for name in optional_fields)
+        is_blamed = complaint.param in optional_fields or (is_named and complaint.mentions(_FIELD_IS_UNKNOWN))
+        if refusal.reply.retry is None and is_blamed:
             return replace(refusal.reply, failure_kind="rejected_field")
         return refusal.reply
 
@@ -78,7 +94,7 @@ class Upstream:
         return {
             "url": self._redactor.text(public_url(self._url)),
             "model": short_model_name(self.model),
-            "json_mode": self._dialect.json_mode,
+            "json_mode": self._dialect.json_mode_for(self._schemas_sent - {""}),
             "params": self._redactor.values(self._settings.params),
             "price": self._settings.price,
         }

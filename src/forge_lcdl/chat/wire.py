@@ -11,18 +11,31 @@ from forge_lcdl._text import encodable, one_line
 from forge_lcdl.chat.blame import Refusal, read_error
 from forge_lcdl.chat.reply import CUT_OFF, Reply, failed
 from forge_lcdl.chat.transport import Response
-from forge_lcdl.types import Usage
+from forge_lcdl.chat.usage import read_usage
+
+# Gemini adds its reason after a colon.
+_FILTERED = re.compile(r"content_filter|safety|prohibited_content", re.IGNORECASE)
+_BROKEN_OFF = {"error": "generation failed", "insufficient_system_resource": "the provider ran out of resources"}
 
 
-def read_response(response: Response, redactor: Redactor) -> Reply | Refusal:
-    body = _json_body(response)
+def read_response(response: Response, redactor: Redactor, sent: Mapping[str, Any] | None = None) -> Reply | Refusal:
+    """What a response to a chat completion holds. `sent` is the request's body."""
+    body = json_body(response)
+    failure = read_failure(body, response, redactor, sent or {})
+    return failure or _read_answer(body, response, redactor, sent or {})
+
+
+def read_failure(
+    body: Mapping[str, Any], response: Response, redactor: Redactor, sent: Mapping[str, Any]
+) -> Reply | Refusal | None:
+    """The error in a response of any API, or None where it has none."""
     error = _error_in(body)
     if error is None and response.status == 200:
-        return _read_answer(body, response, redactor)
-    return read_error(error or {"message": _page_text(response, redactor)}, response, redactor)
+        return None
+    return read_error(error or {"message": _page_text(response, redactor)}, response, redactor, sent)
 
 
-def _json_body(response: Response) -> dict[str, Any]:
+def json_body(response: Response) -> dict[str, Any]:
     """The response's object, or an empty one where it has none."""
     try:
         body = json.loads(response.body.decode("utf-8-sig", "replace"))
@@ -39,7 +52,7 @@ def _error_in(body: Mapping[str, Any]) -> Mapping[str, Any] | None:
     if isinstance(error, dict) and error:
         return error
     if error:
-        return {"message": error}
+        return {"code": body.get("code"), "message": error}
     message = body.get("message") or body.get("detail")
     if message and "choices" not in body:
         return {**body, "message": message}
@@ -52,19 +65,22 @@ def _page_text(response: Response, redactor: Redactor) -> str:
     return " ".join(re.sub(r"<[^<>]*>", " ", page).split()) or "no body"
 
 
-def _read_answer(body: Mapping[str, Any], response: Response, redactor: Redactor) -> Reply | Refusal:
+def _read_answer(
+    body: Mapping[str, Any], response: Response, redactor: Redactor, sent: Mapping[str, Any]
+) -> Reply | Refusal:
     choice = _first_choice(body)
     finish = choice.get("finish_reason")
     if not isinstance(finish, str):
         finish = None
     error = _error_in({"error": choice.get("error")})
-    if error is None and finish == "error":
-        error = {"message": "generation failed"}
+    if error is None and finish in _BROKEN_OFF:
+        error = {"message": _BROKEN_OFF[finish]}
     if error:
-        return read_error({"code": 502, **error}, response, redactor)
+        return read_error({**error, "code": error.get("code") or 502}, response, redactor, sent)
 
+    is_filtered = _FILTERED.match(finish or "")
     message = choice.get("message")
-    if not message and finish == "content_filter":
+    if not message and is_filtered:
         message = {}
     content = _content_of(message)
     if not isinstance(message, dict) or content is None:
@@ -72,11 +88,11 @@ def _read_answer(body: Mapping[str, Any], response: Response, redactor: Redactor
         return failed("gateway_error", f"HTTP 200, but no answer in it: {excerpt}", retry="backoff")
 
     text = redactor.text(encodable(content))
-    answer = Reply(True, text, finish, _usage(body.get("usage")), _served_model(body, response.headers, redactor))
+    answer = Reply(True, text, finish, read_usage(body.get("usage")), served_model(body, response.headers, redactor))
     if message.get("refusal"):
         refusal = one_line(redactor.text(str(message["refusal"])))
         return _model_fault(answer, "refused", f"the model refused: {refusal}")
-    if finish == "content_filter":
+    if is_filtered:
         return _model_fault(answer, "filtered", "a content filter blocked the reply")
     has_reasoning = message.get("reasoning") or message.get("reasoning_content")
     if has_reasoning and not text.strip() and finish not in CUT_OFF:
@@ -108,25 +124,11 @@ def _content_of(message: Any) -> str | None:
     return content if isinstance(content, str) else None
 
 
-def _usage(usage: Any) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    prompt = _count(usage.get("prompt_tokens"))
-    completion = _count(usage.get("completion_tokens"))
-    if not prompt and not completion:
-        return None
-    # No prompt is zero tokens long: such a gateway isn't counting.
-    return Usage(prompt or None, completion)
-
-
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**53 else None
-
-
-def _served_model(body: Mapping[str, Any], headers: Mapping[str, str], redactor: Redactor) -> str | None:
-    name = ""
-    if isinstance(body.get("model"), str):
-        name = short_model_name(body["model"])
+def served_model(body: Mapping[str, Any], headers: Mapping[str, str], redactor: Redactor) -> str | None:
+    """The model that answered, in a response of any API."""
+    # LiteLLM puts the alias that we sent in the body.
+    name = headers.get("x-litellm-model-name") or body.get("model")
+    name = short_model_name(name) if isinstance(name, str) else ""
     if headers.get("x-litellm-attempted-fallbacks", "0") != "0":
         name = f"{name} (fallback)".strip()
     return one_line(redactor.text(name)) or None

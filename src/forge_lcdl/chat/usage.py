@@ -1,0 +1,91 @@
+"""The tokens and the cost that a gateway reports, under the names of any API."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from forge_lcdl.types import Usage
+
+_CACHED = (
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "cache_read_input_tokens",
+    "prompt_cache_hit_tokens",
+)
+_REASONING = ("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens")
+
+
+def read_usage(usage: Any) -> Usage | None:
+    """The tokens in a response's `usage`, with cached ones in the prompt's and reasoning in the completion's."""
+    prompt = _prompt_tokens(usage)
+    completion = _count(usage, "completion_tokens", "output_tokens")
+    if not prompt and not completion:
+        return None
+
+    reasoning = _count(usage, *_REASONING)
+    total = _count(usage, "total_tokens")
+    if prompt and total and total - prompt >= (completion or 0):
+        # Some gateways count reasoning only in the total.
+        if completion is not None and total - prompt > completion:
+            reasoning = reasoning or total - prompt - completion
+        completion = total - prompt
+    if reasoning and completion is not None and reasoning > completion:
+        completion += reasoning
+
+    cached = _count(usage, *_CACHED)
+    if cached and prompt:
+        cached = min(cached, prompt)
+    # No prompt is zero tokens long: such a gateway isn't counting.
+    return Usage(prompt or None, completion, cached, reasoning)
+
+
+def cache_writes(usage: Any) -> int:
+    """The prompt's tokens that were written to a cache, which some providers charge more for."""
+    return _count(usage, "cache_creation_input_tokens", "prompt_tokens_details.cache_write_tokens") or 0
+
+
+def stated_cost(usage: Any, headers: Mapping[str, str]) -> float | None:
+    """The gateway's own figure for a call, in US dollars."""
+    cost = _dollars(_at(usage, "cost"))
+    if cost is None:
+        # LiteLLM says 0 for a model whose price it doesn't know.
+        return _dollars(headers.get("x-litellm-response-cost")) or None
+    if _at(usage, "is_byok"):
+        # With the user's own provider key, OpenRouter's figure is only its fee.
+        cost += _dollars(_at(usage, "cost_details.upstream_inference_cost")) or 0
+    return cost
+
+
+def _prompt_tokens(usage: Any) -> int | None:
+    prompt = _count(usage, "prompt_tokens")
+    if prompt is not None:
+        return prompt
+    fresh = _count(usage, "input_tokens")
+    if fresh is None:
+        return None
+    # Anthropic counts what was read from or written to its cache apart.
+    return fresh + (_count(usage, "cache_read_input_tokens") or 0) + cache_writes(usage)
+
+
+def _count(usage: Any, *paths: str) -> int | None:
+    for path in paths:
+        value = _at(usage, path)
+        if type(value) is int and 0 <= value < 2**53:
+            return value
+    return None
+
+
+def _dollars(value: Any) -> float | None:
+    try:
+        amount = float(str(value))
+    except ValueError:
+        return None
+    return amount if 0 <= amount < math.inf else None
+
+
+def _at(value: Any, path: str) -> Any:
+    for key in path.split("."):
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
