@@ -337,7 +337,7 @@ def test_usage_and_the_answering_model(gateway):
     result = live(2, jobs=1)
     first, second = result.case_results
     assert first.served_model == "small.gguf"
-    assert first.usage == {"prompt_tokens": 50, "completion_tokens": 5}
+    assert first.usage == {"prompt_tokens": 50, "completion_tokens": 5, "cached_tokens": None, "reasoning_tokens": None}
     assert second.served_model == "large (fallback)"
     assert second.usage is None
     assert result.summary[0].prompt_tokens is None

@@ -9,7 +9,7 @@ from typing import Any
 _DEEPEST = 5
 _LONGEST = 8000
 # A word is taken for a quotation when this much of the text beside it is ours too.
-_NEIGHBOURS = 16
+_NEIGHBOURS = 14
 
 
 class Complaint:
@@ -35,7 +35,7 @@ class Complaint:
                 messages.append(message)
         self.message = ": ".join(messages) or _as_text(error)
         self._words = _plain(self.message[:_LONGEST])
-        self._ours = {_plain(text) for text in _our_texts(sent)}
+        self._ours = {_plain(text) for text in _our_texts(sent)} - {""}
         self._request = _plain(json.dumps(sent, ensure_ascii=False))
 
     def says(self, pattern: str) -> re.Match[str] | None:
@@ -57,10 +57,12 @@ class Complaint:
             if text in self._words[max(end - len(text), 0) : start + len(text)]:
                 return True
         # A long text is often quoted only in part.
-        with_before = self._words[max(start - _NEIGHBOURS, 0) : end]
-        with_after = self._words[start : end + _NEIGHBOURS]
         length = end - start + _NEIGHBOURS
-        return any(len(part) == length and part in self._request for part in (with_before, with_after))
+        for first in range(max(start - _NEIGHBOURS, 0), start + 1):
+            passage = self._words[first : first + length]
+            if len(passage) == length and passage in self._request:
+                return True
+        return False
 
 
 def _unwrap(error: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -99,7 +101,7 @@ def _plain(text: str) -> str:
 
 def _our_texts(value: Any) -> Iterator[str]:
     """The names and texts in a request that we or the user chose. The API's own vocabulary is left out."""
-    if isinstance(value, str) and value.strip():
+    if isinstance(value, str):
         yield value
     elif isinstance(value, list):
         for item in value:
