@@ -1,27 +1,51 @@
-"""Importing a suite's `target` and `check` functions."""
+"""Importing a suite's `target` and `check` functions, so that two suites never share a module by accident.
+
+Python keeps one module for each name. A function holds on to what its module imported at the top, so such a name can
+be handed on to the next suite. A name that is imported inside a function cannot, and a clash over it is refused.
+"""
 
 import importlib
+import site
 import sys
+import sysconfig
 from collections.abc import Callable
-from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import project_root, shown
+from forge_lcdl.suites.own_modules import Import, find_file, reachable_imports
 
-_from_suite_folders: set[str] = set()
+
+class _Loaded(NamedTuple):
+    """The module that a suite names: the suite's folder, and the project's own modules that it imports."""
+
+    folder: str
+    imports: list[Import]
+
+
+_loaded: dict[tuple[str, str], _Loaded] = {}
+# Top-level names that the next suite may take over.
+_replaceable: set[str] = set()
+# Folders that are on sys.path only because a suite needed them.
+_added_folders: set[str] = set()
 
 
 def import_function(reference: str, folder: Path) -> Callable[..., Any]:
-    """Import `module:function`, where the suite's folder and the project's root are importable."""
+    """Import `module:function`, where the suite's folder and the project's root are importable.
+
+    Raises SetupError if it cannot be imported, or if it or an earlier suite's function would get another's module.
+    """
     module_name, _, attribute = reference.partition(":")
-    for root in map(str, (project_root(Path.cwd()), project_root(folder))):
-        if root not in sys.path:
-            sys.path.append(root)
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    importlib.invalidate_caches()
-    _make_way(module_name.partition(".")[0], folder)
+    path_before = list(sys.path)
+    modules_before = dict(sys.modules)
+    try:
+        _make_way(module_name, folder)
+    except SetupError:
+        # The earlier suites may still be run.
+        sys.path[:] = path_before
+        sys.modules.update(modules_before)
+        raise
     try:
         function: Any = importlib.import_module(module_name)
         for name in attribute.split("."):
@@ -33,22 +57,143 @@ def import_function(reference: str, folder: Path) -> Callable[..., Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _make_way(name: str, folder: Path) -> None:
-    """Two suites may each have a `checks.py`, and each must get its own."""
-    own = PathFinder.find_spec(name, [str(folder)])
-    if not own or not own.origin:
-        return
-    if _is_imported_from_elsewhere(name, Path(own.origin)):
-        if name not in _from_suite_folders:
-            raise SetupError(f"{shown(own.origin)} has the name of a module that is already imported; rename it")
-        for loaded in list(sys.modules):
-            if loaded.partition(".")[0] == name:
-                del sys.modules[loaded]
-    _from_suite_folders.add(name)
+def check_late_imports() -> None:
+    """Raise SetupError if a suite's function would now get another folder's module when it runs.
+
+    Collecting tests imports modules and changes sys.path, so this is worth calling once more after it.
+    """
+    for needed in _earlier_imports():
+        if needed.is_late and _is_shadowed(needed):
+            raise _clash(needed.name, needed.file, _file_in_use(needed.name))
 
 
-def _is_imported_from_elsewhere(name: str, file: Path) -> bool:
-    if name not in sys.modules:
+def _make_way(module_name: str, folder: Path) -> None:
+    """Arrange sys.path and sys.modules so that the module, and all that it imports, are this suite's own."""
+    roots = [str(project_root(folder)), str(project_root(Path.cwd()))]
+    homes = list(dict.fromkeys([str(folder), *roots]))
+    _added_folders.update(home for home in homes if home not in sys.path)
+    for root in reversed(roots):
+        if root not in sys.path:
+            sys.path.append(root)
+    _put_first([str(folder)])
+    importlib.invalidate_caches()
+
+    reachable = reachable_imports(module_name, homes)
+    _refuse_borrowing(reachable, folder, homes)
+    own = [needed for needed in reachable if _is_own(needed, folder)]
+    if any(find_file(needed.name, sys.path) != needed.file for needed in own):
+        _put_first(homes)
+
+    taken = {needed.package for needed in own if _is_shadowed(needed)}
+    for needed in own:
+        _refuse_uncertain(needed, taken)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in taken:
+            del sys.modules[name]
+    for needed in own:
+        # A regular package hides a namespace package, wherever on sys.path it is.
+        if _is_shadowed(needed):
+            raise _clash(needed.name, needed.file, _file_in_use(needed.name))
+    check_late_imports()
+
+    for needed in own:
+        # What a conftest or a test took from the project's root is theirs too, and stays.
+        if needed.package not in sys.modules or find_file(needed.name, [str(folder)]):
+            _replaceable.add(needed.package)
+    _loaded[str(folder), module_name] = _Loaded(str(folder), own)
+
+
+def _put_first(folders: list[str]) -> None:
+    sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
+
+
+def _is_own(needed: Import, folder: Path) -> bool:
+    """Whether the project's file is meant, and not an installed module of the same name."""
+    if needed.file is None:
         return False
-    imported_file = getattr(sys.modules[name], "__file__", None) or ""
-    return Path(imported_file).resolve() != file.resolve()
+    if not needed.importer and find_file(needed.package, [str(folder)]):
+        return True
+    if needed.package in sys.stdlib_module_names:
+        return False
+    in_use = _file_in_use(needed.package)
+    if in_use is None:
+        return True
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return not any(in_use.is_relative_to(Path(library).resolve()) for library in libraries)
+
+
+def _file_in_use(name: str) -> Path | None:
+    """The file that importing this name would give now."""
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+        if not file:
+            return None
+        return Path(file).resolve()
+    parent = name
+    while "." in parent:
+        parent = parent.rpartition(".")[0]
+        if parent in sys.modules:
+            folders = list(getattr(sys.modules[parent], "__path__", ()))
+            return find_file(name.removeprefix(f"{parent}."), folders)
+    return find_file(name, sys.path)
+
+
+def _is_shadowed(needed: Import) -> bool:
+    return _file_in_use(needed.name) != needed.file
+
+
+def _earlier_imports() -> list[Import]:
+    found = []
+    for loaded in _loaded.values():
+        # A folder leaves sys.path when an earlier run in this process is cleaned up.
+        if loaded.folder in sys.path:
+            found.extend(loaded.imports)
+    return found
+
+
+def _refuse_uncertain(needed: Import, taken: set[str]) -> None:
+    """Refuse to take a name over where somebody would be left with the wrong module."""
+    if needed.package not in taken:
+        return
+    if needed.package in sys.modules and needed.package not in _replaceable and _is_shadowed(needed):
+        raise SetupError(
+            f"{shown(needed.file or needed.name)} has the name of a module that is already imported; rename it"
+        )
+    importer_package = needed.importer.partition(".")[0]
+    importer_stays = needed.importer in sys.modules and importer_package not in taken
+    if not importer_stays:
+        return
+    # A module that both suites use keeps what it imported for the first.
+    for earlier in _earlier_imports():
+        is_same_import = earlier.importer == needed.importer and earlier.name == needed.name
+        if is_same_import and earlier.file != needed.file:
+            raise _clash(needed.name, needed.file, earlier.file)
+
+
+def _refuse_borrowing(reachable: list[Import], folder: Path, homes: list[str]) -> None:
+    """Refuse a module that is found only because an unrelated suite was loaded first."""
+    others = []
+    for entry in sys.path:
+        if entry in _added_folders and entry not in homes and not folder.is_relative_to(entry):
+            others.append(entry)
+    if not others:
+        return
+    usual = [entry for entry in sys.path if entry not in others]
+    own_packages = {needed.package for needed in reachable if needed.file}
+    for name in sorted({needed.name for needed in reachable if needed.package not in own_packages}):
+        file = find_file(name, others)
+        if file and file == _file_in_use(name) and not find_file(name, usual):
+            raise SetupError(
+                f"the module {name} is neither beside this suite nor at its project's root, "
+                f"and {shown(file)} is another suite's"
+            )
+
+
+def _clash(name: str, wanted: Path | None, other: Path | None) -> SetupError:
+    rival = "another package of that name"
+    if other:
+        rival = shown(other)
+    return SetupError(
+        f"the module {name} could be {shown(wanted or name)} or {rival}, so a suite might get the wrong one; "
+        "rename one of them, or run the suites separately"
+    )
