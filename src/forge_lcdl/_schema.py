@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
+from forge_lcdl._branches import nearest_causes
 from forge_lcdl._json import KeyPath, path_text
 from forge_lcdl._text import listing, one_line, quote, suggestion
 
@@ -36,6 +37,16 @@ _LIMIT_WORDS = {
     "maxItems": "a list of at most {}",
     "minProperties": "an object with at least {} keys",
     "maxProperties": "an object with at most {} keys",
+}
+# What the wording of each keyword's error needs from the library.
+_DETAILS = {
+    "additionalProperties": "unexpected",
+    "required": "property",
+    "type": "types",
+    "enum": "options",
+    "const": "expected_value",
+    "pattern": "pattern",
+    **dict.fromkeys(_LIMIT_WORDS, "limit"),
 }
 
 
@@ -99,13 +110,21 @@ def _compile(schema: str) -> "jsonschema_rs.Validator":
         raise InvalidSchemaError(f"not a valid JSON Schema: {cause}") from None
 
 
-def problems(schema: Schema, value: Any) -> list[Problem]:
-    """What keeps `value` from fitting `schema`, in the order of their paths."""
-    compiled = validator(schema)
+def problems(
+    schema: Schema, value: Any, *, in_branches: bool = False, compiled: "jsonschema_rs.Validator | None" = None
+) -> list[Problem]:
+    """What keeps `value` from fitting `schema`, in the order of their paths.
+
+    With `in_branches`, a value that fits no branch of an anyOf or oneOf has the problems of the nearest branch.
+    `compiled` is the schema as compiled with other options than the usual ones.
+    """
+    compiled = compiled or validator(schema)
     try:
         if compiled.is_valid(value):
             return []
-        errors = islice(compiled.iter_errors(value), 200)
+        errors = list(islice(compiled.iter_errors(value), 200))
+        if in_branches:
+            errors = nearest_causes(errors)
         found: list[Problem] = []
         for error in errors:
             found.extend(_word(error, schema))
@@ -125,6 +144,14 @@ def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Pr
     path = tuple(error.instance_path)
     keyword = error.kind.name
     detail = error.kind.as_dict()
+    if keyword in _DETAILS and _DETAILS[keyword] not in detail:
+        # The keyword could not be applied at all, as when a pattern reaches the limit on backtracking.
+        reason = one_line(str(detail.get("error", error.message)))
+        cause = f"the schema's {keyword} could not be checked ({reason})"
+        if keyword == "pattern":
+            cause = f"the schema's pattern gave up on {quote(error.instance, 60)}, so simplify it ({reason})"
+        yield Problem(path, cause, keyword)
+        return
     if keyword == "additionalProperties":
         known = Shape.of(schema).at(path).keys
         for key in detail["unexpected"]:

@@ -137,7 +137,8 @@ def reduce_failure_to_repair(failure: Failure | Err | BaseException | str) -> Re
     kind = _KINDS[found.kind]
     reask = None
     if kind.reask:
-        reask = kind.reask.format(problem=found.message[:400])
+        problem = found._reask_words or found.message
+        reask = kind.reask.format(problem=problem[:400])
     return RepairInstruction(found.kind, kind.hint, reask)
 
 

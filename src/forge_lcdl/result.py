@@ -1,6 +1,6 @@
 """What running a task returns: `Ok` with the output, or `Err` with a typed failure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 __all__ = [
@@ -27,6 +27,8 @@ class Failure:
     """The finer cause, such as "cut_off". If none is given, it is the usual kind of the class."""
     raw: str | None = None
     """The model's reply, where there was one."""
+    # What a re-ask says in place of `message`. Recordings hold those words, so they stay when the message improves.
+    _reask_words: str | None = field(default=None, repr=False, compare=False, kw_only=True)
     _usual_kind: ClassVar[str] = "exception"
 
     def __post_init__(self) -> None:

@@ -85,3 +85,22 @@ def test_unordered_matches_every_order(items, data):
 @given(scalars, scalars)
 def test_scalars_match_only_their_equal_of_the_same_kind(first, second):
     assert matches(first, second) == (first == second and isinstance(first, bool) == isinstance(second, bool))
+
+
+@pytest.mark.parametrize(("written", "given"), [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "caf\xe9")])
+class TestAccents:
+    def test_equal_text(self, written, given):
+        assert matches({written: written}, {given: given})
+
+    @pytest.mark.parametrize("name", ["$contains", "$regex", "$ignore_case"])
+    def test_text_matchers(self, written, given, name):
+        assert matches({name: written}, given)
+
+    def test_list_matchers(self, written, given):
+        assert matches({"$unordered": [{"$one_of": [written]}], "$contains": written}, [given])
+
+    def test_a_bare_letter_is_another_letter(self, written, given):
+        assert not matches({"$contains": "cafe"}, given)
+
+    def test_an_offered_label(self, written, given):
+        assert list(expectation_problems(written, Shape.of({"enum": [given]}))) == []

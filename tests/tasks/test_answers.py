@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forge_lcdl import Err, Ok
-from forge_lcdl.tasks.answers import read_reply
+from forge_lcdl.tasks.answers import read_reply, without_reasoning
 
 SCHEMA = {"type": "object", "required": ["n"]}
 ONE = '{"n": 1}'
@@ -105,3 +105,42 @@ def test_nothing_is_taken_from_a_cut_value(inner, data):
 def test_any_text_gives_a_result_that_fits(text):
     result = read_reply(text, SCHEMA)
     assert isinstance(result, Err) or "n" in result.value
+
+
+REASONING = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("<|channel|>analysis<|message|>", "<|channel|>final <|constrain|>json<|message|>"),
+]
+
+
+@pytest.mark.parametrize(("opening", "closing"), REASONING)
+class TestReasoning:
+    def test_a_draft_is_not_the_answer(self, opening, closing):
+        assert read_reply(f'{opening}{{"n": 2}}{closing}{ONE}', SCHEMA) == Ok({"n": 1})
+
+    def test_the_opening_tag_may_be_missing(self, opening, closing):
+        assert read_reply(f'{{"n": 2}} or {{"n": {closing}{ONE}', SCHEMA) == Ok({"n": 1})
+
+    def test_unclosed_reasoning_holds_no_answer(self, opening, closing):
+        assert read_reply(f"{opening}{ONE}", SCHEMA).error.kind == "not_json"
+
+    def test_a_scalar_may_follow(self, opening, closing):
+        assert read_reply(f"{opening}2{closing}1", {}) == Ok(1)
+
+    def test_it_is_dropped_from_text(self, opening, closing):
+        assert without_reasoning(f"{opening}Hmm.{closing}\nYes.") == "Yes."
+
+    def test_a_tag_in_a_value_is_kept(self, opening, closing):
+        reply = f'Here: {{"n": "{opening}{closing}"}}'
+        assert without_reasoning(reply) == reply
+
+
+def test_text_around_reasoning_is_kept():
+    assert without_reasoning("Yes, <think>hmm</think>it is.<think>Or") == "Yes, it is."
+
+
+def test_the_end_of_a_turn_closes_no_reasoning():
+    assert read_reply(f"{ONE}<|end|>", SCHEMA) == Ok({"n": 1})

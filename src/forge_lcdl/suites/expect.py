@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from forge_lcdl._json import KeyPath, is_number
 from forge_lcdl._schema import ANY_SHAPE, TYPE_WORDS, Problem, Shape, json_type
 from forge_lcdl._text import listing, quote, suggestion
+from forge_lcdl.tasks.accents import caseless, composed
 
 _DEFAULT_TOLERANCE = 1e-6
 
@@ -24,15 +25,29 @@ def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
             yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
     elif isinstance(expected, dict) and isinstance(got, dict):
         for key, value in expected.items():
-            if key in got:
-                yield from differences(value, got[key], (*path, key))
+            given_key = _as_spelt_in(got, key)
+            if given_key in got:
+                yield from differences(value, got[given_key], (*path, key))
             else:
                 yield str(Problem((*path, key), f"expected {quote(value)}, but it is missing"))
     elif isinstance(expected, list | tuple) and isinstance(got, list) and len(expected) == len(got):
         for index, (wanted, item) in enumerate(zip(expected, got, strict=True)):
             yield from differences(wanted, item, (*path, index))
-    elif expected != got or isinstance(expected, bool) != isinstance(got, bool):
+    elif not _equal(expected, got):
         yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
+
+
+def _equal(expected: Any, got: Any) -> bool:
+    if isinstance(expected, str) and isinstance(got, str):
+        return composed(expected) == composed(got)
+    return bool(expected == got) and isinstance(expected, bool) == isinstance(got, bool)
+
+
+def _as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
+    """The object's own spelling of a key, whose accents may be encoded in another way."""
+    if key in got:
+        return key
+    return next((given for given in got if _equal(key, given)), key)
 
 
 def matches(expected: Any, got: Any) -> bool:
@@ -44,7 +59,7 @@ def _contains(matcher: Any, got: Any) -> bool:
     part = matcher["$contains"]
     if isinstance(got, list):
         return any(matches(part, item) for item in got)
-    return isinstance(got, str) and isinstance(part, str) and part in got
+    return isinstance(got, str) and isinstance(part, str) and composed(part) in composed(got)
 
 
 def _places_matching(expected: Any, items: list[Any]) -> list[int]:
@@ -85,11 +100,11 @@ def _one_of(matcher: Any, got: Any) -> bool:
 
 
 def _regex(matcher: Any, got: Any) -> bool:
-    return isinstance(got, str) and re.search(matcher["$regex"], got) is not None
+    return isinstance(got, str) and re.search(composed(matcher["$regex"]), composed(got)) is not None
 
 
 def _ignore_case(matcher: Any, got: Any) -> bool:
-    return isinstance(got, str) and got.casefold() == matcher["$ignore_case"].casefold()
+    return isinstance(got, str) and caseless(got) == caseless(matcher["$ignore_case"])
 
 
 class _Matcher(NamedTuple):
@@ -118,7 +133,7 @@ def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Ite
         return
     kind = json_type(expected)
     if shape.choices is not None and kind not in ("object", "array"):
-        if not any(matches(expected, choice) for choice in shape.choices if choice == expected):
+        if not any(_equal(expected, choice) for choice in shape.choices):
             texts = [choice for choice in shape.choices if isinstance(choice, str)]
             hint = suggestion(str(expected), texts) or f" (known: {listing(map(quote, shape.choices))})"
             yield Problem(path, f"{quote(expected)} is not one of the offered values{hint}")
@@ -140,7 +155,7 @@ def _allows(shape: Shape, kind: str) -> bool:
 
 
 def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
-    shape = holder.at((key,))
+    shape = holder.at((_as_spelt_in(dict.fromkeys(holder.keys), key),))
     if shape.is_possible:
         yield from expectation_problems(expected, shape, (*path, key))
     else:
@@ -158,7 +173,7 @@ def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> I
             yield Problem(path, f"{name} takes {TYPE_WORDS[kinds[0]]}, not {quote(argument)}")
         elif name == "$regex":
             try:
-                re.compile(argument)
+                re.compile(composed(argument))
             except re.error as error:
                 yield Problem(path, f"$regex {quote(argument)} is not valid: {error}")
         elif name == "$tolerance" and ("$approx" not in matcher or argument < 0):

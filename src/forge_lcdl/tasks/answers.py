@@ -1,14 +1,16 @@
 """Finding the one JSON answer in a model's reply. Nothing is repaired, completed or guessed."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._json import NotStrictError, canonical, loads
-from forge_lcdl._schema import Schema, problems
+from forge_lcdl._schema import Problem, Schema
 from forge_lcdl.repair import failure_of
-from forge_lcdl.result import Err, Ok
+from forge_lcdl.result import Err, Ok, SchemaFailure
+from forge_lcdl.tasks.outputs import output_problems, with_offered_spelling
+from forge_lcdl.tasks.reasoning import END_OF_CHANNEL, LONE_CLOSING, OPENING, end_of_reasoning
 
-_LANDMARK = re.compile(r"</?think>|[{\[]")
+_LANDMARK = re.compile(rf"(?P<opening>{OPENING.pattern})|(?P<closing>{LONE_CLOSING.pattern})|[{{\[]")
 # Inside brackets: a whole string, a bracket, or a line that closes a fence.
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]|\n[ \t]*```', re.DOTALL)
 _STARTS_LIKE_JSON = re.compile(r"""\{\s*(?:["'{\[/]|[\w-]+\s*:)|\[\s*(?:["'{\[\d-]|true|false|null|NaN)""")
@@ -17,7 +19,7 @@ _FENCED = re.compile(r"```\w*[ \t\r]*\n(.*?)```", re.DOTALL)
 
 
 def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] | Err:
-    """The reply's answer. Messages here go into re-asks, so their words must not change."""
+    """The reply's answer. The words that go into re-asks must not change."""
     flaw = ""
     try:
         values = [loads(text)]
@@ -28,41 +30,86 @@ def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] |
             return Err(failure_of("empty", "the reply is empty", text))
         if isinstance(error, NotStrictError):
             flaw = f": {error}"
-        values = _embedded_values(text)
+        scan = _scan(text)
+        values = scan.values + _scalars(scan.passages[-1])
     if not values:
         return Err(failure_of("not_json", f"the reply holds no valid JSON{flaw}", text))
-    if len(values) > 1:
-        distinct = {canonical(value): value for value in values}
-        values = list(distinct.values())
-    fitting = [value for value in values if not problems(schema, value)]
+    fitting = _fitting(values, schema)
     if len(fitting) > 1:
         return Err(failure_of("ambiguous", f"the reply holds {len(fitting)} different answers", text))
     if fitting:
         return Ok(fitting[0])
-    likeliest = max(values, key=lambda value: len(canonical(value)))
-    first_problems = problems(schema, likeliest)[:3]
-    return Err(failure_of("off_schema", "; ".join(map(str, first_problems)), text))
+    likeliest = max(_distinct(values), key=lambda value: len(canonical(value)))
+    respelt = with_offered_spelling(schema, likeliest)
+    message = _first_few(output_problems(schema, respelt, in_branches=True))
+    reask_words = _first_few(output_problems(schema, likeliest))
+    return Err(SchemaFailure(message, raw=text, _reask_words=reask_words))
 
 
-def _embedded_values(text: str) -> list[Any]:
-    """The complete top-level values outside reasoning blocks, in one pass."""
+def without_reasoning(text: str) -> str:
+    """What a reply says outside its reasoning, trimmed. A tag inside a JSON value is part of that value."""
+    try:
+        loads(text)
+    except ValueError:
+        text = "".join(_scan(text).passages)
+    return text.strip()
+
+
+def _fitting(values: list[Any], schema: Schema) -> list[Any]:
+    """The distinct values that fit the schema."""
+    fitting = []
+    for value in _distinct(values):
+        if not output_problems(schema, value):
+            fitting.append(value)
+            continue
+        respelt = with_offered_spelling(schema, value)
+        if respelt != value and not output_problems(schema, respelt):
+            fitting.append(respelt)
+    return _distinct(fitting)
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if len(values) < 2:
+        return values
+    by_text = {canonical(value): value for value in values}
+    return list(by_text.values())
+
+
+def _first_few(found: list[Problem]) -> str:
+    return "; ".join(map(str, found[:3]))
+
+
+class _Scan(NamedTuple):
+    """What a reply holds outside its reasoning."""
+
+    # The complete top-level objects and lists.
+    values: list[Any]
+    # The stretches of text before, between and after the reasoning. There is always one.
+    passages: list[str]
+
+
+def _scan(text: str) -> _Scan:
+    """Tell the answer from the reasoning, in one pass."""
     values: list[Any] = []
+    passages: list[str] = []
     unclosed: set[int] = set()
     position = 0
     answer_start = 0
     answer_end = len(text)
     while landmark := _LANDMARK.search(text, position):
         start, position = landmark.span()
-        if landmark.group() == "</think>":
+        if landmark["closing"]:
             # The reasoning had no opening tag, so all that came before was part of it.
             values = []
+            passages = []
             answer_start = position
-        elif landmark.group() == "<think>":
-            close = text.find("</think>", position)
-            if close < 0:
+        elif landmark["opening"]:
+            end = end_of_reasoning(text, start)
+            if end is None:
                 answer_end = start
                 break
-            position = close + len("</think>")
+            passages.append(text[answer_start:start])
+            position = end
             answer_start = position
         elif start not in unclosed or _STARTS_LIKE_JSON.match(text, start):
             end = None
@@ -77,10 +124,11 @@ def _embedded_values(text: str) -> list[Any]:
                 values.append(loads(text[start:end]))
             except ValueError:
                 # All that a broken value holds is lost with it, up to the end of any reasoning that it was in.
-                close = text.find("</think>", start, end)
-                if close >= 0:
-                    position = close
-    return values + _scalars(text[answer_start:answer_end])
+                close = LONE_CLOSING.search(text, start, end)
+                if close:
+                    position = close.start()
+    passages.append(END_OF_CHANNEL.sub("", text[answer_start:answer_end]))
+    return _Scan(values, passages)
 
 
 def _end_of_brackets(text: str, start: int, unclosed: set[int]) -> int | None:
