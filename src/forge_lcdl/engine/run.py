@@ -38,7 +38,9 @@ class _SuiteRun:
         skipping_marks = {"skip"} if config.live else {"skip", "lcdl_live"}
         skipped = {trial for trial in plan.trials if skipping_marks.intersection(plan.case(trial).marks)}
         order = in_running_order([trial for trial in plan.trials if trial not in skipped], config)
-        self.ledger = Ledger(Agenda(plan.info, plan.trials, len(plan.trials), skipped), config, source, resources.redactor)
+        self.ledger = Ledger(
+            Agenda(plan.info, plan.trials, len(plan.trials), skipped), config, source, resources.redactor
+        )
         self._examiner = Examiner(plan, resources)
         self.lookahead = Lookahead(self._examiner, order, config, self.ledger.stop_rule.is_decided, Host())
 

@@ -11,7 +11,6 @@ from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl.engine.ledger import Agenda
 from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
 from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.trial import Arm
 from forge_lcdl.pytest_plugin.anchor import Anchor
 from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
