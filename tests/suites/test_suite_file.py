@@ -181,3 +181,12 @@ def test_any_data_survives_both_formats(value):
 )
 def test_any_text_gives_a_named_mistake(text, name):
     assert mistakes_in(text, name).startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("name: Café\n".encode("cp1252"), "read as cp1252"), ("name: ”".encode() + b"\xe9\n", "were replaced")],
+)
+def test_an_encoding_that_was_guessed_gets_a_warning(content, words):
+    suite = load_suite(write("s.lcdl.yaml", content + f"{HEAD}{CASE}".encode()))
+    assert words in run(suite).notes[0]

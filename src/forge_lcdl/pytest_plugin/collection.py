@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._errors import SetupError
 from forge_lcdl.engine.ledger import Agenda
 from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
 from forge_lcdl.engine.resources import Resources
@@ -21,6 +22,7 @@ from forge_lcdl.pytest_plugin.selection import Selection
 from forge_lcdl.reporting.terminal import suite_lines
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite
+from forge_lcdl.suites.user_code import check_late_imports
 
 
 class Collection:
@@ -160,6 +162,10 @@ class Collection:
 
     def _mistakes(self, session: pytest.Session) -> list[str]:
         mistakes = list(self._selection.mistakes)
+        try:
+            check_late_imports()
+        except SetupError as error:
+            mistakes.append(str(error))
         # Alone, pytest stops at a collection error. xdist would go on, and pay for the other suites.
         is_broken = session.testsfailed and not self._config.option.continue_on_collection_errors
         if is_broken and self._has_suites and is_worker(self._config):

@@ -42,6 +42,8 @@ def complete(
 def path_from(folder: Path, path: StrPath) -> Path:
     """The full form of a path that a suite gives, with either kind of slash."""
     portable = os.fspath(path).replace("\\", "/")
+    if "\0" in portable:
+        raise SetupError(f"{quote(portable)} is not a path")
     return (folder / Path(portable).expanduser()).resolve()
 
 
@@ -65,12 +67,14 @@ class _Completion:
         cases = [self._written_case(position, given) for position, given in enumerate(suite.cases)]
         locator = self._locator
         dataset_file = suite._dataset_file
+        warnings = [*suite._file_warnings, *(locator.document.warnings if locator.document else ())]
         if suite.dataset:
             dataset_file = path_from(self._folder, suite.dataset["path"])
             self._check_dataset_inputs(suite.dataset)
             dataset = Dataset(dataset_file, suite.dataset, self._task, suite.input)
             for where, row in dataset.cases(self._mistakes):
                 cases.append(self._case_from_mapping(row, where))
+            warnings += dataset.warnings
             locator = replace(locator, columns=dataset.columns)
 
         cleared: dict[str, Any] = dict.fromkeys(_INHERITED_KEYS)
@@ -82,6 +86,7 @@ class _Completion:
             dataset=None,
             marks=(),
             _dataset_file=dataset_file,
+            _file_warnings=warnings,
             **cleared,
         )
         object.__setattr__(completed, "_locator", locator)

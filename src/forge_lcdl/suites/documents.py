@@ -31,6 +31,7 @@ class Document:
     name: str
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def where(self, *path: str | int) -> str:
         """File and line of the value at this path, or of the nearest one that holds it."""
@@ -42,8 +43,8 @@ class Document:
 def read_document(path: Path, mistakes: Mistakes) -> Document:
     """Read a file. A repeated key is added to `mistakes`, and whatever leaves the file unreadable is raised."""
     check_size(path, MAX_BYTES, "64 MiB for a suite file")
-    text = read_text(path)
-    document = Document(shown(path))
+    text, warnings = read_text(path)
+    document = Document(shown(path), warnings=warnings)
     if path.suffix.lower() == ".json":
         _read_json(text, document, mistakes)
     else:

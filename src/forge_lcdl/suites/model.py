@@ -61,6 +61,8 @@ class BenchmarkSuite:
     files: Sequence[Path] = ()
     # The dataset whose rows are already among the cases.
     _dataset_file: Path | None = field(default=None, repr=False, compare=False)
+    # What was doubtful in reading its files.
+    _file_warnings: Sequence[str] = field(default=(), repr=False, compare=False)
     # Set once the suite is complete. `dataclasses.replace` drops it, as the copy's cases may stand elsewhere.
     _locator: Locator | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -73,6 +75,7 @@ class BenchmarkSuite:
             raise SetupError(f"suite {self.suite_id}: cases: must be a list, not {quote(self.cases, 60)}")
         if isinstance(self.max_attempts, float) and self.max_attempts % 1 == 0:
             object.__setattr__(self, "max_attempts", int(self.max_attempts))
+        object.__setattr__(self, "models", self.models or ())
         object.__setattr__(self, "name", self.name or self.suite_id)
         object.__setattr__(self, "cases", tuple(self.cases))
 

@@ -21,11 +21,20 @@ def check_size(path: Path, limit: int, limit_in_words: str) -> int:
     return size
 
 
-def read_text(path: Path) -> str:
-    """The file's text, with every kind of line end as a newline."""
+def read_text(path: Path) -> tuple[str, list[str]]:
+    """The file's text, with every kind of line end as a newline, and a warning if its encoding was a guess."""
     from bs4.dammit import UnicodeDammit  # slow to import
 
     data = path.read_bytes()
-    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+    text = decoded.unicode_markup
     assert text is not None  # its last resort replaces the bytes that it cannot read
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    encoding = str(decoded.original_encoding)
+    warnings = []
+    if decoded.contains_replacement_characters:
+        warnings.append(f"{shown(path)} has bytes that are not {encoding}, which were replaced; save it as UTF-8")
+    elif not encoding.startswith(("utf-", "ascii")):
+        warnings.append(
+            f"{shown(path)} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8"
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n"), warnings

@@ -21,7 +21,7 @@ _ANY_CHARACTER = re.compile(r"\^?\.\+?|\^?\.\+\$")
 def suite_warnings(suite: BenchmarkSuite, *, has_gate: bool) -> list[str]:
     """One line for each weakness in the cases of a checked suite. Probes are exempt."""
     cases = [case for case in suite.cases if case.case_mode != "dogfood"]
-    warnings = []
+    warnings = list(suite._file_warnings)
     vacuous = [case for case in cases if _has_vacuous_part(case.expect)]
     if vacuous:
         warnings.append(_line("an expectation, or a part of one, cannot fail", vacuous))

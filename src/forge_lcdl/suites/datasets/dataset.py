@@ -38,6 +38,7 @@ class Dataset:
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
         sheet = str(settings["sheet"]) if "sheet" in settings else None
         self._table = Table(path, wanted, sheet)
+        self.warnings = self._table.warnings
         self._input_shape = Shape.of(task.input_schema if task else {})
         self._marks_in = cache(self._decimal_marks_in)
 

@@ -37,6 +37,7 @@ class Table:
         self._columns = columns
         self._sheet = sheet
         self._text = ""
+        self.warnings: list[str] = []
 
         if self._suffix not in _SUFFIXES:
             raise SetupError(f"{self.name}: a dataset must be one of {', '.join(_SUFFIXES)}")
@@ -44,7 +45,7 @@ class Table:
             raise SetupError(f"{self.name}: only a workbook has a sheet to pick")
         size = check_size(path, MAX_BYTES, "1 GiB for a dataset")
         if self._suffix != ".xlsx":
-            self._text = read_text(path)
+            self._text, self.warnings = read_text(path)
         if size > MAX_ROWS and self._has_too_many_rows():
             raise SetupError(f"{self.name}: it is over the limit of {MAX_ROWS:,} rows for a dataset")
 
