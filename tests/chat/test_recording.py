@@ -70,7 +70,7 @@ def test_a_miss_says_what_changed_and_how_to_record_it(gateway, suite, options, 
     assert row.failure_kind == "replay_miss"
     assert row.attempts == 0
     assert words in row.error
-    assert "Record it with: pytest --lcdl-suite parity --live --lcdl-resume" in row.error
+    assert "Record it by running the suite with live=True and resume=True" in row.error
 
 
 def test_an_older_prompts_replies_are_kept(gateway):

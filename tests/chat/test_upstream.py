@@ -383,3 +383,15 @@ def test_a_private_certificate_authority(gateway, monkeypatch, variable):
 def test_only_the_field_that_an_error_blames_is_changed(gateway):
     gateway.respond = in_turn(error(400, "with max_tokens set, temperature must be 1", param="temperature"), GOOD)
     assert live(1).summary[0].adaptations == ["left out temperature, as it was refused"]
+
+
+def test_only_one_call_at_a_time_finds_out_what_a_gateway_takes(gateway):
+    def respond(call):
+        for name in ("max_tokens", "temperature"):
+            if name in call.body:
+                return error(400, f"{name} is not supported", param=name)
+        return parity_model()(call)
+
+    gateway.respond = respond
+    assert live(8, jobs=8).passed == 8
+    assert len(gateway.calls) <= 8 + 8 + 1

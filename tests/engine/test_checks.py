@@ -1,5 +1,7 @@
 """What a check's result means. Nothing that says no may count as a pass."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,7 +10,7 @@ import pytest
 
 from forge_lcdl import Err, Failure
 
-from support import outcomes, parity_suite, run
+from support import outcomes, parity_cases, parity_suite, report, run, write, write_suite
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -75,7 +77,13 @@ def test_a_result_that_says_nothing_is_an_error(check):
 
 
 @pytest.mark.parametrize(
-    ("returned", "words"), [(0.2, "a fraction"), ([True, False], "holds False"), ({"ok": False}, "holds False")]
+    ("returned", "words"),
+    [
+        (0.2, "a fraction"),
+        ([True, False], "holds False"),
+        ({"ok": False}, "holds False"),
+        ("FAIL: rude", "sounds like"),
+    ],
 )
 def test_a_doubtful_pass_gets_a_warning(returned, words):
     (entry,) = checked_by(lambda output, case: returned).summary
@@ -86,3 +94,10 @@ def test_a_doubtful_pass_gets_a_warning(returned, words):
 def test_none_beside_values_gets_a_warning():
     result = checked_by(lambda output, case: True if case.case_id == "n0" else None, count=2)
     assert any("None for some cases" in note for note in result.notes)
+
+
+def test_asserts_that_python_has_switched_off_get_a_warning():
+    write("rules.py", "def check(output, case): assert False")
+    suite = write_suite(parity_cases(1, fake={"label": "even"}), check="rules:check")
+    subprocess.run([sys.executable, "-O", "-m", "forge_lcdl.benchmarks.runner", "--suite", suite, "--out=out.json"])
+    assert "python -O" in report()["summary"][0]["warnings"][0]

@@ -78,3 +78,14 @@ def test_a_target_may_return_dates_enums_and_decimals():
     values = [datetime.date(2025, 3, 4), kind.BILL, Decimal("41.50")]
     (row,) = run(suite_of(lambda input, chat: values)).case_results
     assert row.output == ["2025-03-04", "bill", 41.5]
+
+
+def test_a_cache_that_answers_for_another_model_gets_a_warning(gateway):
+    cache = {}
+
+    def target(input, chat):
+        if input["n"] == 0 or input["n"] not in cache:
+            cache[input["n"]] = chat([{"role": "user", "content": "number 1"}]).body
+
+    result = live(suite_of(target, 3), model=["a", "b"], jobs=1)
+    assert "2 cases made a call for one model or repeat and none for another" in result.notes[0]

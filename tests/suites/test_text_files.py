@@ -17,14 +17,17 @@ TEXT = "message,price\n“Café” à Noël,€5\n"
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_every_encoding_and_line_end_gives_the_same_text(encoding, line_end):
     data = TEXT.replace("\n", line_end).encode(encoding)
-    assert read_text(write("t.csv", data)) == TEXT
+    text_read, _ = read_text(write("t.csv", data))
+    assert text_read == TEXT
 
 
 @pytest.mark.parametrize("data", [b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE])
 def test_an_empty_file_has_no_text(data):
-    assert read_text(write("t.csv", data)) == ""
+    text_read, _ = read_text(write("t.csv", data))
+    assert text_read == ""
 
 
 def test_an_encoding_that_the_text_mentions_is_not_obeyed():
     text = '<?xml version="1.0" encoding="koi8-r"?> é'
-    assert read_text(write("t.csv", text.encode("cp1252"))) == text
+    text_read, _ = read_text(write("t.csv", text.encode("cp1252")))
+    assert text_read == text

@@ -1,5 +1,6 @@
 """One model behind an OpenAI-compatible gateway. Each call makes exactly one request."""
 
+import asyncio
 import json
 import re
 import time
@@ -34,6 +35,8 @@ class Upstream:
         self.model = settings.model or model
         self.adaptations: list[str] = []
         self._schemas_sent: set[str] = set()
+        self._is_learning = False
+        self._learner = asyncio.Lock()
         self._pricing = Pricing(settings, self._url, self.model)
         redactor.protect_url(self._route.proxy or "")
 
@@ -43,6 +46,16 @@ class Upstream:
         return self._pricing.is_known
 
     async def send(self, call: Call) -> Reply:
+        if self._is_learning:
+            # One call finds out what the gateway takes, and the others wait rather than be refused alike.
+            async with self._learner:
+                if self._is_learning:
+                    reply = await self._send(call)
+                    self._is_learning = reply.retry == "now"
+                    return reply
+        return await self._send(call)
+
+    async def _send(self, call: Call) -> Reply:
         dialect = self._dialect
         body = {**dialect.request(call.messages, call.options), "model": self.model}
         self._schemas_sent.add(schema_key(call.options))
@@ -77,6 +90,7 @@ class Upstream:
         change = dialect.after_refusal(call.options, sent, complaint)
         if change:
             if is_current:
+                self._is_learning = True
                 self._dialect, note = change
                 if note not in self.adaptations:
                     self.adaptations.append(note)

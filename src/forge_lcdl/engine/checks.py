@@ -2,6 +2,8 @@
 
 import copy
 import math
+import re
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from forge_lcdl.result import Err, Failure
 from forge_lcdl.suites.model import BenchmarkCase
 
 _VERDICT_NAMES = ("pass", "passed")
+_SOUNDS_LIKE_NO = re.compile(r"\s*(fail(ed|ure)?|false|no|wrong|incorrect|error)\b", re.IGNORECASE)
 
 
 class CheckResult(NamedTuple):
@@ -40,6 +43,8 @@ def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop:
 
 
 def _read(returned: Any, output: Any, name: str) -> CheckResult:
+    if returned is None and sys.flags.optimize:
+        return CheckResult(warning=f"{name} returned None, and python -O has switched its asserts off")
     if returned is None:
         return CheckResult(returned_none=True)
     if isinstance(returned, Iterator | AsyncIterator | Awaitable):
@@ -77,6 +82,8 @@ def _doubt(returned: Any) -> str | None:
         return "a mapping that holds False"
     if isinstance(returned, list | set) and any(map(_is_false, returned)):
         return "a collection that holds False"
+    if isinstance(returned, str) and _SOUNDS_LIKE_NO.match(returned):
+        return "text that sounds like a failure"
     if callable(returned):
         return "a function"
     return None

@@ -163,10 +163,19 @@ class Ledger:
         for check, returned_none in sorted(self._check_habits):
             if returned_none and CheckHabit(check, returned_none=False) in self._check_habits:
                 warnings.append(f"{check} returned None for some cases and a value for others; None counts as a pass")
+        cached = self._cases_called_only_at_times()
+        if cached:
+            cases = plural(len(cached), "case")
+            warnings.append(f"{cases} made a call for one model or repeat and none for another, as a cache would")
         jobs = usable_jobs(self._config)
         if self._config.live and jobs < self._config.jobs:
             warnings.append(f"only {plural(jobs, 'call')} ran at a time, for the limit on open files (ulimit -n)")
         return [f"warning: {warning}" for warning in warnings]
+
+    def _cases_called_only_at_times(self) -> set[str]:
+        called = {row.case_id for row in self._rows.values() if row.attempts}
+        uncalled = {row.case_id for row in self._rows.values() if not row.attempts and row.outcome not in FAULTS}
+        return called & uncalled
 
     def _selection_notes(self) -> list[str]:
         judged = len(self._agenda.trials) - len(self._skipped)
