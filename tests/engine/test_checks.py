@@ -32,6 +32,10 @@ def checked_by(check, count=1, fake=None):
         (True, False),
         {"pass": False, "score": 1},
         {"passed": 0},
+        {"pass": "false"},
+        [{"pass": True}, {"pass": False}],
+        [(True, "fine"), (False, "why")],
+        (SimpleNamespace(passed=False), "why"),
         SimpleNamespace(passed=False),
         Err(Failure("why")),
         ValueError("why"),
@@ -70,7 +74,14 @@ async def async_generator(output, case):
 
 
 @pytest.mark.parametrize(
-    "check", [generator, async_generator, lambda output, case: map(bool, [0]), lambda output, case: float("nan")]
+    "check",
+    [
+        generator,
+        async_generator,
+        lambda output, case: map(bool, [0]),
+        lambda output, case: float("nan"),
+        lambda output, case: (float("nan"), "why"),
+    ],
 )
 def test_a_result_that_says_nothing_is_an_error(check):
     assert outcomes(checked_by(check)) == ["error"]
@@ -83,6 +94,9 @@ def test_a_result_that_says_nothing_is_an_error(check):
         ([True, False], "holds False"),
         ({"ok": False}, "holds False"),
         ("FAIL: rude", "sounds like"),
+        ((0.2, "low"), "a fraction"),
+        ({"score": 0.0}, "a score under 1"),
+        (SimpleNamespace(success=False), "holds False"),
     ],
 )
 def test_a_doubtful_pass_gets_a_warning(returned, words):

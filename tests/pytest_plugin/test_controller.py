@@ -64,9 +64,10 @@ def test_a_module_scoped_fixture_lasts_for_one_suite(project):
 def test_a_planned_stop_saves_the_replies_in_flight(gateway, project, flags):
     write_suite(30, recording="r.jsonl")
     gateway.respond = lambda call: parity_model(wrong={6}, delay=2 if call.number > 6 else 0.05)(call)
-    project.runpytest_subprocess("--live", *flags)
+    project.runpytest_subprocess("--live", OUT, *flags)
     assert len(gateway.calls) > 7
     assert saved() == len(gateway.calls)
+    assert "asked ahead of the stop" in report()["summary"][0]["warnings"][0]
 
 
 @pytest.mark.parametrize(("program", "status"), [("pytest", 2), ("forge_lcdl.benchmarks.runner", 143)])

@@ -76,3 +76,18 @@ def test_a_replay_names_replies_that_were_asked_again_until_the_whole_suite_is(g
     project.runpytest().stdout.fnmatch_lines(["*warning*asked again on its own*"])
     project.runpytest(*LIVE)
     project.runpytest().stdout.no_fnmatch_line("*asked again*")
+
+
+def test_a_selection_that_passes_does_not_clear_a_failed_verdict(gateway, project):
+    write_suite(4, gate={"min_pass_rate": 0.9})
+    gateway.respond = right_when_asked_again({1})
+    project.runpytest(*LIVE)
+    project.runpytest(*LIVE, "-k", "n1")
+    project.runpytest(*LIVE, "--lf").assert_outcomes(passed=4)
+
+
+def test_repeats_that_a_baseline_lacks_are_named(gateway, project):
+    write_suite(2)
+    project.runpytest("--live", "--lcdl-out=base.json")
+    project.runpytest(*LIVE, "--lcdl-baseline=base.json", "--lcdl-repeat=3")
+    assert "leaves out 4 rows" in warnings()

@@ -4,7 +4,8 @@ import copy
 import math
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, ValuesView
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop:
     name = check_name(check)
     try:
         returned = call_user_code(check, copy.deepcopy(output), case, loop=loop)
-        return _read(returned, output, name)
+        return read_result(returned, output, name)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -42,51 +43,67 @@ def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop:
         return CheckResult(failure_from(error, doer=name))
 
 
-def _read(returned: Any, output: Any, name: str) -> CheckResult:
+def read_result(returned: Any, output: Any, name: str) -> CheckResult:
+    """What a check or a test meant by the value that it returned."""
     if returned is None and sys.flags.optimize:
         return CheckResult(warning=f"{name} returned None, and python -O has switched its asserts off")
     if returned is None:
         return CheckResult(returned_none=True)
-    if isinstance(returned, Iterator | AsyncIterator | Awaitable):
-        cause = f"{name} returned an object that was never run ({type(returned).__name__}); return true or false"
-        return CheckResult(failure_of("exception", cause))
-    if isinstance(returned, Real) and math.isnan(returned):
-        return CheckResult(failure_of("exception", f"{name} returned NaN, which is neither true nor false"))
-    if _says_no(returned, output):
+    # A check may hand back the output, whose own `passed` is the model's word and not the check's.
+    is_output = isinstance(returned, Mapping | list) and returned == output
+    parts = [] if is_output else _parts(returned)
+    for part in parts:
+        if isinstance(part, Iterator | AsyncIterator | Awaitable):
+            cause = f"{name} returned an object that was never run ({type(part).__name__}); return true or false"
+            return CheckResult(failure_of("exception", cause))
+        if isinstance(part, Real | Decimal) and math.isnan(part):
+            return CheckResult(failure_of("exception", f"{name} returned NaN, which is neither true nor false"))
+    if not returned or any(map(_says_no, parts)):
         return CheckResult(failure_of("check_failed", f"{name} returned {returned!r}"), returned_none=False)
-    doubt = _doubt(returned)
+    doubt = next(filter(None, map(_doubt, parts)), None)
     return CheckResult(warning=doubt and f"{name} returned {doubt}, which counts as a pass", returned_none=False)
 
 
-def _says_no(returned: Any, output: Any) -> bool:
-    if not returned or isinstance(returned, Err | Failure | BaseException):
+def _parts(returned: Any) -> list[Any]:
+    """The result itself, and each of its items where it is a collection of results."""
+    if isinstance(returned, tuple | list | set | ValuesView):
+        return [returned, *returned]
+    return [returned]
+
+
+def _says_no(part: Any) -> bool:
+    if isinstance(part, Err | Failure | BaseException):
         return True
-    if isinstance(returned, Mapping):
-        # A check may hand back the output, whose own `passed` is the model's word and not the check's.
-        return returned != output and any(not returned[name] for name in _VERDICT_NAMES if name in returned)
-    if any(_is_false(getattr(returned, name, None)) for name in _VERDICT_NAMES):
+    if isinstance(part, Mapping):
+        return any(not part[name] or _sounds_like_no(part[name]) for name in _VERDICT_NAMES if name in part)
+    if any(_is_false(getattr(part, name, None)) for name in _VERDICT_NAMES):
         return True
-    if isinstance(returned, tuple | list):
-        has_a_reason = len(returned) == 2 and isinstance(returned[1], str) and not isinstance(returned[0], str)
-        if has_a_reason and not returned[0]:
+    if isinstance(part, tuple | list):
+        has_a_reason = len(part) == 2 and isinstance(part[1], str) and not isinstance(part[0], str)
+        if has_a_reason and not part[0]:
             return True
-        return isinstance(returned, tuple) and any(map(_is_false, returned))
+        return isinstance(part, tuple) and any(map(_is_false, part))
     return False
 
 
-def _doubt(returned: Any) -> str | None:
-    """What a truthy result is, where its author may have meant it as less than a pass."""
-    if isinstance(returned, Real) and 0 < float(returned) < 1:
+def _doubt(part: Any) -> str | None:
+    """What a passing result holds, where its author may have meant it as less than a pass."""
+    if isinstance(part, Real | Decimal) and 0 < float(part) < 1:
         return "a fraction"
-    if isinstance(returned, Mapping) and any(map(_is_false, returned.values())):
-        return "a mapping that holds False"
-    if isinstance(returned, list | set) and any(map(_is_false, returned)):
-        return "a collection that holds False"
-    if isinstance(returned, str) and _SOUNDS_LIKE_NO.match(returned):
+    if _sounds_like_no(part):
         return "text that sounds like a failure"
-    if callable(returned):
+    if callable(part):
         return "a function"
+    fields = part if isinstance(part, Mapping) else getattr(part, "__dict__", {})
+    if _is_false(part) or any(map(_is_false, fields.values())):
+        return "something that holds False"
+    if isinstance(fields.get("score"), Real) and fields["score"] < 1:
+        return "a score under 1"
     return None
+
+
+def _sounds_like_no(value: object) -> bool:
+    return isinstance(value, str) and bool(_SOUNDS_LIKE_NO.match(value))
 
 
 def _is_false(value: object) -> bool:

@@ -145,6 +145,10 @@ class Ledger:
             never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
             adaptations=gateway.adaptations if gateway else (),
         )
+        asked_ahead = ending.not_run - ending.never_asked
+        if asked_ahead and has_ended:
+            cases = plural(asked_ahead, "case")
+            ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
         is_uncalled = self._is_uncalled(arm, rows)
         if is_uncalled and self._config.live and self.info.named_models:
             ending = ending._replace(was_never_called=True)

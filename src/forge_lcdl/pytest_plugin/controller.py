@@ -144,7 +144,9 @@ class Controller:
         is_left_out = not suite.trials or suite.needs_live
         # Without a gate, a failed case has already told the story.
         is_told = session.testsfailed and not info.gate.tolerates_misses
-        if result.verdict == "pass":
+        if result.verdict == "pass" and suite.deselected and self._last_failed.was_due(nodeid, self._config):
+            self._last_failed.add([*suite.trials, *suite.deselected])  # a part cannot clear the whole
+        elif result.verdict == "pass":
             self._last_failed.remove(nodeid)
         elif not is_left_out and not is_told:
             _add_failed_entry(session, nodeid, self._verdict_message(result, info.gate.tolerates_misses))

@@ -11,6 +11,11 @@ class LastFailed:
     def __init__(self) -> None:
         self._is_due: dict[str, bool] = {}  # by node id
 
+    def was_due(self, nodeid: str, config: pytest.Config) -> bool:
+        """Whether an earlier run left it to be rerun."""
+        cache = getattr(config, "cache", None)
+        return cache is not None and nodeid in cache.get(_CACHE_KEY, {})
+
     def add(self, nodeids: Iterable[str]) -> None:
         self._is_due.update(dict.fromkeys(nodeids, True))
 

@@ -27,11 +27,15 @@ def cut_off_warnings(rows: Sequence[CaseResult]) -> list[str]:
 
 
 def pairing_warnings(compared: Comparison | None) -> list[str]:
-    """A warning if the comparison with the baseline left cases out."""
-    if compared is None or not compared.unpaired:
-        return []
-    unpaired = plural(compared.unpaired, "case")
-    return [f"{unpaired} of this run or the baseline did not pair, so the comparison covers only {compared.paired:,}"]
+    """Warnings about what the comparison with the baseline left out."""
+    warnings = []
+    if compared and compared.unpaired:
+        unpaired = f"{plural(compared.unpaired, 'case')} of this run or the baseline did not pair"
+        warnings.append(f"{unpaired}, so the comparison covers only {compared.paired:,}")
+    if compared and compared.repeats_left_out:
+        rows = plural(compared.repeats_left_out, "row")
+        warnings.append(f"the baseline has fewer repeats, so the comparison leaves out {rows} of this run")
+    return warnings
 
 
 def _which(rows: Sequence[CaseResult]) -> str:

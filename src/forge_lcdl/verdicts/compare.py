@@ -24,15 +24,18 @@ def compare(model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteRes
     all_cases = before.keys() | {row.case_id for row in rows}
 
     changes = {}
+    repeats_left_out = 0
     for case_id in paired:
         # The side that was asked more often has more chances to slip, which would look like a change.
         repeats = min(len(before[case_id]), len(now[case_id]))
+        repeats_left_out += len(now[case_id]) - repeats
         before[case_id] = before[case_id][:repeats]
         now[case_id] = now[case_id][:repeats]
         changes[case_id] = sum(now[case_id]) - sum(before[case_id])
     return Comparison(
         paired=len(paired),
         unpaired=len(all_cases) - len(paired),
+        repeats_left_out=repeats_left_out,
         broke=[case_id for case_id in paired if changes[case_id] < 0],
         fixed=[case_id for case_id in paired if changes[case_id] > 0],
         p_value=sign_flip_test(list(changes.values())),

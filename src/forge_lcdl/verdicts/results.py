@@ -102,6 +102,7 @@ class Comparison:
     pass_rate_before: float | None = None
     pass_rate_now: float | None = None
     unpaired: int | None = None
+    repeats_left_out: int = 0  # of this run's rows, as the baseline has fewer repeats
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
