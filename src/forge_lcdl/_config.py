@@ -51,6 +51,9 @@ class BenchmarkRunConfig:
     repeat: int = _option(1, "N", "Ask each case N times.", _COUNT)
     jobs: int = _option(4, "N", "Live calls in flight, in total across workers. Default: 4.", _COUNT)
     recording: StrPath | None = _option(None, "PATH", "Save live replies here. Offline, replay them from here.")
+    intercept: bool = _option(
+        False, None, "Point the openai and anthropic SDKs at this run, to record and replay them."
+    )
     resume: bool = _option(False, None, "In a live run, call only for what the recording lacks.")
     max_calls: int | None = _option(None, "N", "Stop after N requests, retries included.", _COUNT)
     max_cost: float | None = _option(None, "USD", "Stop before spending more than this. Needs prices.", _MONEY)

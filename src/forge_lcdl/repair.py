@@ -76,6 +76,8 @@ _KINDS = {
         "Your reply broke a rule: {problem}. Reply again with only the corrected JSON.",
         SchemaFailure,
     ),
+    "bad_arguments": _invalid("Describe the tool's parameters more plainly, or use a gateway that enforces them."),
+    "unusable": _invalid("Ask for the format more plainly, or use a gateway that enforces a JSON schema."),
     "refused": _invalid("Reword the case, or try a model that will answer it."),
     "filtered": _invalid("Reword the case, or change the deployment's content filter."),
     "prompt_too_long": _invalid("Shorten the input or `examples`, lower `max_tokens`, or raise the context size."),
@@ -96,6 +98,7 @@ _KINDS = {
     "no_reply": _error("Give the case a `fake` reply, or record real replies with --live.", failure=ConfigFailure),
     "replay_miss": _error("Run that command once with a key, and keep the recording.", failure=ConfigFailure),
     "not_saved": _error("Free some disk space, then run again with --lcdl-resume.", failure=ConfigFailure),
+    "bad_request": _error("Mend the request that the message names.", failure=ConfigFailure),
     "bad_input": _error("Make the input fit the task's contract.", failure=ConfigFailure),
     "bad_config": _error("Correct the setting that the message names.", failure=ConfigFailure),
     "timeout": _error(

@@ -1,10 +1,10 @@
 """The seam between tasks and models: a chat is any callable that answers messages with a `ChatResult`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["Chat", "ChatResult", "Message", "Usage"]
+__all__ = ["Chat", "ChatResult", "Message", "ToolCall", "Usage"]
 
 Message = dict[str, Any]
 
@@ -22,12 +22,22 @@ class Usage:
     reasoning_tokens: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's call of a tool. `arguments` is the parsed object, or the model's text where that is not one."""
+
+    id: str
+    name: str
+    arguments: Any
+
+
 @dataclass(frozen=True)
 class ChatResult:
     """What a chat returns.
 
     When `ok` is true, `body` is the model's text. Otherwise it says what went wrong, and `failure_kind` may name the
     cause. `finish_reason` is the gateway's, such as "stop" or "length", and `model` is the model that answered.
+    `tool_calls` lists the tools that it called.
     """
 
     ok: bool
@@ -36,6 +46,7 @@ class ChatResult:
     usage: Usage | None = None
     model: str | None = None
     failure_kind: str | None = None
+    tool_calls: Sequence[ToolCall] = ()
 
 
 Chat = Callable[..., ChatResult]

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from forge_lcdl._json import dumps
-from forge_lcdl.chat.call import Call, Caller, Source
+from forge_lcdl.chat.call import AppRequest, Call, Caller, Source
 from forge_lcdl.chat.fake import ChatCall
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.types import ChatResult, Message
@@ -27,8 +27,22 @@ class BoundChat:
         result: ChatResult = reply.given or reply
         return result
 
+    async def acall(self, messages: list[Message], **options: Any) -> ChatResult:
+        """The same call, for async code."""
+        reply = await self.send_async(self._call_of(messages, options))
+        result: ChatResult = reply.given or reply
+        return result
+
+    async def relay(self, request: AppRequest) -> Reply:
+        """Pass on what an app's SDK asked for."""
+        occurrence = self._count([request.api, request.model, request.messages, request.options])
+        return await self.send_async(Call(self.caller, request.messages, request.options, occurrence, app=request))
+
     def send(self, call: Call) -> Reply:
         return self.source.send(call)
+
+    async def send_async(self, call: Call) -> Reply:
+        return await self.source.send_async(call)
 
     def _call_of(self, messages: list[Message], options: dict[str, Any]) -> Call:
         if not self.source.is_recorded:

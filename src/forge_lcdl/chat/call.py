@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from forge_lcdl.chat.reply import Mode, Reply
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.types import Message
 
 TOKEN_CAPS = ("max_tokens", "max_completion_tokens")
+APP_MODEL = "app"
+FIXTURE_REPEAT = 0  # the `repeat` of a fixture's calls, which belong to no model under test
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Scope:
     recording: Path | None = None
     folder: Path | None = None  # where the search for the models' settings starts
     selector: tuple[str, ...] = ()  # the pytest arguments that run it, if any do
+    swap: str | None = None  # the one model of an app's that the model under test replaces
+    volatile: tuple[str, ...] = ()  # regexes for text that is sent, but ignored in finding a reply
 
 
 class Caller(NamedTuple):
@@ -31,6 +35,19 @@ class Caller(NamedTuple):
     case_id: str = ""
     repeat: int = 1
     profile: LlmEnvProfile | None = None  # in place of the environment's
+    is_app: bool = False  # no model is under test: an app's requests keep their own, and are filed under APP_MODEL
+
+
+class AppRequest(NamedTuple):
+    """What an app's SDK asked for. It goes on in its own API, and nothing is translated."""
+
+    api: Literal["chat/completions", "responses", "embeddings", "messages"]  # also its path under a base URL
+    model: str
+    conversation: Mapping[str, Any]  # the body's fields that hold the prompt, as they came
+    messages: list[Message]  # the same, as turns with a role each, for recordings and fakes
+    options: Mapping[str, Any]  # the rest of the body, but for the model and streaming
+    headers: Mapping[str, str]  # those that change the answer, such as anthropic-beta
+    forced_tool: str | None = None
 
 
 class Call(NamedTuple):
@@ -41,6 +58,7 @@ class Call(NamedTuple):
     options: Mapping[str, Any]
     occurrence: int = 1  # tells apart equal requests of one caller
     timeout: float | None = None  # for requests and backoff, but not for queueing or rate-limit pauses
+    app: AppRequest | None = None  # where it came through the loopback server
 
 
 class Source:
@@ -52,6 +70,10 @@ class Source:
 
     def send(self, call: Call) -> Reply:
         raise NotImplementedError
+
+    async def send_async(self, call: Call) -> Reply:
+        """`send` for any event loop. A source that has to wait for its replies overrides it."""
+        return self.send(call)
 
     def prepare(self, caller: Caller) -> str | None:
         """Set up all that the caller's calls need, and return the name of its model. Raises SetupError."""

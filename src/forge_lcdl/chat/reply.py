@@ -1,15 +1,34 @@
 """What we know of a call's reply, beyond the public `ChatResult`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
-from forge_lcdl.types import ChatResult
+from forge_lcdl.types import ChatResult, ToolCall
 
 Mode = Literal["fake", "replay", "live"]
 
 CUT_OFF = ("length", "model_length", "max_tokens")
 # Failures that are the model's doing: they are scored and recorded like any other reply.
 MODEL_FAULTS = frozenset({"cut_off", "empty", "filtered", "not_json", "prompt_too_long", "refused"})
+
+
+class LostCalls(Sequence[ToolCall]):
+    """The tool calls of a reply that was recorded without them. Reading them is a miss, which `message` words."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self.were_read = False
+
+    def __len__(self) -> int:
+        self._miss()
+
+    def __getitem__(self, index: object) -> NoReturn:
+        self._miss()
+
+    def _miss(self) -> NoReturn:
+        self.were_read = True
+        raise LookupError(self.message)
 
 
 @dataclass(frozen=True)
@@ -23,6 +42,8 @@ class Reply(ChatResult):
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None
+    whole: Mapping[str, Any] | None = field(default=None, repr=False)  # a gateway's response to an app's request
+    is_aside: bool = False  # it answers an embedding, or a request for a model other than the one under test
     given: Any = field(default=None, repr=False)  # what a user's own chat returned, as it was
 
     @property

@@ -1,0 +1,1 @@
+"""The loopback server that an unchanged app's SDKs are pointed at."""
