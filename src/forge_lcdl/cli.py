@@ -16,6 +16,7 @@ from forge_lcdl._files import shown
 from forge_lcdl._interrupts import Terminated
 from forge_lcdl._text import one_line
 from forge_lcdl._version import __version__
+from forge_lcdl.engine.resources import interception
 from forge_lcdl.engine.run import Run
 from forge_lcdl.reporting.files import check_outputs, output_paths, write_outputs
 from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json, stored_gate
@@ -101,18 +102,23 @@ def _list(arguments: argparse.Namespace) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     config = BenchmarkRunConfig(**given_options(arguments, ""))
+    with interception(config) as interceptor:
+        run = Run(_read_suites(arguments.suite), config, interceptor)
+        try:
+            with _progress(run.size) as advance:
+                run.go(advance)
+        finally:
+            for result, ledger in zip(run.results, run.ledgers, strict=False):
+                _print(result, list(ledger.paths.values()))
+    return int(any(result.verdict != "pass" for result in run.results))
+
+
+def _read_suites(references: Sequence[str]) -> list[BenchmarkSuite]:
     suites: dict[str, BenchmarkSuite] = {}
-    for found in resolve(arguments.suite, list_suite_ids()):
+    for found in resolve(references, list_suite_ids()):
         suite = read_suite(found) if isinstance(found, Path) else get_suite(found)
         suites[suite.suite_id] = same_suite(suites.get(suite.suite_id, suite), suite)
-    run = Run(list(suites.values()), config)
-    try:
-        with _progress(run.size) as advance:
-            run.go(advance)
-    finally:
-        for result, ledger in zip(run.results, run.ledgers, strict=False):
-            _print(result, list(ledger.paths.values()))
-    return int(any(result.verdict != "pass" for result in run.results))
+    return list(suites.values())
 
 
 def _show(arguments: argparse.Namespace) -> int:

@@ -1,23 +1,26 @@
 """The first half of a trial: getting its output. It may run ahead of its turn, on any thread."""
 
-import copy
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from forge_lcdl.chat.call import merge_options
-from forge_lcdl.chat.own import OwnChat
-from forge_lcdl.chat.reply import CUT_OFF, Reply
+from forge_lcdl.chat.reply import CUT_OFF, LostCalls, Reply
 from forge_lcdl.engine.exceptions import failure_from, is_skip
-from forge_lcdl.engine.shared_loop import SharedLoop
+from forge_lcdl.engine.resources import Resources
+from forge_lcdl.engine.tool_calls import bad_arguments
 from forge_lcdl.engine.trial_chat import TrialChat
-from forge_lcdl.engine.user_calls import as_json_data, call_user_code, within_time
+from forge_lcdl.engine.user_calls import within_time
 from forge_lcdl.repair import failure_of, outcome_of
-from forge_lcdl.result import Err, Ok
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, task_of
-from forge_lcdl.tasks.task_runner import ask, chat_failure
-from forge_lcdl.types import Chat, ChatResult, Message
+from forge_lcdl.result import Err, Failure, Ok
+from forge_lcdl.tasks.task_runner import chat_failure
 from forge_lcdl.verdicts.results import FAULTS
+
+
+class Stated(NamedTuple):
+    """What a marked test has told `lcdl_case.expect`, if anything."""
+
+    output: Any = None
+    expected: Any = None
 
 
 class Attempt(NamedTuple):
@@ -25,6 +28,7 @@ class Attempt(NamedTuple):
     replies: Sequence[Reply] = ()
     seconds: float = 0.0
     raised: BaseException | None = None
+    stated: Stated | None = None  # only for a marked test
 
     @property
     def stop_reason(self) -> str | None:
@@ -40,67 +44,66 @@ class Attempt(NamedTuple):
         return not self.replies and is_skip(self.raised)
 
 
-def attempt_case(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat, loop: SharedLoop | None) -> Attempt:
-    """`loop` is for an async target, where no other case runs beside this one."""
+class Work(NamedTuple):
+    """What gives a trial its output."""
+
+    run: Callable[[], Ok[Any] | Err]
+    is_users: bool  # a target or a marked test, which may call an SDK and swallow its errors
+    may_hang: bool  # our own sources hold a deadline themselves, but other code can only be left behind
+    explain: Callable[[BaseException], Failure] = failure_from
+
+
+def make_attempt(work: Work, chat: TrialChat, resources: Resources) -> Attempt:
     clock = chat.clock
-    work = partial(_output, suite, case, chat, loop)
-    # Our own sources hold the deadline themselves. Other code can only be left behind.
-    may_hang = suite.target or case.case_mode == "dogfood" or isinstance(chat.source, OwnChat)
+    interceptor = resources.interceptor if work.is_users else None
+
+    def run() -> Ok[Any] | Err:
+        with interceptor.serving(chat) if interceptor else nullcontext():
+            return work.run()
+
     raised = None
     try:
-        result = within_time(work, clock) if clock.limit and may_hang else work()
+        result = within_time(run, clock) if clock.limit and work.may_hang else run()
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # sys.exit() and pytest.fail() too
         raised = error
-        result = Err(failure_from(error))
+        result = Err(work.explain(error))
 
     replies = list(chat.replies)
-    if suite.target:
-        result = _blame(result, replies)
-    if isinstance(result, Err) and result.error.kind == "timeout":
-        if loop:
-            loop.replace()
-        if clock.limit and not raised:
-            result = Err(failure_of("timeout", f"the case did not finish within its timeout of {clock.limit:g} s"))
+    if work.is_users or raised:
+        result = blame(result, replies)
+    if has_timed_out(result) and clock.limit and not raised:
+        result = Err(failure_of("timeout", f"the case did not finish within its timeout of {clock.limit:g} s"))
+        if interceptor:
+            interceptor.release(chat)
     return Attempt(result, replies, clock.seconds(), raised)
 
 
-def _output(suite: BenchmarkSuite, case: BenchmarkCase, chat: Chat, loop: SharedLoop | None) -> Ok[Any] | Err:
-    if case.case_mode == "dogfood":
-        from forge_lcdl.suites.builtin.dogfood import run_probe
-
-        return run_probe(case.task_id)
-    payload = payload_of(suite, case)
-    if not suite.target:
-        return ask(task_of(suite, case), payload, chat, suite.params, suite.max_attempts)
-
-    def chat_with_params(messages: list[Message], **options: Any) -> ChatResult:
-        return chat(messages, **merge_options(suite.params, options))
-
-    return _as_result(call_user_code(suite.target, copy.deepcopy(payload), chat_with_params, loop=loop))
+def has_timed_out(result: Ok[Any] | Err) -> bool:
+    return isinstance(result, Err) and result.error.kind == "timeout"
 
 
-def _as_result(output: Any) -> Ok[Any] | Err:
-    if isinstance(output, Err):
-        return output
-    if isinstance(output, Ok):
-        output = output.value
-    try:
-        return Ok(as_json_data(output))
-    except (TypeError, ValueError) as error:
-        return Err(failure_of("exception", f"the target's output is not JSON data: {error}"))
-
-
-def _blame(result: Ok[Any] | Err, replies: Sequence[Reply]) -> Ok[Any] | Err:
-    """Whatever a user's code made of a failed call, the fault stays with the gateway or the model."""
+def first_fault(replies: Sequence[Reply]) -> Failure | None:
+    """The first thing that went wrong in these calls and was not the model's doing."""
     for reply in replies:
         if not reply.ok and outcome_of(chat_failure(reply)) in FAULTS:
-            return Err(chat_failure(reply))
-    if isinstance(result, Err) and result.error.kind == "exception" and replies:
-        last = replies[-1]
-        if not last.ok:
-            return Err(chat_failure(last))
-        if last.finish_reason in CUT_OFF:
-            return Err(failure_of("cut_off", f"the reply was cut off at the token cap, then {result.error.message}"))
-    return result
+            return chat_failure(reply)
+        if isinstance(reply.tool_calls, LostCalls) and reply.tool_calls.were_read:
+            return failure_of("replay_miss", reply.tool_calls.message)
+    return None
+
+
+def blame(result: Ok[Any] | Err, replies: Sequence[Reply]) -> Ok[Any] | Err:
+    """Whatever a user's code made of a failed call, the fault stays with the gateway or the model."""
+    fault = first_fault(replies)
+    if fault:
+        return Err(fault)
+    if isinstance(result, Ok) or result.error.kind not in ("exception", "unusable") or not replies:
+        return result
+    last = replies[-1]
+    if not last.ok:
+        return Err(chat_failure(last))
+    if last.finish_reason in CUT_OFF:
+        return Err(failure_of("cut_off", f"the reply was cut off at the token cap, then {result.error.message}"))
+    return Err(bad_arguments([last]) or result.error)

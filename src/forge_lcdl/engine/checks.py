@@ -9,7 +9,7 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
-from forge_lcdl.engine.exceptions import failure_from, is_failed_assertion, user_frames
+from forge_lcdl.engine.exceptions import failed_line, failure_from, is_failed_assertion, user_frames
 from forge_lcdl.engine.shared_loop import SharedLoop
 from forge_lcdl.engine.user_calls import call_user_code
 from forge_lcdl.repair import failure_of
@@ -39,7 +39,7 @@ def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop:
         raise
     except BaseException as error:
         if is_failed_assertion(error):
-            return CheckResult(failure_of("check_failed", f"{name} failed: {str(error) or _failed_line(error)}"))
+            return CheckResult(failure_of("check_failed", f"{name} failed: {str(error) or failed_line(error)}"))
         return CheckResult(failure_from(error, doer=name))
 
 
@@ -109,8 +109,3 @@ def _sounds_like_no(value: object) -> bool:
 def _is_false(value: object) -> bool:
     """Python's False, or numpy's."""
     return type(value).__name__ in ("bool", "bool_") and not value
-
-
-def _failed_line(error: BaseException) -> str:
-    lines = [frame.line for frame in user_frames(error) if frame.line]
-    return lines[-1] if lines else "an assert"

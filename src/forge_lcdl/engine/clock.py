@@ -36,6 +36,12 @@ class Clock:
         with self._lock:
             self._recorded += seconds
 
+    def without_own_time(self) -> "Clock":
+        """A new clock that has counted only the replayed calls of this one."""
+        clock = Clock(self.limit)
+        clock.add_recorded(self._recorded)
+        return clock
+
     def seconds(self) -> float:
         with self._lock:
             return self._used() + self._recorded

@@ -9,16 +9,19 @@ from forge_lcdl.chat.call import Caller
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.source import pick_source
 from forge_lcdl.engine import naming
-from forge_lcdl.engine.attempt import Attempt, attempt_case
+from forge_lcdl.engine.attempt import Attempt, Work, has_timed_out, make_attempt
+from forge_lcdl.engine.case_work import work_of
+from forge_lcdl.engine.checks import check_name
+from forge_lcdl.engine.signs import Signs
 from forge_lcdl.engine.clock import Clock
 from forge_lcdl.engine.plan import Plan
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import make_row
-from forge_lcdl.engine.scoring import CheckHabit, Scored, score
+from forge_lcdl.engine.scoring import score
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.env import LlmEnvProfile
-from forge_lcdl.result import Err
+from forge_lcdl.result import Err, Failure
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.types import Chat
 from forge_lcdl.verdicts.results import CaseResult
@@ -34,7 +37,7 @@ class Overrides(NamedTuple):
 
 class Marked(NamedTuple):
     row: CaseResult
-    habit: CheckHabit | None
+    signs: Signs
 
 
 class Examiner:
@@ -48,22 +51,37 @@ class Examiner:
 
     def attempt(self, trial: Trial, timeout: float | None, *, alone: bool) -> Attempt:
         """Get a trial's output, on any thread. `alone` says that no other trial runs beside it."""
+        chat = self._chat(trial, timeout)
         loop = self._resources.loop if alone else None
-        return attempt_case(self.plan.suite, self.plan.case(trial), self._chat(trial, timeout), loop)
+        return self._make_attempt(work_of(self.plan.suite, self.plan.case(trial), chat, loop), chat, alone=alone)
+
+    def attempt_here(self, trial: Trial) -> Attempt:
+        """Get a trial's output in its turn, on this thread."""
+        return self.attempt(trial, self.plan.case(trial).timeout, alone=True)
+
+    def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
+        """The attempt of a trial that something outside it ended, such as a fixture."""
+        return Attempt(Err(failure))
 
     def mark(self, trial: Trial, attempt: Attempt) -> Marked:
         """Check an attempt's output. Checks run here, one at a time and in their turn."""
         case = self.plan.case(trial)
-        if isinstance(attempt.result, Err):
-            scored = Scored(attempt.result.error)
-        else:
-            scored = score(self.plan.suite, case, attempt.result.value, self._resources)
+        scored = score(self.plan.suite, case, attempt, self._resources)
         row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
-        return Marked(row, scored.habit)
+        signs = Signs(asked_its_model=any(not reply.is_aside for reply in attempt.replies))
+        if case.check and scored.check_returned_none is not None:
+            signs = signs._replace(check=check_name(case.check), check_returned_none=scored.check_returned_none)
+        return Marked(row, signs)
 
-    def _chat(self, trial: Trial, timeout: float | None) -> TrialChat:
+    def _make_attempt(self, work: Work, chat: TrialChat, *, alone: bool) -> Attempt:
+        attempt = make_attempt(work, chat, self._resources)
+        if alone and has_timed_out(attempt.result):
+            self._resources.loop.replace()
+        return attempt
+
+    def _chat(self, trial: Trial, timeout: float | None, fake: FakeChat | None = None) -> TrialChat:
         caller = self._caller(trial)
-        fake = self.overrides.fake or FakeChat.of(self.plan.case(trial).fake)
+        fake = fake or self.overrides.fake or FakeChat.of(self.plan.case(trial).fake)
         source = pick_source(caller, self._resources.source, fake, self.overrides.chat)
         return TrialChat(source, caller, Clock(timeout), fake.calls)
 

@@ -7,17 +7,40 @@ from forge_lcdl._files import shown
 from forge_lcdl.repair import failure_of
 from forge_lcdl.result import Failure
 
+Classes = tuple[type[BaseException], ...]
+
 _PLUMBING = {"forge_lcdl", "_pytest", "pluggy", "pytest_timeout", "asyncio", "concurrent", "threading"}
 
 
-def failure_from(error: BaseException, *, kind: str = "exception", doer: str | None = None) -> Failure:
-    """The failure of a case whose code raised. `doer` names a function other than the target, such as a check."""
+def failure_from(
+    error: BaseException, *, kind: str = "exception", doer: str | None = None, unusable: Classes = ()
+) -> Failure:
+    """The failure of a case whose code raised.
+
+    `doer` names a function other than the target, such as a check. `unusable` are the exceptions by which the code
+    says that it could not use the model's output.
+    """
     message = describe_exception(error)
     if is_pytest_timeout(error):
         return failure_of("timeout", message)
+    if isinstance(error, unusable):
+        return failure_of("unusable", message)
     if doer:
         message = f"{doer} raised {message}"
     return failure_of(kind, message)
+
+
+def failure_of_test(error: BaseException, unusable: Classes) -> Failure:
+    """The failure of a marked test that raised."""
+    if is_failed_assertion(error):
+        return failure_of("check_failed", str(error) or failed_line(error))
+    return failure_from(error, unusable=unusable)
+
+
+def failed_line(error: BaseException) -> str:
+    """The source of an assert that has no message."""
+    lines = [frame.line for frame in user_frames(error) if frame.line]
+    return lines[-1] if lines else "an assert"
 
 
 def is_skip(error: BaseException | None) -> bool:

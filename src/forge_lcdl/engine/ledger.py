@@ -17,7 +17,7 @@ from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.engine import naming
 from forge_lcdl.engine.plan import SuiteInfo
-from forge_lcdl.engine.scoring import CheckHabit
+from forge_lcdl.engine.signs import SignReader, Signs
 from forge_lcdl.engine.stopping import stop_rule_for
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
@@ -25,7 +25,7 @@ from forge_lcdl.reporting.json_file import read_baseline
 from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
 
-_FLAGS_IN_SNAPSHOT = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed")
+_FLAGS_IN_SNAPSHOT = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed", "intercept")
 
 
 class Agenda(NamedTuple):
@@ -51,7 +51,7 @@ class Ledger:
         self._rows: dict[int, CaseResult] = {}  # by trial number
         self._skipped = {trial.number for trial in agenda.skipped}
         self._notes: dict[str, None] = {}
-        self._check_habits: set[CheckHabit] = set()
+        self._signs = SignReader(self.info, config)
         self._trials: dict[Arm, list[Trial]] = defaultdict(list)
         for trial in sorted(agenda.trials, key=lambda trial: trial.number):
             self._trials[trial.arm].append(trial)
@@ -71,13 +71,12 @@ class Ledger:
         for arm in self._trials:
             if not (self._agenda.uses_run_source and arm.asks_a_model and self._has_entry(arm)):
                 continue
-            caller = Caller(self.info.scope, arm.name)
+            caller = Caller(self.info.scope, arm.name, is_app=arm.is_app)
             self._source.prepare(caller)
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
 
-    def add(self, trial: Trial, row: CaseResult, habit: CheckHabit | None = None) -> None:
-        if habit:
-            self._check_habits.add(habit)
+    def add(self, trial: Trial, row: CaseResult, signs: Signs) -> None:
+        self._signs.add(trial.arm, signs)
         if trial.number not in self._rows:
             self.stop_rule.add(trial, row)
         self._rows[trial.number] = row
@@ -106,6 +105,7 @@ class Ledger:
         entries = [self._entry(arm, has_ended) for arm in self._trials if self._has_entry(arm)]
         rows = [self._rows[number] for number in sorted(self._rows)]
         passed = sum(row.ok for row in rows)
+        warnings = [f"warning: {warning}" for warning in self._signs.suite_warnings(rows)]
         result = SuiteResult(
             suite_id=self.info.suite_id,
             suite_name=self.info.name,
@@ -119,7 +119,7 @@ class Ledger:
             skipped=len(self._skipped),
             not_run=sum(entry.not_run for entry in entries),
             complete=has_ended and all(entry.stopped_early or not entry.not_run for entry in entries),
-            notes=[*self._selection_notes(), *self._warnings(), *self._notes],
+            notes=[*self._selection_notes(), *warnings, *self._notes],
             verdict="incomplete",
             summary=[],
             case_results=rows,
@@ -149,37 +149,8 @@ class Ledger:
         if asked_ahead and has_ended:
             cases = plural(asked_ahead, "case")
             ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
-        is_uncalled = self._is_uncalled(arm, rows)
-        if is_uncalled and self._config.live and self.info.named_models:
-            ending = ending._replace(was_never_called=True)
-        elif is_uncalled:
-            ending = ending._replace(warnings=["no case called a model through us, so this result is not a model's"])
+        ending = self._signs.read_arm(arm, rows, ending)
         return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
-
-    def _is_uncalled(self, arm: Arm, rows: Sequence[CaseResult]) -> bool:
-        """Whether a live or replayed arm's cases all came to an end with no call. A fault tells its own story."""
-        if self.info.scope.mode == "fake" or not arm.asks_a_model or not rows:
-            return False
-        return not any(row.attempts or row.outcome in FAULTS for row in rows)
-
-    def _warnings(self) -> list[str]:
-        warnings = list(self.info.warnings)
-        for check, returned_none in sorted(self._check_habits):
-            if returned_none and CheckHabit(check, returned_none=False) in self._check_habits:
-                warnings.append(f"{check} returned None for some cases and a value for others; None counts as a pass")
-        cached = self._cases_called_only_at_times()
-        if cached:
-            cases = plural(len(cached), "case")
-            warnings.append(f"{cases} made a call for one model or repeat and none for another, as a cache would")
-        jobs = usable_jobs(self._config)
-        if self._config.live and jobs < self._config.jobs:
-            warnings.append(f"only {plural(jobs, 'call')} ran at a time, for the limit on open files (ulimit -n)")
-        return [f"warning: {warning}" for warning in warnings]
-
-    def _cases_called_only_at_times(self) -> set[str]:
-        called = {row.case_id for row in self._rows.values() if row.attempts}
-        uncalled = {row.case_id for row in self._rows.values() if not row.attempts and row.outcome not in FAULTS}
-        return called & uncalled
 
     def _selection_notes(self) -> list[str]:
         judged = len(self._agenda.trials) - len(self._skipped)

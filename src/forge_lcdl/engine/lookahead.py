@@ -73,7 +73,7 @@ class Lookahead:
         """Get a trial's output. `alone` does it on this thread, and starts nothing else."""
         self._taken += 1
         if alone or not self.runs_ahead(trial):
-            attempt = self._examiner.attempt(trial, self._examiner.plan.case(trial).timeout, alone=True)
+            attempt = self._examiner.attempt_here(trial)
         else:
             future = self._started.pop(trial, None) or self._start(trial, first=True)
             self._look_ahead(self._places[trial.number])

@@ -34,13 +34,14 @@ class SuiteInfo:
     params: Mapping[str, Any]
     max_attempts: int
     warnings: Sequence[str]
+    is_marked_test: bool = False
 
     @property
     def suite_id(self) -> str:
         return self.scope.suite_id
 
     def caller(self, trial: Trial) -> Caller:
-        return Caller(self.scope, trial.arm.name, trial.case.case_id, trial.repeat)
+        return Caller(self.scope, trial.arm.name, trial.case.case_id, trial.repeat, is_app=trial.arm.is_app)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +58,15 @@ def make_plan(suite: BenchmarkSuite, resources: Resources, *, is_registered: boo
     """Check a suite and plan its run. Raises SetupError."""
     config = resources.config
     suite = check_suite(suite)
-    info = _settle(suite, config, _selector(suite, is_registered))
-    models = models_to_run(info.scope, info.named_models, resources.source, has_own_chat=has_own_chat)
-    arms = [Arm(model) for model in models]
+    info = settle(suite, config, _selector(suite, is_registered))
+    arms = arms_of(suite, info, resources, has_own_chat=has_own_chat)
     return Plan(suite, info, _make_trials(suite, arms, config.repeat))
+
+
+def arms_of(suite: BenchmarkSuite, info: SuiteInfo, resources: Resources, *, has_own_chat: bool = False) -> list[Arm]:
+    has_app = resources.config.intercept and suite.target is not None
+    models = models_to_run(info.scope, info.named_models, resources.source, has_own_chat=has_own_chat, has_app=has_app)
+    return [Arm(model) for model in models]
 
 
 def in_running_order(trials: Sequence[Trial], config: BenchmarkRunConfig) -> list[Trial]:
@@ -85,8 +91,8 @@ def _selector(suite: BenchmarkSuite, is_registered: bool) -> tuple[str, ...]:
     return ()
 
 
-def _settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[str, ...]) -> SuiteInfo:
-    """A flag wins over the suite's own setting."""
+def settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[str, ...]) -> SuiteInfo:
+    """The settings in force: a flag wins over the suite's own. Raises SetupError."""
     suite_file = suite_file_of(suite)
     named_recording = config.recording or suite.recording
     recording = path_for(named_recording, suite.suite_id) if named_recording else None
@@ -96,6 +102,8 @@ def _settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[s
         recording=recording,
         folder=suite_file and suite_file.parent,
         selector=selector,
+        swap=suite.swap,
+        volatile=tuple(suite.volatile),
     )
     gate = _settle_gate(suite, config)
     return SuiteInfo(

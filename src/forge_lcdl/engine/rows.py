@@ -11,6 +11,7 @@ from forge_lcdl.chat.reply import Reply
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.naming import row_model_id
 from forge_lcdl.engine.scoring import Scored
+from forge_lcdl.engine.tool_calls import calls_as_data
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.repair import classify_failure, outcome_of
 from forge_lcdl.result import Failure, Ok, TransportFailure
@@ -19,7 +20,7 @@ from forge_lcdl.types import Usage
 from forge_lcdl.verdicts.results import CaseResult
 
 MAX_FIELD_BYTES = 4096
-_NEVER_ASKED = ("no_reply", "replay_miss")
+_NEVER_ASKED = ("no_reply", "replay_miss", "bad_request", "bad_config")
 
 
 def make_row(
@@ -37,12 +38,13 @@ def make_row(
     answered = [reply for reply in asked if reply.ok or reply.usage]
     sources: set[str | None] = {reply.source for reply in asked}
     raw_output = _last_text(attempt.replies, redactor)
-    if isinstance(attempt.result, Ok):
-        output = attempt.result.value
-        summary = redactor.text(dumps(output))
-    else:
-        output = None
-        summary = raw_output or ""
+    output = attempt.result.value if isinstance(attempt.result, Ok) else None
+    expected = case.expect
+    if attempt.stated:
+        output, expected = attempt.stated
+    has_output = output is not None or (isinstance(attempt.result, Ok) and not attempt.stated)
+    summary = redactor.text(dumps(output)) if has_output else raw_output or ""
+    tool_calls = calls_as_data(attempt.replies)
     return CaseResult(
         case_id=trial.case.case_id,
         task_id=trial.case.task_id,
@@ -53,7 +55,7 @@ def make_row(
         outcome=outcome,
         error=_error_line(failure, redactor) if failure else None,
         failure_kind=classify_failure(failure) if failure else None,
-        verification_status=_verification_status(case, outcome),
+        verification_status=_verification_status(case, attempt, outcome),
         attempts=len(asked) if trial.arm.asks_a_model else 1,
         retries=sum(reply.retries for reply in asked),
         elapsed_seconds=round(attempt.seconds, 6),
@@ -63,11 +65,13 @@ def make_row(
         cost_usd=_total([reply.cost_usd for reply in answered]),
         price_source=_price_source(answered),
         input=_bounded(case.input, redactor),
-        expected=_bounded(case.expect, redactor),
+        expected=_bounded(expected, redactor),
+        tool_calls=_bounded(tool_calls, redactor) if tool_calls else [],
+        expected_calls=case.expect_calls and _bounded(case.expect_calls, redactor),
         output=_bounded(output, redactor),
         output_summary=one_line(summary),
         raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
-        case_digest=digest([case.input, case.expect]),
+        case_digest=_case_digest(case),
         location=case.location,
         warnings=list(dict.fromkeys(warnings)),
     )
@@ -108,8 +112,16 @@ def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
     )
 
 
-def _verification_status(case: BenchmarkCase, outcome: str) -> str:
-    has_check = case.case_mode == "dogfood" or case.expect is not None or case.check is not None
+def _case_digest(case: BenchmarkCase) -> str:
+    """Baselines pair by it, so it must stay the same for a case that expects no calls."""
+    if case.expect_calls is None:
+        return digest([case.input, case.expect])
+    return digest([case.input, case.expect, case.expect_calls])
+
+
+def _verification_status(case: BenchmarkCase, attempt: Attempt, outcome: str) -> str:
+    checks = (case.expect, case.expect_calls, case.check, attempt.stated)
+    has_check = case.case_mode == "dogfood" or any(check is not None for check in checks)
     if outcome == "wrong_answer":
         return "fail"
     if outcome == "passed" and has_check:
@@ -133,7 +145,7 @@ def _main_source(sources: set[str | None]) -> str | None:
 
 def _served_model(replies: Sequence[Reply]) -> str | None:
     for reply in reversed(replies):
-        if reply.model:
+        if reply.model and not reply.is_aside:
             return reply.model
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._interrupts import sigterm_as_interrupt
@@ -12,11 +13,14 @@ from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.ledger import Agenda, Ledger, open_ledgers
 from forge_lcdl.engine.lookahead import Host, Lookahead
 from forge_lcdl.engine.plan import in_running_order, make_plan
-from forge_lcdl.engine.resources import Resources
+from forge_lcdl.engine.resources import Resources, interception
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import is_built_in
 from forge_lcdl.verdicts.results import SuiteResult
+
+if TYPE_CHECKING:
+    from forge_lcdl.intercept.interceptor import Interceptor
 
 
 def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None = None) -> SuiteResult:
@@ -25,8 +29,10 @@ def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None
     With no `config` the run is offline. A failed case or gate raises nothing: look at the result's `verdict`.
     A mistake in the suite or the settings raises SetupError, before any call.
     """
-    run = Run([suite], config or BenchmarkRunConfig())
-    run.go()
+    config = config or BenchmarkRunConfig()
+    with interception(config) as interceptor:
+        run = Run([suite], config, interceptor)
+        run.go()
     return run.results[0]
 
 
@@ -58,11 +64,13 @@ class _SuiteRun:
 class Run:
     """`results` is filled, and the reports are written, even when `go` is interrupted."""
 
-    def __init__(self, suites: Sequence[BenchmarkSuite], config: BenchmarkRunConfig) -> None:
+    def __init__(
+        self, suites: Sequence[BenchmarkSuite], config: BenchmarkRunConfig, interceptor: "Interceptor | None"
+    ) -> None:
         redactor = Redactor()
         self._config = config
         self._source = open_run_source(config, redactor)
-        self._resources = Resources(config, self._source, redactor)
+        self._resources = Resources(config, self._source, redactor, interceptor)
         self._suites = [_SuiteRun(suite, self._resources, self._source) for suite in suites]
         self.ledgers = [suite.ledger for suite in self._suites]
         self.size = sum(len(suite.lookahead.order) for suite in self._suites)

@@ -8,7 +8,10 @@ from forge_lcdl._secrets import Redactor
 from forge_lcdl.engine.checks import check_name, run_check
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.repair import failure_of
-from forge_lcdl.result import Failure
+from forge_lcdl.result import Err, Failure
+from forge_lcdl.chat.reply import Reply
+from forge_lcdl.engine.attempt import Attempt
+from forge_lcdl.engine.tool_calls import bad_arguments, calls_as_data, lost_calls
 from forge_lcdl.suites.expect import differences, matches
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.warnings import output_warnings
@@ -16,22 +19,22 @@ from forge_lcdl.suites.warnings import output_warnings
 _DIFFERENCES_SHOWN = 3
 
 
-class CheckHabit(NamedTuple):
-    """Whether a check returned None for one case. Only the whole suite shows if it mixes None with values."""
-
-    check: str
-    returned_none: bool
-
-
 class Scored(NamedTuple):
     failure: Failure | None = None
     warnings: Sequence[str] = ()
-    habit: CheckHabit | None = None
+    check_returned_none: bool | None = None  # None where no check returned
 
 
-def score(suite: BenchmarkSuite, case: BenchmarkCase, output: Any, resources: Resources) -> Scored:
-    """Find why a valid output is not right, if it is not."""
+def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
+    """Find why an attempt's output is not right, if it is not."""
+    if isinstance(attempt.result, Err):
+        return Scored(attempt.result.error)
+    output = attempt.result.value
     warnings = output_warnings(suite, case, output)
+    if case.expect_calls is not None:
+        failure = _wrong_calls(case.expect_calls, attempt.replies, resources.redactor)
+        if failure:
+            return Scored(failure, warnings)
     if case.expect is not None and not matches(case.expect, output):
         return Scored(mismatch(case.expect, output, resources.redactor), warnings)
     if case.check is None:
@@ -39,10 +42,17 @@ def score(suite: BenchmarkSuite, case: BenchmarkCase, output: Any, resources: Re
     checked = run_check(case.check, case, output, resources.loop)
     if checked.warning:
         warnings = [*warnings, checked.warning]
-    habit = None
-    if checked.returned_none is not None:
-        habit = CheckHabit(check_name(case.check), checked.returned_none)
-    return Scored(checked.failure, warnings, habit)
+    return Scored(checked.failure, warnings, checked.returned_none)
+
+
+def _wrong_calls(expected: Any, replies: Sequence[Reply], redactor: Redactor) -> Failure | None:
+    failure = lost_calls(replies) or bad_arguments(replies)
+    if failure:
+        return failure
+    calls = calls_as_data(replies)
+    if matches(expected, calls):
+        return None
+    return mismatch({"tool_calls": expected}, {"tool_calls": calls}, redactor)
 
 
 def mismatch(expected: Any, got: Any, redactor: Redactor) -> Failure:

@@ -8,6 +8,7 @@ class Unnamed(Enum):
     """What an arm has in place of a model's name."""
 
     DEFAULT = "whichever model the environment names or the gateway offers"
+    APP = "whichever models an intercepted app asks for"
     FAKE = "no model, as the replies are scripted"
     PROBE = "no model, as a probe asks none"
 
@@ -22,6 +23,10 @@ class Arm(NamedTuple):
     def name(self) -> str | None:
         """The model's name, where the user gave it."""
         return self.model if isinstance(self.model, str) else None
+
+    @property
+    def is_app(self) -> bool:
+        return self.model is Unnamed.APP
 
     @property
     def asks_a_model(self) -> bool:

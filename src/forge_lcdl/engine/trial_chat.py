@@ -1,4 +1,7 @@
-"""The chat of one trial, which keeps its replies and holds it to its time."""
+"""The chat of one trial, which keeps its replies and holds it to its time. An app's requests are relayed to it too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from forge_lcdl.chat.bound import BoundChat
 from forge_lcdl.chat.call import Call, Caller, Source
@@ -11,18 +14,35 @@ class TrialChat(BoundChat):
     def __init__(self, source: Source, caller: Caller, clock: Clock, log: list[ChatCall] | None = None) -> None:
         super().__init__(source, caller, log)
         self.clock = clock
+        self.calls: list[Call] = []
         self.replies: list[Reply] = []
 
     def send(self, call: Call) -> Reply:
-        seconds_left = self.clock.seconds_left()
-        if seconds_left <= 0:
-            return self._keep(failed("timeout", "the case's time ran out"))
+        if self.clock.seconds_left() <= 0:
+            return self._keep(_out_of_time())
+        with self._under_way(call) as timed_call:
+            return self._keep(self.source.send(timed_call))
+
+    async def send_async(self, call: Call) -> Reply:
+        if self.clock.seconds_left() <= 0:
+            return self._keep(_out_of_time())
+        with self._under_way(call) as timed_call:
+            return self._keep(await self.source.send_async(timed_call))
+
+    def refuse(self, message: str) -> None:
+        """The server turned a request of this trial's away. That fails it, whatever the app makes of the error."""
+        self.replies.append(failed("bad_request", message))
+
+    @contextmanager
+    def _under_way(self, call: Call) -> Iterator[Call]:
+        self.calls.append(call)
         if not self.source.is_recorded:
-            return self._keep(self.source.send(call))
+            yield call
+            return
         if self.clock.limit:
-            call = call._replace(timeout=seconds_left)
+            call = call._replace(timeout=self.clock.seconds_left())
         with self.clock.paused():
-            return self._keep(self.source.send(call))
+            yield call
 
     def _keep(self, reply: Reply) -> Reply:
         self.replies.append(reply)
@@ -31,3 +51,7 @@ class TrialChat(BoundChat):
         elif self.source.is_recorded:
             self.clock.add(reply.seconds)
         return reply
+
+
+def _out_of_time() -> Reply:
+    return failed("timeout", "the case's time ran out")

@@ -6,14 +6,22 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl.pytest_plugin import hookspecs, options
-from forge_lcdl.pytest_plugin.activation import activate
-from forge_lcdl.pytest_plugin.fixtures import _lcdl_environment, lcdl_chat, lcdl_fake_chat, lcdl_profile, lcdl_runner
+from forge_lcdl.pytest_plugin.activation import activate, active_session, start_interceptor
+from forge_lcdl.pytest_plugin.fixtures import (
+    _lcdl_environment,
+    lcdl_case,
+    lcdl_chat,
+    lcdl_fake_chat,
+    lcdl_profile,
+    lcdl_runner,
+)
 from forge_lcdl.pytest_plugin.roles import has_workers
 
-__all__ = ["_lcdl_environment", "lcdl_chat", "lcdl_fake_chat", "lcdl_profile", "lcdl_runner"]
+__all__ = ["_lcdl_environment", "lcdl_case", "lcdl_chat", "lcdl_fake_chat", "lcdl_profile", "lcdl_runner"]
 
 _MARKERS = (
     "lcdl(suite, task, case): a case of a benchmark suite.",
+    "lcdl_eval(min_pass_rate, recording, models, concurrent, ...): run this test as a suite, a case a parameter set.",
     "lcdl_dogfood: a case that probes the library, and asks no model.",
     "lcdl_live: skipped unless the run is live (--live).",
 )
@@ -28,7 +36,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, None, None]:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    # Before any conftest, which may import an app that builds its clients at once.
+    if early_config.known_args_namespace.lcdl_intercept:
+        start_interceptor(early_config)
     yield
     options.translate_live_flag(parser, args)
 
@@ -56,11 +69,33 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return activate(parent.config).collection.collector_of(file_path, parent)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # so that the model and the repeat end the test's id
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, None, None]:
+    yield
+    if metafunc.definition.get_closest_marker(options.EVAL_MARKER):
+        activate(metafunc.config).marked_tests.parametrize(metafunc)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)  # before --lf drops any item
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    session = active_session(collector.config)
+    if session:
+        session.marked_tests.adopt(collector, report)
+    return report
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if not config.option.lcdl_live:
         for item in items:
             if item.get_closest_marker("lcdl_live"):
                 item.add_marker(pytest.mark.skip(reason="needs a live run: pass --live"))
-    if any("lcdl_profile" in getattr(item, "fixturenames", ()) for item in items):
+    if any(map(_needs_the_plugin, items)):
         activate(config)
+
+
+def _needs_the_plugin(item: pytest.Item) -> bool:
+    return "lcdl_profile" in getattr(item, "fixturenames", ()) or options.EVAL_MARKER in item.keywords

@@ -6,13 +6,29 @@ import pytest
 
 if TYPE_CHECKING:
     from forge_lcdl.pytest_plugin.session import LcdlSession
+    from forge_lcdl.intercept.interceptor import Interceptor
 
 _SESSION = pytest.StashKey["LcdlSession"]()
+_INTERCEPTOR = pytest.StashKey["Interceptor"]()
+
+
+def start_interceptor(config: pytest.Config) -> "Interceptor":
+    if _INTERCEPTOR not in config.stash:
+        from forge_lcdl.intercept.interceptor import Interceptor
+
+        config.stash[_INTERCEPTOR] = Interceptor()
+        config.add_cleanup(config.stash[_INTERCEPTOR].close)
+    return config.stash[_INTERCEPTOR]
+
+
+def active_session(config: pytest.Config) -> "LcdlSession | None":
+    return config.stash.get(_SESSION, None)
 
 
 def activate(config: pytest.Config) -> "LcdlSession":
     if _SESSION not in config.stash:
         from forge_lcdl.pytest_plugin.session import LcdlSession
 
-        config.stash[_SESSION] = LcdlSession(config)
+        interceptor = start_interceptor(config) if config.option.lcdl_intercept else None
+        config.stash[_SESSION] = LcdlSession(config, interceptor)
     return config.stash[_SESSION]

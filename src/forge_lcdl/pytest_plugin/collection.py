@@ -10,13 +10,15 @@ import pytest
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
 from forge_lcdl.engine.ledger import Agenda
+from forge_lcdl.engine.naming import known_model_id
 from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.pytest_plugin.anchor import Anchor
 from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, node_name
-from forge_lcdl.pytest_plugin.options import SUITE_FILE
+from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE
+from forge_lcdl._text import quote
 from forge_lcdl.pytest_plugin.roles import is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
 from forge_lcdl.reporting.terminal import suite_lines
@@ -111,6 +113,16 @@ class Collection:
         self._register_marks(plan.suite)
         return CollectedSuite(plan, node.nodeid, uses_environment=ENVIRONMENT_FIXTURE in behind_chat)
 
+    def add_marked(self, collected: CollectedSuite) -> None:
+        """Raises SetupError if another suite has its id."""
+        self._has_suites = True
+        suite_id = collected.plan.info.suite_id
+        known = self._suites.get(suite_id)
+        if known and known.nodeid != collected.nodeid:
+            places = f"{known.nodeid} and {collected.nodeid}"
+            raise SetupError(f"two suites have the id {quote(suite_id)}: {places}; give one an id of its own")
+        self._suites[suite_id] = collected
+
     def _register_marks(self, suite: BenchmarkSuite) -> None:
         registered = {line.partition(":")[0] for line in self._config.getini("markers")}
         used = {mark for case in suite.cases for mark in case.marks}
@@ -122,7 +134,11 @@ class Collection:
         """A suite that is both named and collected runs once."""
         unique: dict[object, pytest.Item] = {}
         for place, item in enumerate(items):
-            unique[item.stash.get(ASSIGNMENT, place)] = item
+            if ASSIGNMENT in item.stash:
+                suite, trial = item.stash[ASSIGNMENT]
+                unique[suite.plan.info.suite_id, trial.number] = item
+            else:
+                unique[place] = item
         items[:] = unique.values()
 
     @pytest.hookimpl(tryfirst=True)  # after every plugin has had its say on the order
@@ -130,13 +146,13 @@ class Collection:
         self._note_selected(session.items)
         if self._options.stop_early:
             self._put_in_running_order(session.items)
-        if self._options.live and self._config.pluginmanager.has_plugin("socket"):
-            _let_past_pytest_socket(session.items)
+        if self._config.pluginmanager.has_plugin("socket"):
+            self._let_past_pytest_socket(session.items)
         self._item_chats.serves_ordinary_tests = any(map(_is_ordinary_test_with_chat, session.items))
         needs_gateway = self._item_chats.serves_ordinary_tests and self._options.live
         manifest = Manifest(
             suites=[self._manifest_of(suite) for suite in self._suites.values()],
-            ordinary_tests=self._item_chats.ordinary_caller if needs_gateway else None,
+            ordinary_tests=self._item_chats.chat_caller if needs_gateway else None,
             mistake="\n".join(self._mistakes(session)) or None,
         )
         self._link.announce(manifest, session.items)
@@ -145,9 +161,22 @@ class Collection:
         for suite in self._suites.values():
             suite.items.clear()
         for item in items:
-            if ASSIGNMENT in item.stash:
+            if ASSIGNMENT in item.stash and isinstance(item, pytest.Function):
                 suite, trial = item.stash[ASSIGNMENT]
                 suite.items[trial] = item
+                self._suites[suite.plan.info.suite_id] = suite  # pytest may have collected its file twice
+        # pytest collects a whole file to find one test in it. The other marked tests there were never asked for.
+        for suite_id, suite in list(self._suites.items()):
+            if suite.plan.info.is_marked_test and not suite.items:
+                del self._suites[suite_id]
+
+    def _let_past_pytest_socket(self, items: Sequence[pytest.Item]) -> None:
+        """`--disable-socket` would forbid the whole process, while a test runs, the calls that our flags ask for."""
+        for item in items:
+            if self._options.live and (ASSIGNMENT in item.stash or _is_ordinary_test_with_chat(item)):
+                item.add_marker("enable_socket")
+            elif self._options.intercept and ASSIGNMENT in item.stash and self._config.getoption("disable_socket"):
+                item.add_marker(pytest.mark.allow_hosts(["127.0.0.1"]))
 
     def _put_in_running_order(self, items: list[pytest.Item]) -> None:
         """Each suite's items trade places among themselves, and other tests stay where they are."""
@@ -162,6 +191,11 @@ class Collection:
 
     def _mistakes(self, session: pytest.Session) -> list[str]:
         mistakes = list(self._selection.mistakes)
+        for item in session.items:
+            if EVAL_MARKER in item.keywords and ASSIGNMENT not in item.stash and item.get_closest_marker(EVAL_MARKER):
+                rule = "goes on a pytest function, class or module, not on a unittest method or one parameter set"
+                mistakes.append(f"{item.nodeid}: {EVAL_MARKER} {rule}")
+                break
         try:
             check_late_imports()
         except SetupError as error:
@@ -188,23 +222,16 @@ class Collection:
 
 def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
     """The case's id, then its model and its repeat where there are several."""
-    has_several_models = len({trial.arm.name for trial in plan.trials} - {None}) > 1
+    has_several_models = len({trial.arm.model for trial in plan.trials if trial.arm.asks_a_model}) > 1
     names = []
     for trial in plan.trials:
         name = node_name(trial.case.case_id)
-        if trial.arm.name and has_several_models:
-            name += f"@{node_name(trial.arm.name)}"
+        if trial.arm.asks_a_model and has_several_models:
+            name += f"@{node_name(known_model_id(trial.arm) or '')}"
         if trial.arm.asks_a_model and options.repeat > 1:
             name += f"@{trial.repeat}"
         names.append(name)
     return names
-
-
-def _let_past_pytest_socket(items: Sequence[pytest.Item]) -> None:
-    """--live asks for calls, which `--disable-socket` would forbid to the whole process while a test runs."""
-    for item in items:
-        if ASSIGNMENT in item.stash or _is_ordinary_test_with_chat(item):
-            item.add_marker("enable_socket")
 
 
 def _is_ordinary_test_with_chat(item: pytest.Item) -> bool:

@@ -14,7 +14,7 @@ from forge_lcdl.chat.source import open_run_source
 from forge_lcdl.engine.exceptions import describe_exception
 from forge_lcdl.engine.ledger import Ledger, open_ledgers
 from forge_lcdl.engine.rows import as_error, bare_row
-from forge_lcdl.engine.scoring import CheckHabit
+from forge_lcdl.engine.signs import Signs
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.pytest_plugin.last_failed import LastFailed
 from forge_lcdl.pytest_plugin.manifest import Manifest, News, Share, SuiteManifest, mistakes_as_usage_errors
@@ -116,7 +116,7 @@ class Controller:
             self._enter(news, ledger, trial, report)
         elif report.failed and report.when not in ("setup", "call", "teardown"):  # as xdist reports a crash
             row = ledger.row_of(trial) or bare_row(trial, ledger.model_id(trial.arm))
-            ledger.add(trial, as_error(row, failure_of("worker_died", str(report.longrepr)), self._redactor))
+            ledger.add(trial, as_error(row, failure_of("worker_died", str(report.longrepr)), self._redactor), Signs())
 
     def _enter(self, news: News, ledger: Ledger, trial: Trial, report: pytest.TestReport) -> None:
         if "note" in news:
@@ -127,8 +127,7 @@ class Controller:
             ledger.skip(trial)
         if "row" in news:
             row = CaseResult(**news["row"])
-            habit = CheckHabit(*news["check_habit"]) if "check_habit" in news else None
-            ledger.add(trial, row, habit)
+            ledger.add(trial, row, Signs(**news["signs"]))
             if report.skipped and not row.ok:
                 self._last_failed.add([report.nodeid])  # a miss that the gate tolerates
 

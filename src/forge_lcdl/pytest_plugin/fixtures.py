@@ -9,6 +9,7 @@ from forge_lcdl.pytest_plugin.activation import activate
 if TYPE_CHECKING:
     from forge_lcdl.chat.fake import FakeChat
     from forge_lcdl.env import LlmEnvProfile
+    from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
     from forge_lcdl.tasks import TaskRunner
     from forge_lcdl.types import Chat
 
@@ -27,7 +28,7 @@ def lcdl_profile(_lcdl_environment: "LlmEnvProfile") -> "LlmEnvProfile":
 
 @pytest.fixture
 def lcdl_fake_chat(request: pytest.FixtureRequest) -> "FakeChat":
-    """Scripts `lcdl_chat` with `.reply(*replies)`, and lists what it was asked in `.calls`.
+    """Scripts `lcdl_chat`, and an intercepted app, with `.reply(*replies)`, and lists what it was asked in `.calls`.
 
     A live or replayed run ignores the script, so one test runs all three ways.
     """
@@ -38,6 +39,12 @@ def lcdl_fake_chat(request: pytest.FixtureRequest) -> "FakeChat":
 def lcdl_chat(request: pytest.FixtureRequest, lcdl_fake_chat: "FakeChat", lcdl_profile: "LlmEnvProfile") -> "Chat":
     """A chat that is fake, replayed or live, as the run is."""
     return activate(request.config).item_chats.chat(request.node, lcdl_fake_chat, lcdl_profile)
+
+
+@pytest.fixture
+def lcdl_case(request: pytest.FixtureRequest) -> "LcdlCase":
+    """The case that an `lcdl_eval` test is running: its `.calls`, its `.tool_calls`, and `.expect(output, expected)`."""
+    return activate(request.config).case_of(request.node)
 
 
 @pytest.fixture

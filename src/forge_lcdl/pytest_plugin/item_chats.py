@@ -3,12 +3,13 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from forge_lcdl._paths import path_for
 from forge_lcdl.chat.bound import BoundChat
-from forge_lcdl.chat.call import Call, Caller, Scope
+from forge_lcdl.chat.call import FIXTURE_REPEAT, Call, Caller, Scope
 from forge_lcdl.chat.endpoint import protect_profile
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.reply import Reply
@@ -19,7 +20,9 @@ from forge_lcdl.engine.naming import known_model_id, models_to_run
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, pasteable_id
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, is_marked_test, pasteable_id
+from forge_lcdl.engine.clock import Clock
+from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.types import Chat
 
 ENVIRONMENT_FIXTURE = "_lcdl_environment"
@@ -27,16 +30,24 @@ ORDINARY_TESTS = "lcdl-tests"  # stands for the suite where a test that is no ca
 # Faults of the run, not of the gateway: a test that expects an error must not pass on one of these.
 _ENDS_A_TEST = ("not_saved", "replay_miss", "stopped")
 
+_FAKE = pytest.StashKey[FakeChat]()
+_TRIAL_CHAT = pytest.StashKey[TrialChat]()
 # The chat that our own fixture made for an item, and what it was made of.
 _OUR_CHAT = pytest.StashKey[tuple[Chat, Overrides]]()
 
 
 class _OrdinaryChat(BoundChat):
     def send(self, call: Call) -> Reply:
-        reply = super().send(call)
-        if reply.failure_kind in _ENDS_A_TEST:
-            pytest.fail(reply.body, pytrace=False)
-        return reply
+        return _unless_it_ends_the_test(super().send(call))
+
+    async def send_async(self, call: Call) -> Reply:
+        return _unless_it_ends_the_test(await super().send_async(call))
+
+
+def _unless_it_ends_the_test(reply: Reply) -> Reply:
+    if reply.failure_kind in _ENDS_A_TEST:
+        pytest.fail(reply.body, pytrace=False)
+    return reply
 
 
 class ItemChats:
@@ -54,10 +65,12 @@ class ItemChats:
     @cached_property
     def _ordinary_arm(self) -> Arm:
         """Ordinary tests run once, so they get the first of the run's models."""
-        return Arm(models_to_run(self._ordinary_scope, self._options.model, self._run_source)[0])
+        options = self._options
+        return Arm(models_to_run(self._ordinary_scope, options.model, self._run_source, has_app=options.intercept)[0])
 
     @property
-    def ordinary_caller(self) -> Caller:
+    def chat_caller(self) -> Caller:
+        """Stands for ordinary tests' calls through `lcdl_chat`, for setting up their gateway."""
         return Caller(self._ordinary_scope, self._ordinary_arm.name)
 
     def profile(self) -> LlmEnvProfile:
@@ -66,13 +79,13 @@ class ItemChats:
         return self._environment_profile
 
     def _read_profile(self) -> LlmEnvProfile:
-        name = known_model_id(self._ordinary_arm)
+        name = None if self._ordinary_arm.is_app else known_model_id(self._ordinary_arm)
         if not self._options.live:
             return LlmEnvProfile(model=name or "")
         default = read_certificator_profile()
         # Cases may all name their models, and then the default one need not exist.
         if self.serves_ordinary_tests:
-            name = self._run_source.prepare(self.ordinary_caller)
+            name = self._run_source.prepare(self.chat_caller)
         name = name or default.model
         settings = self._settings.of(self._ordinary_scope, name)
         profile = replace(settings.applied_to(default), model=settings.model or name)
@@ -80,21 +93,43 @@ class ItemChats:
         protect_profile(profile, self._redactor)
         return profile
 
+    def own_profile(self, profile: LlmEnvProfile) -> LlmEnvProfile | None:
+        """What `lcdl_profile` gave, if it is a conftest's and not the environment's."""
+        if profile is self._environment_profile:
+            return None
+        protect_profile(profile, self._redactor)
+        return profile
+
     def fake_chat(self, item: pytest.Item) -> FakeChat:
-        if ASSIGNMENT not in item.stash:
-            return FakeChat()
-        suite, trial = item.stash[ASSIGNMENT]
-        return FakeChat.of(suite.plan.case(trial).fake)
+        if _FAKE not in item.stash:
+            assignment = item.stash.get(ASSIGNMENT, None)
+            item.stash[_FAKE] = FakeChat.of(assignment and assignment.suite.plan.case(assignment.trial).fake)
+        return item.stash[_FAKE]
+
+    def trial_chat(self, item: pytest.Item) -> TrialChat:
+        """The chat that keeps the replies of a test that runs in its turn, and that its app's requests go to."""
+        if _TRIAL_CHAT not in item.stash:
+            item.stash[_TRIAL_CHAT] = self._keeping_chat(self._caller(item), self.fake_chat(item))
+        return item.stash[_TRIAL_CHAT]
+
+    def fixture_chat(self, item: pytest.Item, name: str) -> TrialChat:
+        """The chat of a fixture that `item` needs. No model is under test there, so the app's own are asked."""
+        caller = Caller(self._caller(item).scope, case_id=name, repeat=FIXTURE_REPEAT, is_app=True)
+        return self._keeping_chat(caller, FakeChat())
+
+    def _keeping_chat(self, caller: Caller, fake: FakeChat) -> TrialChat:
+        return TrialChat(pick_source(caller, self._run_source, fake), caller, Clock(None), fake.calls)
 
     def chat(self, item: pytest.Item, fake: FakeChat, profile: LlmEnvProfile) -> Chat:
-        own_profile = None
-        if profile is not self._environment_profile:
-            own_profile = profile
-            protect_profile(profile, self._redactor)
+        own_profile = self.own_profile(profile)
         caller = self._caller(item)._replace(profile=own_profile)
         source = pick_source(caller, self._run_source, fake)
         chat: Chat
-        if source is fake:
+        if is_marked_test(item):
+            chat = self.trial_chat(item)
+            chat.caller = caller
+            chat.source = source
+        elif source is fake:
             chat = fake
         elif ASSIGNMENT in item.stash:
             chat = BoundChat(source, caller, fake.calls)
@@ -102,6 +137,13 @@ class ItemChats:
             chat = _OrdinaryChat(source, caller, fake.calls)
         item.stash[_OUR_CHAT] = (chat, Overrides(fake=fake, profile=own_profile))
         return chat
+
+    def forget(self, item: pytest.Item) -> None:
+        """pytest keeps every item until the end, and a plugin may run one again."""
+        keys: list[pytest.StashKey[Any]] = [_FAKE, _TRIAL_CHAT, _OUR_CHAT]
+        for key in keys:
+            if key in item.stash:
+                del item.stash[key]
 
     def overrides_of(self, item: pytest.Item, chat: Chat) -> Overrides:
         """What the conftests have changed, given the chat that an item's `lcdl_chat` turned out to be."""
@@ -116,4 +158,4 @@ class ItemChats:
             suite, trial = item.stash[ASSIGNMENT]
             return suite.plan.info.caller(trial)
         scope = replace(self._ordinary_scope, selector=(pasteable_id(item),))
-        return self.ordinary_caller._replace(scope=scope, case_id=item.nodeid)
+        return Caller(scope, self._ordinary_arm.name, item.nodeid, is_app=self._ordinary_arm.is_app)

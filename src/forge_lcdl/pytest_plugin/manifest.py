@@ -30,7 +30,7 @@ class News(TypedDict, total=False):
     """What rides on a trial's pytest report. It is a plain dict, so that it crosses from xdist's workers."""
 
     row: dict[str, Any]
-    check_habit: tuple[str, bool]
+    signs: dict[str, Any]
     is_skipped: bool
     stop_reason: str
     note: str

@@ -41,7 +41,7 @@ class CollectedSuite:
     nodeid: str
     uses_environment: bool  # no conftest has replaced the chat or the profile
     nodeids: list[str] = field(default_factory=list)  # of all its trials
-    items: dict[Trial, pytest.Item] = field(default_factory=dict)  # those selected, in the order that they run
+    items: dict[Trial, pytest.Function] = field(default_factory=dict)  # those selected, in the order that they run
 
 
 class Assignment(NamedTuple):
@@ -54,6 +54,10 @@ class Assignment(NamedTuple):
 ASSIGNMENT = pytest.StashKey[Assignment]()
 
 
+def is_marked_test(item: pytest.Item) -> bool:
+    return ASSIGNMENT in item.stash and item.stash[ASSIGNMENT].suite.plan.info.is_marked_test
+
+
 def _case() -> None:
     """Stands for the test function: a case is a `Function`, so that fixtures apply to it."""
 
@@ -62,7 +66,7 @@ class CaseItem(pytest.Function):
     def __init__(self, *, suite: CollectedSuite, trial: Trial, **keywords: Any) -> None:
         super().__init__(callobj=_case, **keywords)
         self.stash[ASSIGNMENT] = Assignment(suite, trial)
-        self.body: Callable[[pytest.Item], None] | None = None  # given at set-up
+        self.body: Callable[[pytest.Function], None] | None = None  # given at set-up
         self.failure_text: str | None = None
         case_id = trial.case.case_id
         self.add_marker(pytest.mark.lcdl(suite=suite.plan.info.suite_id, task=trial.case.task_id, case=case_id))

@@ -6,6 +6,7 @@ import pytest
 
 from forge_lcdl._config import SUITE_FLAG, flags, given_options
 
+EVAL_MARKER = "lcdl_eval"
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
 SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # from a subfolder, pytest prints ../lcdl::
 _GATE_FLAGS = ("--lcdl-min-pass-rate", "--lcdl-confidence", "--lcdl-baseline", "--lcdl-stop-early")
@@ -41,4 +42,8 @@ def asks_for_the_plugin(config: pytest.Config) -> bool:
     # Other projects have a --live of their own, so it alone is no reason.
     if given_options(config.option, "lcdl_").keys() - {"live"}:
         return True
-    return any(SUITE_NODE.match(arg) or SUITE_FILE.search(arg.partition("::")[0]) for arg in config.args)
+    return any(map(_is_our_node_id, config.args))
+
+
+def _is_our_node_id(arg: str) -> bool:
+    return bool(SUITE_NODE.match(arg) or SUITE_FILE.search(arg.partition("::")[0]) or arg.endswith("::verdict"))

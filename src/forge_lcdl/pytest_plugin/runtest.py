@@ -12,17 +12,19 @@ from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.exceptions import failure_from, is_skip, user_frames
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import as_error, as_rerun
-from forge_lcdl.engine.scoring import CheckHabit
+from forge_lcdl.engine.signs import Signs
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.pytest_plugin.driver import Driver
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, News
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, is_marked_test
 from forge_lcdl.reporting.terminal import failure_text
 from forge_lcdl.result import Err
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict
 
 _FRAMES_SHOWN = 8
+# Where a marked test's own exception is the cause, pytest shows it as it would any other.
+_TOLD_BY_PYTEST = ("check_failed", "exception", "timeout", "unusable")
 
 
 class CaseFailedError(Exception):
@@ -39,8 +41,9 @@ class _Progress:
     user_fixtures: list[str] = field(default_factory=list)  # those of function scope
     timer_settings: Any = None  # pytest-timeout's
     row: CaseResult | None = None
-    check_habit: CheckHabit | None = None
-    raised: BaseException | None = None
+    signs: Signs = field(default_factory=Signs)
+    raised: BaseException | None = None  # by the user's code
+    ending: BaseException | None = None  # what we raised to tell pytest of the row
 
 
 _PROGRESS = pytest.StashKey[_Progress]()
@@ -62,7 +65,7 @@ class Runtest:
         if _PROGRESS not in item.stash:
             suite, trial = item.stash[ASSIGNMENT]
             if suite not in self._drivers:
-                self._drivers[suite] = Driver(suite, self._config, self._resources, self._link)
+                self._drivers[suite] = Driver(suite, self._config, self._resources, self._link, self._item_chats)
             item.stash[_PROGRESS] = _Progress(self._drivers[suite], trial)
         return item.stash[_PROGRESS]
 
@@ -75,25 +78,28 @@ class Runtest:
         lookahead = progress.driver.lookahead
         with self._timer_paused(item, when=bool(lookahead.stop_reasons)):
             progress.is_dropped = lookahead.is_dropped(progress.trial)
-        if progress.is_dropped and nextitem and nextitem.parent is item.parent:
+        following = nextitem and nextitem.stash.get(ASSIGNMENT, None)
+        if progress.is_dropped and following and following.suite is item.stash[ASSIGNMENT].suite:
             return True
         return None
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # inside the wrappers whose teardown relies on their set-up
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        if not isinstance(item, CaseItem):
+        if ASSIGNMENT not in item.stash:
             return (yield)
         progress = self._progress(item)
-        item.body = self._run
-        item.failure_text = None
         if progress.is_dropped:
             self._skip_as_not_run(progress)
+        if not isinstance(item, CaseItem):
+            return (yield)
+        item.body = self._run_case
+        item.failure_text = None
         if not progress.driver.knows_its_chat and "request" not in item.fixturenames:
             item.fixturenames.append("request")
         yield
         if progress.trial.arm.asks_a_model:
-            progress.driver.learn_from_fixtures(item, progress.user_fixtures, self._item_chats)
+            progress.driver.learn_from_fixtures(item, progress.user_fixtures)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> None:
@@ -102,7 +108,29 @@ class Runtest:
         if getattr(fixturedef.func, "__module__", None) != f"{__package__}.fixtures":
             request.node.stash[_PROGRESS].user_fixtures.append(fixturedef.argname)
 
-    def _run(self, item: pytest.Item) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        """Run a marked test's body, or raise again what it raised when it ran ahead."""
+        __tracebackhide__ = True
+        if not is_marked_test(pyfuncitem):
+            return None
+        row = self._row(pyfuncitem)
+        if row.ok:
+            return True
+        progress = self._progress(pyfuncitem)
+        if progress.raised and row.failure_kind in _TOLD_BY_PYTEST and not is_skip(progress.raised):
+            progress.ending = progress.raised
+        else:
+            progress.ending = pytest.fail.Exception(failure_text(row), pytrace=False)
+        raise progress.ending
+
+    def _run_case(self, item: pytest.Function) -> None:
+        row = self._row(item)
+        if not row.ok:
+            ending = self._progress(item).ending = CaseFailedError(row.error)
+            raise ending
+
+    def _row(self, item: pytest.Function) -> CaseResult:
         progress = self._progress(item)
         earlier = item.stash.get(_EARLIER_ROW, None)
         if earlier and earlier.outcome in MISSES:
@@ -110,10 +138,9 @@ class Runtest:
         else:
             row = self._take(item, progress)
             progress.row = as_rerun(row, earlier) if earlier else row
-        if not progress.row.ok:
-            raise CaseFailedError(progress.row.error)
+        return progress.row
 
-    def _take(self, item: pytest.Item, progress: _Progress) -> CaseResult:
+    def _take(self, item: pytest.Function, progress: _Progress) -> CaseResult:
         driver = progress.driver
         driver.reach(item)
         alone = driver.must_run_alone(item)
@@ -124,7 +151,7 @@ class Runtest:
         if attempt.raised and attempt.is_skipped:
             raise attempt.raised
         progress.raised = attempt.raised
-        row, progress.check_habit = driver.examiner.mark(progress.trial, attempt)
+        row, progress.signs = driver.examiner.mark(progress.trial, attempt)
         return row
 
     def _skip_as_not_run(self, progress: _Progress) -> NoReturn:
@@ -158,11 +185,14 @@ class Runtest:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if not isinstance(item, CaseItem):
+        if call.when == "teardown":
+            self._item_chats.forget(item)
+        if ASSIGNMENT not in item.stash:
             return (yield)
         progress = self._progress(item)
         if call.excinfo:
             self._note_exception(progress, call.when, call.excinfo.value)
+        if call.excinfo and isinstance(item, CaseItem):
             item.failure_text = _failure_text(progress)
         report = yield
         if call.when == "call" or call.excinfo:
@@ -176,11 +206,17 @@ class Runtest:
     def _note_exception(self, progress: _Progress, phase: str, error: BaseException) -> None:
         """Make the row of a trial that something other than its own failure ended."""
         progress.driver.lookahead.forget(progress.trial)
-        if is_skip(error) or isinstance(error, CaseFailedError):
+        examiner = progress.driver.examiner
+        if error is progress.ending or (is_skip(error) and (progress.row or progress.is_dropped)):
             return
         failure = failure_from(error, kind="exception" if phase == "call" else "fixture_error")
-        row = progress.row or progress.driver.examiner.mark(progress.trial, Attempt(Err(failure))).row
-        progress.row = as_error(row, failure, self._resources.redactor)
+        if progress.row:
+            progress.row = as_error(progress.row, failure, self._resources.redactor)
+        else:
+            attempt = examiner.ended_by(progress.trial, failure)._replace(raised=error)
+            if attempt.is_skipped or _was_never_run(error, attempt):
+                return
+            progress.row, progress.signs = examiner.mark(progress.trial, attempt)
         progress.raised = error
 
     def _annotate(self, progress: _Progress, report: pytest.TestReport) -> None:
@@ -200,10 +236,9 @@ class Runtest:
         news = News()
         if progress.row:
             news["row"] = as_dict(progress.row)
+            news["signs"] = progress.signs._asdict()
         elif not progress.is_dropped:
             news["is_skipped"] = True
-        if progress.check_habit:
-            news["check_habit"] = (progress.check_habit.check, progress.check_habit.returned_none)
         if progress.trial.arm in driver.lookahead.stop_reasons:
             news["stop_reason"] = driver.lookahead.stop_reasons[progress.trial.arm]
         if driver.serial_because and (self._resources.config.live or driver.examiner.plan.suite.target):
@@ -224,6 +259,11 @@ class Runtest:
         finally:
             for driver in self._drivers.values():
                 driver.lookahead.close()
+
+
+def _was_never_run(error: BaseException, attempt: Attempt) -> bool:
+    """`xfail(run=False)` keeps a test from running, as a skip does."""
+    return isinstance(error, pytest.xfail.Exception) and not attempt.replies
 
 
 def _failure_text(progress: _Progress) -> str | None:

@@ -58,7 +58,7 @@ class Selection:
         file, _, case = arg.partition("::")
         path = (self._here / file).resolve()
         if case and not (SUITE_FILE.search(file) or path in self.files):
-            return arg
+            return arg.removesuffix(f"::{VERDICT}")  # a marked test's verdict stands for all its cases
         is_listed = bool(case) and path in self._cases
         self._select(path, case)
         return None if is_listed else file

@@ -1,5 +1,7 @@
 """The plugin's parts, as this process needs them."""
 
+from typing import TYPE_CHECKING
+
 import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig, given_options
@@ -13,22 +15,41 @@ from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_
 from forge_lcdl.pytest_plugin.masking import Masking
 from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
 from forge_lcdl.pytest_plugin.runtest import Runtest
+from forge_lcdl.pytest_plugin.marked.bodies import case_of
+from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
+from forge_lcdl.pytest_plugin.marked.collector import MarkedTests
+from forge_lcdl.pytest_plugin.nodes import is_marked_test
+from forge_lcdl.pytest_plugin.options import EVAL_MARKER
+
+if TYPE_CHECKING:
+    from forge_lcdl.intercept.interceptor import Interceptor
 
 
 class LcdlSession:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, interceptor: "Interceptor | None") -> None:
         self._config = config
         self._redactor = Redactor()
         with mistakes_as_usage_errors():
             self._options = BenchmarkRunConfig(**given_options(config.option, "lcdl_"))
             link = self._link_to_controller()
-            resources = Resources(self._options, link.source, self._redactor)
+            resources = Resources(self._options, link.source, self._redactor, interceptor)
             self.item_chats = ItemChats(resources)
             self.collection = Collection(config, resources, link, self.item_chats)
+        self.marked_tests = MarkedTests(resources, self.collection.add_marked)
+        self._resources = resources
         config.add_cleanup(resources.loop.close)
         self._register("collection", self.collection)
         self._register("runtest", Runtest(config, resources, link, self.item_chats))
         self._register("masking", Masking(self._redactor))
+        if interceptor:
+            from forge_lcdl.pytest_plugin.interception import Interception
+
+            self._register("interception", Interception(interceptor, self.item_chats))
+
+    def case_of(self, item: pytest.Item) -> LcdlCase:
+        if not is_marked_test(item):
+            pytest.fail(f"the lcdl_case fixture is for a test with @pytest.mark.{EVAL_MARKER}", pytrace=False)
+        return case_of(item, self.item_chats, self._resources)
 
     def _link_to_controller(self) -> ControllerLink:
         if is_worker(self._config):

@@ -85,6 +85,8 @@ def _facts(row: CaseResult) -> dict[str, str]:
         facts["expected"] = quote(row.expected, 400)
     if row.output is not None:
         facts["got"] = quote(row.output, 400)
+    if row.tool_calls:
+        facts["called"] = quote(row.tool_calls, 400)
     if row.raw_output is not None and not _reply_is_just_the_output(row):
         facts["reply"] = quote(row.raw_output, 400)
     facts["try"] = hint_for(row)

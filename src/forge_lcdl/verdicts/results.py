@@ -75,6 +75,8 @@ class CaseResult:
     location: str | None = None
     price_source: str | None = None
     warnings: Sequence[str] = field(default_factory=list)
+    tool_calls: Any = field(default_factory=list)
+    expected_calls: Any = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,136 @@
+"""From a marked function to a planned suite, whose trials are pytest's own items."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+from urllib.parse import quote as percent_encode
+
+import pytest
+
+from forge_lcdl._errors import Mistakes, SetupError
+from forge_lcdl.engine.naming import known_model_id
+from forge_lcdl.engine.plan import Plan, SuiteInfo, arms_of, settle
+from forge_lcdl.engine.resources import Resources
+from forge_lcdl.engine.trial import Arm, CaseRef, Trial
+from forge_lcdl.pytest_plugin.marked.arguments import obstacles_to_concurrency
+from forge_lcdl.pytest_plugin.marked.marker import location_of, suite_of
+from forge_lcdl.pytest_plugin.marked.parameters import TRIAL_PARAMETER, as_data, case_id_of, parameters_of
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, Assignment, CollectedSuite, pasteable_id
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.suites.warnings import suite_warnings
+
+
+class _Turn(NamedTuple):
+    """One asking of each case. `id` is None where there is only one, so that node ids stay as they are."""
+
+    arm: Arm
+    repeat: int
+    id: str | None
+
+
+class _Draft(NamedTuple):
+    """A marked function whose items pytest has yet to make."""
+
+    suite: BenchmarkSuite
+    info: SuiteInfo
+    turns: Sequence[_Turn]
+    nodeid: str
+
+
+_DRAFTS = pytest.StashKey[dict[str, _Draft]]()  # on a module or class, by the function's name
+
+
+class MarkedTests:
+    def __init__(self, resources: Resources, add_suite: Callable[[CollectedSuite], None]) -> None:
+        self._resources = resources
+        self._add_suite = add_suite
+
+    def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        """Give a marked function an item for each model and repeat."""
+        test = metafunc.definition
+        try:
+            suite = suite_of(test)
+            info = settle(suite, self._resources.config, selector=(pasteable_id(test),))
+            turns = _turns(arms_of(suite, info, self._resources), self._resources.config.repeat)
+        except SetupError as error:
+            raise pytest.Collector.CollectError(str(error)) from None
+        assert test.parent
+        test.parent.stash.setdefault(_DRAFTS, {})[test.name] = _Draft(suite, info, turns, test.nodeid)
+        if len(turns) > 1:
+            metafunc.fixturenames.append(TRIAL_PARAMETER)
+            metafunc.parametrize(TRIAL_PARAMETER, turns, ids=[turn.id for turn in turns])
+
+    def adopt(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
+        """Plan the suites among a module's or class's items, before any is deselected."""
+        drafts = collector.stash.get(_DRAFTS, {})
+        items_of = defaultdict(list)
+        for item in report.result:
+            if isinstance(item, pytest.Function) and item.originalname in drafts:
+                items_of[item.originalname].append(item)
+        try:
+            for name, items in items_of.items():
+                self._add_suite(_collect(drafts[name], items))
+        except SetupError as error:
+            report.outcome = "failed"
+            report.longrepr = str(error)
+            report.result = []
+
+
+def _turns(arms: Sequence[Arm], repeats: int) -> list[_Turn]:
+    turns = []
+    for arm in arms:
+        for repeat in range(1, repeats + 1):
+            parts = []
+            if len(arms) > 1:
+                parts.append(percent_encode(known_model_id(arm) or "", safe="/:@+=,"))
+            if repeats > 1:
+                parts.append(str(repeat))
+            turns.append(_Turn(arm, repeat, "-".join(parts) or None))
+    return turns
+
+
+def _collect(draft: _Draft, items: Sequence[pytest.Function]) -> CollectedSuite:
+    if draft.suite.concurrent:
+        _refuse_obstacles(items[0])
+    # Our parameter was added last, so the items of one case stand together.
+    cases = _cases(items[:: len(draft.turns)], draft.turns[0])
+    suite = replace(draft.suite, cases=cases)
+    info = replace(draft.info, is_marked_test=True, warnings=suite_warnings(suite, has_gate=False))
+
+    trials = []
+    for position, case in enumerate(cases):
+        reference = CaseRef(position, case.case_id, case.task_id, case.contract_version)
+        for turn in draft.turns:
+            trials.append(Trial(reference, turn.arm, turn.repeat, number=len(trials)))
+    nodeids = [item.nodeid for item in items]
+    collected = CollectedSuite(Plan(suite, info, trials), draft.nodeid, _uses_our_chat(items[0]), nodeids)
+    for item, trial in zip(items, trials, strict=True):
+        item.stash[ASSIGNMENT] = Assignment(collected, trial)
+        item.add_marker(pytest.mark.lcdl(suite=suite.suite_id, task=trial.case.task_id, case=trial.case.case_id))
+    return collected
+
+
+def _cases(items: Sequence[pytest.Function], turn: _Turn) -> list[BenchmarkCase]:
+    location = location_of(items[0])
+    times_seen = Counter[str]()
+    cases = []
+    for item in items:
+        case_id = case_id_of(item, turn.id)
+        times_seen[case_id] += 1
+        if times_seen[case_id] > 1:
+            case_id = f"{case_id}-{times_seen[case_id]}"
+        cases.append(BenchmarkCase(case_id, item.originalname, as_data(parameters_of(item)), location=location))
+    return cases
+
+
+def _uses_our_chat(item: pytest.Function) -> bool:
+    """Whether a live run needs the environment's gateway: not where a conftest's chat or profile stands in."""
+    return "lcdl_chat" not in item.fixturenames or "_lcdl_environment" in item.fixturenames
+
+
+def _refuse_obstacles(item: pytest.Function) -> None:
+    mistakes = Mistakes()
+    for obstacle in obstacles_to_concurrency(item):
+        mistakes.add(location_of(item), f"concurrent=True cannot be used with {obstacle}, or drop concurrent")
+    mistakes.raise_if_any()

@@ -1,0 +1,80 @@
+"""The marker's keywords, as a suite's settings."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from forge_lcdl._errors import Mistakes
+from forge_lcdl._files import shown
+from forge_lcdl._schema import shipped_schema
+from forge_lcdl._text import quote, suggestion
+from forge_lcdl.pytest_plugin.options import EVAL_MARKER
+from forge_lcdl.suites.completion import path_from
+from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.validation import setting_problems
+
+_SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent")
+
+
+def location_of(test: pytest.Function) -> str:
+    _, line, _ = test.reportinfo()
+    return f"{shown(test.path)}:{(line or 0) + 1}"
+
+
+def suite_of(test: pytest.Function) -> BenchmarkSuite:
+    """The suite that a marked test stands for, as yet without its cases. Raises SetupError."""
+    settings = _checked_settings(test)
+    folder = test.path.parent
+    gate = settings["gate"]
+    if "baseline" in gate:
+        gate["baseline"] = path_from(folder, gate["baseline"])
+    raises = settings.get("raises", ())
+    return BenchmarkSuite(
+        settings.get("id") or _default_id(test),
+        target=test.function,
+        models=tuple(settings.get("models", ())),
+        recording=path_from(folder, settings["recording"]) if "recording" in settings else None,
+        gate=gate,
+        swap=settings.get("swap"),
+        volatile=tuple(settings.get("volatile", ())),
+        raises=(raises,) if inspect.isclass(raises) else tuple(raises),
+        concurrent=settings.get("concurrent", False),
+        files=[Path(test.path)],
+    )
+
+
+def _default_id(test: pytest.Function) -> str:
+    classes = [node.name for node in test.listchain() if isinstance(node, pytest.Class)]
+    return ".".join([*classes, test.originalname])
+
+
+def _checked_settings(test: pytest.Function) -> dict[str, Any]:
+    where = f"{location_of(test)}: {EVAL_MARKER}"
+    gate_keys = shipped_schema("suite")["properties"]["gate"]["properties"]
+    mistakes = Mistakes()
+    settings: dict[str, Any] = {"gate": {}}
+    # From the module's marker to the test's own, so that the nearest wins.
+    for mark in reversed(list(test.iter_markers(EVAL_MARKER))):
+        if mark.args:
+            mistakes.add(where, "it takes keywords only, such as min_pass_rate=0.9")
+        for key, value in mark.kwargs.items():
+            if key in gate_keys:
+                settings["gate"][key] = value
+            elif key in _SUITE_KEYS:
+                settings[key] = value
+            else:
+                mistakes.add(where, f"unknown keyword {quote(key)}{suggestion(key, [*gate_keys, *_SUITE_KEYS])}")
+    settings = _without_none(settings)
+    settings["gate"] = _without_none(settings["gate"])
+    for problem in setting_problems(settings):
+        if problem.path[:1] == ("gate",):
+            problem = problem._replace(path=problem.path[1:])
+        mistakes.add(where, str(problem))
+    mistakes.raise_if_any()
+    return settings
+
+
+def _without_none(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
