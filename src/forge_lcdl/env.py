@@ -1,5 +1,6 @@
 """The default gateway, as the environment describes it."""
 
+import json
 import math
 import os
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from forge_lcdl._text import quote
 __all__ = ["LlmEnvProfile", "read_certificator_profile", "read_taxonomy_profile"]
 
 DEFAULT_TIMEOUT_SEC = 120.0
+# What the loopback server has put in the environment, as JSON: name -> [the stand-in, the user's value or null].
+REPLACED = "FORGE_LCDL_REPLACED"
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,30 @@ def _read(kind: str) -> LlmEnvProfile:
 
 
 def variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+    """The user's value of a variable, without surrounding space. It is empty if the variable is not set."""
+    return (original(name) or "").strip()
+
+
+def original(name: str) -> str | None:
+    """The value of a variable, or what the user had there if it holds a stand-in of the loopback server's."""
+    value = os.environ.get(name)
+    if value is None or REPLACED not in os.environ:
+        return value
+    try:
+        stand_in, theirs = json.loads(os.environ[REPLACED]).get(name, (None, None))
+    except (AttributeError, TypeError, ValueError):
+        raise SetupError(f"{REPLACED} is for forge-lcdl's own use, and cannot be read: unset it") from None
+    if value != stand_in:
+        return value
+    return None if theirs is None else str(theirs)
+
+
+def original_no_proxy() -> str:
+    """The hosts that the user exempts from a proxy. As in urllib, the lower-case name wins even if it is empty."""
+    hosts = original("no_proxy")
+    if hosts is None:
+        hosts = original("NO_PROXY")
+    return hosts or ""
 
 
 def _timeout() -> float:

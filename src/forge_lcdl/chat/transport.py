@@ -8,13 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies, proxy_bypass, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._secrets import secret_url
 from forge_lcdl.chat.loop import background_loop
+from forge_lcdl.env import REPLACED, original_no_proxy
 
 MAX_REPLY_BYTES = 16 * 2**20
 _LONGEST_HEADER = 2**18
@@ -89,7 +90,7 @@ def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
 def _proxy_for(url: str) -> str | None:
     # Not aiohttp's trust_env: that also reads .netrc, whose login would clash with the key.
     parts = urlsplit(url)
-    if proxy_bypass(parts.netloc):
+    if _bypasses_proxy(parts.netloc):
         return None
     proxies = getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
@@ -105,6 +106,12 @@ def _proxy_for(url: str) -> str | None:
             f"name one of those, or add {parts.hostname} to no_proxy"
         )
     return secret_url(proxy)
+
+
+def _bypasses_proxy(host: str) -> bool:
+    if REPLACED in os.environ:  # the loopback server has added itself to no_proxy, for the app's sake only
+        return bool(proxy_bypass_environment(host, {"no": original_no_proxy()}))
+    return bool(proxy_bypass(host))
 
 
 def _trusted_certificates() -> ssl.SSLContext:
