@@ -164,7 +164,8 @@ def test_a_message_is_split(stub, claude):
     assert request.conversation == {"system": "Be brief", "messages": TURNS}
     assert request.messages == [{"role": "system", "content": "Be brief"}, *TURNS]
     assert request.options == {"max_tokens": 9}
-    assert request.headers == {"anthropic-version": "2023-06-01", "anthropic-beta": "new"}
+    version = claude.default_headers["anthropic-version"]
+    assert request.headers == {"anthropic-version": version, "anthropic-beta": "new"}
 
 
 def test_every_item_of_a_response_gets_a_role(stub, client):

@@ -77,6 +77,6 @@ class Interceptor:
 
 class _Listener(socket.socket):
     def accept(self) -> tuple[socket.socket, Any]:
-        """The usual `accept` calls `socket.socket`, which pytest-socket replaces, and would leave the client waiting."""
+        """The usual one calls `socket.socket`. Where pytest-socket forbids that, the client would wait for ever."""
         descriptor, address = self._accept()  # type: ignore[attr-defined]
         return _Listener(self.family, self.type, self.proto, descriptor), address

@@ -100,7 +100,8 @@ def stream(whole: Json, body: Json) -> Iterator[str]:
 
 
 def _response_events(whole: Json) -> _Events:
-    opening = whole | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None, "error": None}
+    not_yet_known = dict.fromkeys(("usage", "incomplete_details", "error"))
+    opening: Json = {**whole, **not_yet_known, "status": "in_progress", "output": []}
     yield "created", {"response": opening}
     yield "in_progress", {"response": opening}
     for index, item in enumerate(whole["output"]):
@@ -115,7 +116,7 @@ def _item_events(item: Json, index: int) -> _Events:
     lists = []
     if item.get("type") in ("message", "reasoning"):
         lists = [name for name in _PARTS if item.get(name)]
-    empty = _emptied(item) | {name: [] for name in lists}
+    empty: Json = _emptied(item) | {name: [] for name in lists}
     if "status" in item:
         empty["status"] = "in_progress"
     yield "output_item.added", {"output_index": index, "item": empty}
