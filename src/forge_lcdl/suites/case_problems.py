@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._json import dumps, is_number
 from forge_lcdl._schema import ANY_SHAPE, Problem, Shape
 from forge_lcdl._text import quote, suggestion
-from forge_lcdl.suites.expect import expectation_problems
+from forge_lcdl.suites.expect import expectation_problems, misplaced_matchers
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, payload_of, task_of
+from forge_lcdl.suites.tool_calls import expected_call_problems, fake_call_problems
 
 _MARK = re.compile(r"[^\W\d_][\w-]*")
 _MARKS_WITH_ARGUMENTS = {"filterwarnings", "parametrize", "skipif", "timeout", "usefixtures"}
@@ -46,6 +48,9 @@ def _setting_problems(case: BenchmarkCase) -> Iterator[Problem]:
         yield Problem(("timeout",), f"must be a number of seconds above 0, not {quote(case.timeout)}")
     if case.check is not None and not callable(case.check):
         yield Problem(("check",), f"must be a function, not {quote(case.check)}")
+    if case.expect_calls is not None:
+        yield from expected_call_problems(case.expect_calls)
+    yield from fake_call_problems(case.fake)
     if not is_list(case.marks):
         yield Problem(("marks",), f"must be a list, not {quote(case.marks)}")
         return
@@ -82,8 +87,22 @@ def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Pr
         if input_problems:
             return
         shape = Shape.of(task.asked_schema(payload))
+        if task.is_text and case.expect is not None:
+            yield from _text_problems(case.expect, shape)
+            return
     if case.expect is not None:
         yield from expectation_problems(case.expect, shape, ("expect",))
+
+
+def _text_problems(expected: Any, shape: Shape) -> list[Problem]:
+    """Why the output of a task that has no schema could never match."""
+    path = ("expect",)
+    found = list(expectation_problems(expected, shape, path))
+    if found:
+        return found
+    if isinstance(expected, str) and expected != expected.strip():
+        return [Problem(path, f"a reply is trimmed, so it never matches {quote(expected, 60)}")]
+    return list(misplaced_matchers(expected, shape, path))
 
 
 def _probe_problems(case: BenchmarkCase) -> Iterator[Problem]:

@@ -17,12 +17,12 @@ from forge_lcdl.suites.datasets.dataset import Dataset
 from forge_lcdl.suites.documents import Document
 from forge_lcdl.suites.locator import Locator
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list
-from forge_lcdl.suites.user_code import import_function
+from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask
 
 # Keys that go from a case's mapping to its BenchmarkCase under the same name.
-_CASE_KEYS = ("input", "expect", "fake", "check", "timeout")
+_CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "timeout")
 # Keys of a suite that stand for every case that has none of its own.
 _INHERITED_KEYS = ("check", "timeout")
 
@@ -75,7 +75,7 @@ class _Completion:
             for where, row in dataset.cases(self._mistakes):
                 cases.append(self._case_from_mapping(row, where))
             warnings += dataset.warnings
-            locator = replace(locator, columns=dataset.columns)
+            locator = replace(locator, columns=dataset.columns, key_columns=dataset.key_columns)
 
         cleared: dict[str, Any] = dict.fromkeys(_INHERITED_KEYS)
         completed = replace(
@@ -83,6 +83,7 @@ class _Completion:
             cases=cases,
             task=self._own_spec(),
             target=self._target,
+            raises=self._exceptions(),
             dataset=None,
             marks=(),
             _dataset_file=dataset_file,
@@ -102,7 +103,10 @@ class _Completion:
             if isinstance(given, str):
                 return find_task(given, "v1")
             spec = TaskSpec(
-                given["id"], prompt=given["prompt"], system=given.get("system"), output_schema=given["output_schema"]
+                given["id"],
+                prompt=given["prompt"],
+                system=given.get("system"),
+                output_schema=given.get("output_schema"),
             )
         except TaskSpecError as error:
             raise SetupError(f"{self._locator.where('task', error.part)}: {error}") from None
@@ -131,6 +135,21 @@ class _Completion:
             return self._import(given, self._folder)
         except SetupError as error:
             raise SetupError(f"{self._locator.where(*path)}: {error}") from None
+
+    def _exceptions(self) -> tuple[type[Exception], ...]:
+        given = self._suite.raises
+        if isinstance(given, type):
+            return (given,)
+        found = []
+        for position, item in enumerate(given):
+            if not isinstance(item, str):
+                found.append(item)
+                continue
+            try:
+                found.append(import_exception(item, self._folder))
+            except SetupError as error:
+                self._mistakes.add(self._locator.where("raises", position), f"raises: {error}")
+        return tuple(found)
 
     def _check_dataset_inputs(self, settings: Mapping[str, Any]) -> None:
         if not self._task:

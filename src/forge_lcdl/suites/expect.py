@@ -110,19 +110,21 @@ def _ignore_case(matcher: Any, got: Any) -> bool:
 class _Matcher(NamedTuple):
     holds: Callable[[Any, Any], bool]
     argument_types: tuple[str, ...]
+    # The types of value that it can match.
+    value_types: tuple[str, ...]
 
 
 _NUMBER = ("number", "integer")
 _MATCHERS = {
-    "$one_of": _Matcher(_one_of, ("array",)),
-    "$contains": _Matcher(_contains, tuple(TYPE_WORDS)),
-    "$regex": _Matcher(_regex, ("string",)),
-    "$ignore_case": _Matcher(_ignore_case, ("string",)),
-    "$unordered": _Matcher(_unordered, ("array",)),
-    "$min": _Matcher(lambda matcher, got: is_number(got) and got >= matcher["$min"], _NUMBER),
-    "$max": _Matcher(lambda matcher, got: is_number(got) and got <= matcher["$max"], _NUMBER),
-    "$approx": _Matcher(_approx, _NUMBER),
-    "$tolerance": _Matcher(lambda matcher, got: True, _NUMBER),  # $approx reads it
+    "$one_of": _Matcher(_one_of, ("array",), tuple(TYPE_WORDS)),
+    "$contains": _Matcher(_contains, tuple(TYPE_WORDS), ("string", "array")),
+    "$regex": _Matcher(_regex, ("string",), ("string",)),
+    "$ignore_case": _Matcher(_ignore_case, ("string",), ("string",)),
+    "$unordered": _Matcher(_unordered, ("array",), ("array",)),
+    "$min": _Matcher(lambda matcher, got: is_number(got) and got >= matcher["$min"], _NUMBER, _NUMBER),
+    "$max": _Matcher(lambda matcher, got: is_number(got) and got <= matcher["$max"], _NUMBER, _NUMBER),
+    "$approx": _Matcher(_approx, _NUMBER, _NUMBER),
+    "$tolerance": _Matcher(lambda matcher, got: True, _NUMBER, tuple(TYPE_WORDS)),  # $approx reads it
 }
 
 
@@ -146,6 +148,34 @@ def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Ite
     elif kind == "array":
         for index, value in enumerate(expected):
             yield from _member_problems(index, value, shape, path)
+
+
+def misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+    """Each matcher that stands where no value is of a type that it matches. `expected` must be well formed."""
+    if is_matcher(expected):
+        for name, argument in expected.items():
+            yield from _misplacements(name, argument, shape, path)
+    elif isinstance(expected, dict):
+        for key, value in expected.items():
+            yield from misplaced_matchers(value, shape.at((key,)), (*path, key))
+    elif isinstance(expected, list | tuple):
+        for index, value in enumerate(expected):
+            yield from misplaced_matchers(value, shape.at((index,)), (*path, index))
+
+
+def _misplacements(name: str, argument: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
+    if not any(_allows(shape, kind) for kind in _MATCHERS[name].value_types):
+        here = " or ".join(TYPE_WORDS[kind] for kind in sorted(shape.types))
+        yield Problem(path, f"{name} never matches {here}")
+    elif name == "$one_of":
+        for option in argument:
+            yield from misplaced_matchers(option, shape, path)
+    elif name == "$unordered":
+        yield from misplaced_matchers(argument, shape, path)
+    elif name == "$contains" and shape.types == {"array"}:
+        yield from misplaced_matchers(argument, shape.at((0,)), path)
+    elif name == "$contains" and shape.types == {"string"} and not isinstance(argument, str):
+        yield Problem(path, f"$contains takes text here, not {quote(argument)}")
 
 
 def _allows(shape: Shape, kind: str) -> bool:

@@ -17,6 +17,8 @@ class Locator:
     written_cases: int = 0
     # The column of each field, under "input" and "expect".
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The column of each key that one cell holds whole, such as "expect_calls".
+    key_columns: Mapping[str, str] = field(default_factory=dict)
 
     def where(self, *path: str | int) -> str:
         """The file and line of the value at this path, or else the suite's id."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from forge_lcdl._config import StrPath
 from forge_lcdl._errors import SetupError
@@ -17,7 +17,7 @@ from forge_lcdl.types import Chat
 
 @dataclass(frozen=True, slots=True)
 class BenchmarkCase:
-    """One question for a model. With neither `expect` nor `check`, it is judged on its contract alone."""
+    """One question for a model. With no `expect`, `expect_calls` or `check`, it is judged on its contract alone."""
 
     case_id: str
     task_id: str = ""
@@ -28,6 +28,7 @@ class BenchmarkCase:
     case_mode: Literal["task", "dogfood"] = "task"
     _: KW_ONLY
     check: Callable[[Any, "BenchmarkCase"], object] | None = None
+    expect_calls: Any = None
     timeout: float | None = None
     contract_version: str = "v1"
     location: str | None = None
@@ -57,6 +58,11 @@ class BenchmarkSuite:
     check: Callable[[Any, BenchmarkCase], object] | None = None
     marks: Sequence[str] = ()
     timeout: float | None = None
+    swap: str | None = None
+    volatile: Sequence[str] = ()
+    concurrent: bool = False
+    # A checked suite has a tuple of classes here.
+    raises: Sequence[type[Exception] | str] | type[Exception] = ()
     # What it was loaded from: the suite file, then any dataset. Empty for a suite that was written in Python.
     files: Sequence[Path] = ()
     # The dataset whose rows are already among the cases.
@@ -88,6 +94,11 @@ def is_list(value: object) -> bool:
 def payload_of(suite: BenchmarkSuite, case: BenchmarkCase) -> dict[str, Any]:
     """The case's whole input: what the suite shares, overridden by the case's own."""
     return {**suite.input, **case.input}
+
+
+def raises_of(suite: BenchmarkSuite) -> tuple[type[Exception], ...]:
+    """The exceptions that mean an invalid output when the target of a checked suite raises them."""
+    return cast("tuple[type[Exception], ...]", suite.raises)
 
 
 def task_of(suite: BenchmarkSuite, case: BenchmarkCase) -> Task:

@@ -55,8 +55,9 @@ def _as_written(path: Path, document: Document) -> BenchmarkSuite:
     names = [field.name for field in fields(BenchmarkSuite) if field.name in known]
     settings = {name: data[name] for name in names if name in data}
 
-    if "models" in data:
-        settings["models"] = tuple(data["models"])
+    for key in ("models", "volatile"):
+        if key in data:
+            settings[key] = tuple(data[key])
     if "recording" in data:
         settings["recording"] = path_from(folder, data["recording"])
     if "baseline" in data.get("gate", {}):

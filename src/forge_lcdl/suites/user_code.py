@@ -1,9 +1,10 @@
-"""Importing a suite's `target` and `check` functions, so that two suites never share a module by accident.
+"""Importing a suite's functions and exceptions, so that two suites never share a module by accident.
 
 Python keeps one module for each name. A function holds on to what its module imported at the top, so such a name can
 be handed on to the next suite. A name that is imported inside a function cannot, and a clash over it is refused.
 """
 
+import builtins
 import importlib
 import site
 import sys
@@ -36,6 +37,26 @@ def import_function(reference: str, folder: Path) -> Callable[..., Any]:
 
     Raises SetupError if it cannot be imported, or if it or an earlier suite's function would get another's module.
     """
+    function = _import_object(reference, folder)
+    if not callable(function):
+        raise SetupError(f"{reference} is not a function")
+    return function  # type: ignore[no-any-return]
+
+
+def import_exception(reference: str, folder: Path) -> type[Exception]:
+    """Import `module:Class` as `import_function` would. A name with no module is one of Python's own."""
+    if ":" in reference:
+        found = _import_object(reference, folder)
+    elif hasattr(builtins, reference):
+        found = getattr(builtins, reference)
+    else:
+        raise SetupError(f"{reference} is not a built-in exception; name any other as module:Class")
+    if not isinstance(found, type) or not issubclass(found, Exception):
+        raise SetupError(f"{reference} is not a subclass of Exception")
+    return found
+
+
+def _import_object(reference: str, folder: Path) -> Any:
     module_name, _, attribute = reference.partition(":")
     path_before = list(sys.path)
     modules_before = dict(sys.modules)
@@ -47,14 +68,12 @@ def import_function(reference: str, folder: Path) -> Callable[..., Any]:
         sys.modules.update(modules_before)
         raise
     try:
-        function: Any = importlib.import_module(module_name)
+        found: Any = importlib.import_module(module_name)
         for name in attribute.split("."):
-            function = getattr(function, name)
+            found = getattr(found, name)
     except (Exception, SystemExit) as error:
         raise SetupError(f"cannot import {reference}: {type(error).__name__}: {error}") from None
-    if not callable(function):
-        raise SetupError(f"{reference} is not a function")
-    return function  # type: ignore[no-any-return]
+    return found
 
 
 def check_late_imports() -> None:

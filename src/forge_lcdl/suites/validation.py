@@ -1,6 +1,7 @@
 """Mistakes in a suite that must stop the run before any call."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -19,15 +20,30 @@ from forge_lcdl.tasks.spec import TaskSpec
 TASK_OR_TARGET = "a suite needs either `task` or `target`, and not both"
 
 # After a mistake in one of these the cases can still be made, and their mistakes named in the same go.
-_KEYS_APART_FROM_CASES = {"id", "name", "models", "params", "max_attempts", "recording", "gate"}
+_KEYS_APART_FROM_CASES = {
+    "id",
+    "name",
+    "models",
+    "params",
+    "max_attempts",
+    "recording",
+    "gate",
+    "swap",
+    "volatile",
+    "concurrent",
+}
 _FUNCTION_KEYS = {"target", "check"}
+_TARGET_KEYS = ("concurrent", "raises")
+# A volatile regex that is found in all of these would leave nothing to tell one request from another.
+_UNLIKE_TEXTS = ("a", "Z", "7", "é", "Two words, 10%.")
 
 
 def check_suite(suite: BenchmarkSuite) -> BenchmarkSuite:
     """Return the suite ready to run, or raise SetupError with a line for each mistake.
 
     In the suite that is returned, `cases` holds every case and row, each with its own check, marks and timeout,
-    and `target` is None or a function. A suite that was read from a file is already so, and is returned itself.
+    `target` is None or a function, and `raises` is a tuple of classes. A suite that was read from a file is already
+    so, and is returned itself.
     """
     mistakes = Mistakes()
     try:
@@ -52,14 +68,31 @@ def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
         mistakes.add(where, cause)
 
 
+def setting_problems(settings: Mapping[str, Any]) -> list[Problem]:
+    """The mistakes in some of a suite's keys, given apart from any cases or target, as on a pytest marker.
+
+    Each problem's path starts with its key. `raises` must hold classes here, since nothing is imported.
+    """
+    found: list[Problem] = []
+    for key, value in sorted(_as_in_a_file(settings).items()):
+        if key == "raises":
+            found.extend(_raises_problems(value, may_be_names=False))
+        else:
+            found.extend(_key_problems(key, value))
+    return found
+
+
 def _check_settings(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
     locator = suite._locator or Locator(suite.suite_id)
     can_go_on = True
     for key, value in sorted(_settings(suite).items()):
-        for problem in _setting_problems(key, value):
+        for problem in _key_problems(key, value):
             mistakes.add(locator.where(*problem.path), str(problem))
             if key not in _KEYS_APART_FROM_CASES:
                 can_go_on = False
+    for key in _TARGET_KEYS:
+        if suite.target is None and getattr(suite, key):
+            mistakes.add(locator.where(key), f"{key}: only a suite with a `target` can have this")
     if not can_go_on:
         mistakes.raise_if_any()
     if _lacks_one_job(suite):
@@ -73,7 +106,45 @@ def _lacks_one_job(suite: BenchmarkSuite) -> bool:
     return suite.target is not None and isinstance(suite.task, str | Mapping)
 
 
-def _setting_problems(key: str, value: Any) -> Iterator[Problem]:
+def _key_problems(key: str, value: Any) -> list[Problem]:
+    if key == "raises":
+        return list(_raises_problems(value, may_be_names=True))
+    found = list(_schema_problems(key, value))
+    if key == "volatile" and not found:
+        return list(_volatile_problems(value))
+    return found
+
+
+def _raises_problems(given: Any, *, may_be_names: bool) -> Iterator[Problem]:
+    if isinstance(given, type):
+        given = [given]
+    if not isinstance(given, list | tuple):
+        yield Problem(("raises",), f"must be an exception class or a list of them, not {quote(given, 60)}")
+        return
+    for position, item in enumerate(given):
+        path = ("raises", position)
+        if isinstance(item, type):
+            if not issubclass(item, Exception):
+                yield Problem(path, f"{item.__name__} is not a subclass of Exception")
+        elif not (may_be_names and isinstance(item, str)):
+            yield Problem(path, f"must be an exception class, not {quote(item, 60)}")
+
+
+def _volatile_problems(patterns: Any) -> Iterator[Problem]:
+    for position, pattern in enumerate(patterns):
+        path = ("volatile", position)
+        try:
+            regex = re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            yield Problem(path, f"the regex {quote(pattern)} is not valid: {error}")
+            continue
+        if regex.search(""):
+            yield Problem(path, f"the regex {quote(pattern)} matches empty text; name only the text that changes")
+        elif all(regex.search(text) for text in _UNLIKE_TEXTS):
+            yield Problem(path, f"the regex {quote(pattern)} matches any text; name only the text that changes")
+
+
+def _schema_problems(key: str, value: Any) -> Iterator[Problem]:
     for problem in problems(shipped_schema("suite"), {key: value}):
         # A value that is not JSON data at all is reported without a path.
         yield problem._replace(path=problem.path or (key,))
@@ -87,16 +158,22 @@ def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
         value = getattr(suite, field.name)
         if field.name in known and value is not field.default:
             settings[field.name] = value
-    for key in ("models", "recording"):
-        if not settings.get(key):
-            settings.pop(key, None)
     if isinstance(suite.task, TaskSpec):
         del settings["task"]
     if isinstance(suite.input, Mapping):
         del settings["input"]  # it is checked with each case's own
-    if isinstance(suite.gate, Mapping) and "baseline" in suite.gate:
-        settings["gate"] = {**suite.gate, "baseline": str(suite.gate["baseline"])}
     settings["cases"] = [_case_settings(case) for case in suite.cases]
+    return _as_in_a_file(settings)
+
+
+def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
+    settings = dict(given)
+    for key in ("models", "recording"):
+        if not settings.get(key):
+            settings.pop(key, None)
+    gate = settings.get("gate")
+    if isinstance(gate, Mapping) and "baseline" in gate:
+        settings["gate"] = {**gate, "baseline": str(gate["baseline"])}
     return _without_functions(settings)
 
 
@@ -160,6 +237,9 @@ def _locate_in_row(locator: Locator, row: str, problem: Problem) -> tuple[str, s
     if problem.path == ("input",):
         # What a row's whole input lacks, every row's does.
         return locator.where("dataset", "input"), str(problem)
+    if problem.path and problem.path[0] in locator.key_columns:
+        whole_column = locator.key_columns[str(problem.path[0])]
+        return row, f"column {quote(whole_column)}: {Problem(problem.path[1:], problem.cause)}"
     column = None
     if len(problem.path) >= 2:
         part, field = problem.path[:2]

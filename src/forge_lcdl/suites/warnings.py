@@ -22,10 +22,10 @@ def suite_warnings(suite: BenchmarkSuite, *, has_gate: bool) -> list[str]:
     """One line for each weakness in the cases of a checked suite. Probes are exempt."""
     cases = [case for case in suite.cases if case.case_mode != "dogfood"]
     warnings = list(suite._file_warnings)
-    vacuous = [case for case in cases if _has_vacuous_part(case.expect)]
+    vacuous = [case for case in cases if _has_vacuous_part([case.expect, case.expect_calls])]
     if vacuous:
         warnings.append(_line("an expectation, or a part of one, cannot fail", vacuous))
-    unchecked = [case for case in cases if case.expect is None and case.check is None]
+    unchecked = [case for case in cases if _checks_nothing(case)]
     if has_gate and unchecked:
         warnings.append(_line("the gate counts any valid output as right, as there is no expect or check", unchecked))
     copies = _copies(suite, cases)
@@ -49,6 +49,10 @@ def output_warnings(suite: BenchmarkSuite, case: BenchmarkCase, output: Any) -> 
 def _line(weakness: str, cases: Sequence[BenchmarkCase]) -> str:
     ids = listing((case.case_id for case in cases), _IDS_SHOWN)
     return f"in {plural(len(cases), 'case')} {weakness}: {ids}"
+
+
+def _checks_nothing(case: BenchmarkCase) -> bool:
+    return case.expect is None and case.expect_calls is None and case.check is None
 
 
 def _has_vacuous_part(expected: Any) -> bool:
@@ -85,7 +89,7 @@ def _copies(suite: BenchmarkSuite, cases: Sequence[BenchmarkCase]) -> list[Bench
     for case in cases:
         # What the suite shares is left out, as it may be large.
         own = {key: value for key, value in case.input.items() if key not in suite.input or value != suite.input[key]}
-        key = (case.task_id, case.contract_version, canonical([own, case.expect]))
+        key = (case.task_id, case.contract_version, canonical([own, case.expect, case.expect_calls]))
         if key in seen:
             copies.append(case)
         seen.add(key)

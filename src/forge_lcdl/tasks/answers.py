@@ -46,6 +46,18 @@ def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] |
     return Err(SchemaFailure(message, raw=text, _reask_words=reask_words))
 
 
+def read_text_reply(text: str, *, cut_off: bool = False) -> Ok[str] | Err:
+    """The answer of a task that has no schema."""
+    if cut_off:
+        return Err(failure_of("cut_off", "the reply was cut off at the token cap", text))
+    answer = without_reasoning(text)
+    if answer:
+        return Ok(answer)
+    if text.strip():
+        return Err(failure_of("empty", "the reply is empty: the model wrote only its reasoning", text))
+    return Err(failure_of("empty", "the reply is empty", text))
+
+
 def without_reasoning(text: str) -> str:
     """What a reply says outside its reasoning, trimmed. A tag inside a JSON value is part of that value."""
     try:

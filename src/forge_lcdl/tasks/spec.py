@@ -14,6 +14,7 @@ from forge_lcdl.types import Message
 
 Payload = Mapping[str, Any]
 
+_TEXT: Schema = {"type": "string"}
 _EXAMPLES: Schema = {
     "type": "array",
     "items": {
@@ -35,7 +36,7 @@ class TaskSpecError(SetupError):
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """A structured job for a model. Pass it to `register_task`, and then run it by its id.
+    """A job for a model. Pass it to `register_task`, and then run it by its id.
 
     Raises SetupError if a schema or a template is not valid.
     """
@@ -45,8 +46,8 @@ class TaskSpec:
     _: KW_ONLY
     prompt: str
     """The user's message: a template whose `{{ field }}` is filled from the input."""
-    output_schema: Schema
-    """The JSON Schema that a reply must fit."""
+    output_schema: Schema | None = None
+    """The JSON Schema that a reply must fit. Without one, the output is the reply's text."""
     system: str | None = None
     """The system message, which is a template too."""
     input_schema: Schema = field(default_factory=lambda: {"type": "object"})
@@ -59,6 +60,8 @@ class TaskSpec:
     def __post_init__(self) -> None:
         for name in ("input_schema", "output_schema", "prompt", "system"):
             value = getattr(self, name)
+            if value is None and name in ("output_schema", "system"):
+                continue
             try:
                 if name.endswith("schema"):
                     validator(value)
@@ -75,6 +78,8 @@ class Task:
         self.task_id = task_id
         self.version = version
         self.input_schema = input_schema
+        # Whether the output is the reply's text, and not a JSON value in it.
+        self.is_text = False
 
     def opening(self, payload: Payload) -> list[Message]:
         """The messages that come before the user's examples and the question."""
@@ -135,7 +140,7 @@ class Task:
             asked = example["input"]
             if not isinstance(asked, str):
                 asked = self.question({**payload, **asked})
-            messages += exchange(asked, example["output"])
+            messages += exchange(asked, example["output"], is_text=self.is_text)
         return [*messages, {"role": "user", "content": self.question(payload)}]
 
     def response_format(self, payload: Payload) -> dict[str, Any]:
@@ -149,9 +154,10 @@ def _under(path: KeyPath, found: list[Problem]) -> list[Problem]:
     return [Problem((*path, *problem.path), problem.cause) for problem in found]
 
 
-def exchange(asked: str, output: Any) -> list[Message]:
+def exchange(asked: str, output: Any, *, is_text: bool = False) -> list[Message]:
     """A worked example, as two earlier turns."""
-    return [{"role": "user", "content": asked}, {"role": "assistant", "content": dumps(output)}]
+    said = output if is_text else dumps(output)
+    return [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
 
 
 class UserTask(Task):
@@ -160,10 +166,11 @@ class UserTask(Task):
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec.task_id, spec.version, spec.input_schema)
         self.spec = spec
+        self.is_text = spec.output_schema is None
         # A prompt that speaks of JSON is sent as written; any other needs to be told what to return.
         speaks_of_json = "json" in f"{spec.system} {spec.prompt}".lower()
         self._instructions: list[str] = []
-        if not speaks_of_json:
+        if spec.output_schema is not None and not speaks_of_json:
             self._instructions.append(describe_output(spec.output_schema))
 
     def opening(self, payload: Payload) -> list[Message]:
@@ -179,6 +186,8 @@ class UserTask(Task):
         return render(self.spec.prompt, payload)
 
     def output_schema(self, payload: Payload) -> Schema:
+        if self.spec.output_schema is None:
+            return _TEXT
         return self.spec.output_schema
 
     def verify(self, output: Any, payload: Payload) -> str | None:

@@ -8,17 +8,22 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.call import merge_options
 from forge_lcdl.chat.endpoint import protect_profile
-from forge_lcdl.chat.reply import CUT_OFF
+from forge_lcdl.chat.reply import CUT_OFF, LostCalls
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
 from forge_lcdl.result import ConfigFailure, Err, Failure, Ok, TransportFailure
-from forge_lcdl.tasks.answers import read_reply
+from forge_lcdl.tasks.answers import read_reply, read_text_reply, without_reasoning
 from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Payload, Task
 from forge_lcdl.types import Chat, ChatResult
 
 # Part of recorded requests: never change them.
 DEFAULT_PARAMS = {"temperature": 0, "max_tokens": 1024}
+_TEXT_REASKS = {
+    "empty": "Your reply was empty. Reply again with your answer.",
+    "cut_off": "Your reply was cut off. Reply again, and keep it short.",
+    "broken_rule": "Your reply broke a rule: {problem}. Reply again with only the corrected answer.",
+}
 
 
 @dataclass(frozen=True)
@@ -90,20 +95,35 @@ def _gateway_chat(profile: LlmEnvProfile | None) -> Chat:
     return chat_for_profile(profile)
 
 
-def ask(task: Task, payload: Payload, chat: Chat, params: Mapping[str, Any], max_attempts: int) -> Ok[Any] | Err:
-    """Ask for the output of a payload that has been checked."""
+def ask(
+    task: Task,
+    payload: Payload,
+    chat: Chat,
+    params: Mapping[str, Any],
+    max_attempts: int,
+    *,
+    calls_suffice: bool = False,
+) -> Ok[Any] | Err:
+    """Ask for the output of a payload that has been checked.
+
+    A reply of tool calls alone gives `Ok("")` for a text task. For any other it is a failure, unless
+    `calls_suffice`, which makes it `Ok(None)`.
+    """
     messages = task.messages(payload)
-    options = merge_options({**DEFAULT_PARAMS, "response_format": task.response_format(payload)}, params)
+    defaults: dict[str, Any] = dict(DEFAULT_PARAMS)
+    if not task.is_text:
+        defaults["response_format"] = task.response_format(payload)
+    options = merge_options(defaults, params)
     while True:
         try:
             reply = chat(messages, **options)
         except (ConnectionError, TimeoutError) as error:
             return Err(TransportFailure(f"{type(error).__name__}: {error}"))
-        result = _read(task, payload, reply)
+        result = _read(task, payload, reply, calls_suffice)
         max_attempts -= 1
         if isinstance(result, Ok) or max_attempts < 1 or result.error.raw is None:
             return result
-        reask = reduce_failure_to_repair(result).reask
+        reask = _reask(task, result.error)
         if not reask:
             return result
         # Some gateways refuse a turn with no text.
@@ -111,18 +131,50 @@ def ask(task: Task, payload: Payload, chat: Chat, params: Mapping[str, Any], max
         messages = [*messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
 
 
-def _read(task: Task, payload: Payload, reply: object) -> Ok[Any] | Err:
+def _reask(task: Task, failure: Failure) -> str | None:
+    """What to tell the model, or None where asking again would not help."""
+    if not task.is_text:
+        return reduce_failure_to_repair(failure).reask
+    if failure.kind not in _TEXT_REASKS:
+        return None
+    return _TEXT_REASKS[failure.kind].format(problem=failure.message[:400])
+
+
+def _read(task: Task, payload: Payload, reply: object, calls_suffice: bool) -> Ok[Any] | Err:
     if not isinstance(reply, ChatResult) or not isinstance(reply.body, str):
         return Err(ConfigFailure(f"a chat must return ChatResult(ok, text), not {reply!r:.80}"))
     if not reply.ok:
         return Err(chat_failure(reply))
-    result = read_reply(reply.body, task.output_schema(payload), cut_off=reply.finish_reason in CUT_OFF)
+    cut_off = reply.finish_reason in CUT_OFF
+    result: Ok[Any] | Err
+    if task.is_text:
+        result = read_text_reply(reply.body, cut_off=cut_off)
+    else:
+        result = read_reply(reply.body, task.output_schema(payload), cut_off=cut_off)
     if isinstance(result, Err):
-        return result
+        # The token cap may have cut the calls short too.
+        if cut_off or without_reasoning(reply.body):
+            return result
+        return _read_calls(task, reply, calls_suffice) or result
     problem = task.verify(result.value, payload)
     if problem:
         return Err(failure_of("broken_rule", problem, reply.body))
     return result
+
+
+def _read_calls(task: Task, reply: ChatResult, calls_suffice: bool) -> Ok[Any] | Err | None:
+    """The result of a reply that has no text, or None if it has no tool calls either."""
+    needs_json = not task.is_text and not calls_suffice
+    if needs_json and isinstance(reply.tool_calls, LostCalls):
+        return None  # an old recording goes on to hold the re-ask of an empty reply
+    if not reply.tool_calls:
+        return None
+    if needs_json:
+        # With no raw reply it is not asked again, as the model is waiting for the tool's result.
+        return Err(failure_of("not_json", "the model called a tool instead of answering"))
+    if task.is_text:
+        return Ok("")
+    return Ok(None)
 
 
 def chat_failure(reply: ChatResult) -> Failure:

@@ -23,6 +23,10 @@ from forge_lcdl.suites.datasets.cells import (
 from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.tasks.spec import Task
 
+# As fields of `dataset.expect`, these compare a text task's whole output with the cell's text.
+_TEXT_MATCHERS = ("$contains", "$ignore_case", "$regex")
+_CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
+
 
 class Dataset:
     """The file at `path`, read as a suite's `dataset` settings say. `shared` is the input that all cases share."""
@@ -31,11 +35,18 @@ class Dataset:
         self._task = task
         self._shared = shared
         # The column of each field, under "input" and "expect".
-        self.columns: dict[str, dict[str, str]] = {}
-        for part in ("input", "expect"):
-            self.columns[part] = {field: str(column) for field, column in settings.get(part, {}).items()}
+        self.columns: dict[str, dict[str, str]] = {"input": {}, "expect": {}}
+        # The column of each key that one cell holds whole.
+        self.key_columns: dict[str, str] = {}
+        for key in ("input", "expect", "expect_calls", "fake"):
+            given = settings.get(key)
+            if isinstance(given, Mapping):
+                self.columns[key] = {field: str(column) for field, column in given.items()}
+            elif given is not None:
+                self.key_columns[key] = str(given)
         self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
+        wanted += [column for column in self.key_columns.values() if column not in wanted]
         sheet = str(settings["sheet"]) if "sheet" in settings else None
         self._table = Table(path, wanted, sheet)
         self.warnings = self._table.warnings
@@ -74,6 +85,11 @@ class Dataset:
             case["expect"] = {}
             for field, column in self.columns["expect"].items():
                 read(case["expect"], field, column, partial(self._expected_cell, shape, field, column))
+        if is_sound and "expect" in self.key_columns:
+            column = self.key_columns["expect"]
+            read(case, "expect", column, partial(self._whole_expectation, self._output_shape(case["input"]), column))
+        if "expect_calls" in self.key_columns:
+            read(case, "expect_calls", self.key_columns["expect_calls"], _expected_calls)
         for key, column in self._extras.items():
             if not is_empty(cells[column]):
                 read(case, key, column, _EXTRA_READERS[key])
@@ -92,6 +108,8 @@ class Dataset:
 
     def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Any:
         shape = output.at((field,))
+        if self._task and self._task.is_text and field in _TEXT_MATCHERS:
+            shape = output
         if is_empty(cell):
             if not _allows_null(shape):
                 raise CellError(f"the cell is empty, but {quote(field)} cannot be null")
@@ -102,6 +120,14 @@ class Dataset:
             return self._decimal_mark((column, *numeric), text, shape)
 
         return read_expected_cell(cell, shape, decimal_mark)
+
+    def _whole_expectation(self, output: Shape, column: str, cell: Any) -> Any:
+        expected = None
+        if not is_empty(cell):
+            expected = read_expected_cell(cell, output, partial(self._decimal_mark, (column,)))
+        if expected is None:
+            raise CellError("the cell is empty, so the row would expect nothing")
+        return expected
 
     def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
         payload = {**self._shared, **own_input}
@@ -142,7 +168,32 @@ def _allows_null(shape: Shape) -> bool:
     return not shape.choices or None in shape.choices
 
 
+def _json_in(cell: Any) -> Any:
+    if isinstance(cell, dict | list):
+        return cell
+    text = as_text(cell)
+    try:
+        return loads(text)
+    except ValueError as error:
+        raise CellError(f"{quote(text, 60)} is not valid JSON: {getattr(error, 'msg', error)}") from None
+
+
+def _expected_calls(cell: Any) -> Any:
+    expected = None
+    if not is_empty(cell):
+        expected = _json_in(cell)
+    if expected is None:
+        raise CellError("the cell is empty; write [] to expect no tool calls")
+    return expected
+
+
 def _fake(cell: Any) -> Any:
+    if isinstance(cell, str) and _CALLS_FAKE.match(cell):
+        return _json_in(cell)
+    return _list_or_text(cell)
+
+
+def _list_or_text(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(ValueError):
             return loads(cell)
@@ -152,7 +203,7 @@ def _fake(cell: Any) -> Any:
 
 
 def _marks(cell: Any) -> Any:
-    value = _fake(cell)
+    value = _list_or_text(cell)
     if isinstance(value, list):
         return value
     return re.findall(r"[^\s,;]+", as_text(value))
