@@ -26,7 +26,11 @@ if find_spec("hypothesis"):
 def project(pytester, monkeypatch):
     """An empty project as the working folder, with none of the developer's settings or an earlier test's state."""
     for name in list(os.environ):
-        if name.startswith(("LLM_", "OPENAI_", "FORGE_LCDL_")) or name.lower().endswith("_proxy") or name == "CI":
+        if (
+            name.startswith(("LLM_", "OPENAI_", "ANTHROPIC_", "FORGE_LCDL_"))
+            or name.lower().endswith("_proxy")
+            or name == "CI"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr("forge_lcdl.suites.registry._registered", {})

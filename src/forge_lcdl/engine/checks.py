@@ -9,7 +9,7 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
-from forge_lcdl.engine.exceptions import failed_line, failure_from, is_failed_assertion, user_frames
+from forge_lcdl.engine.exceptions import failed_line, failure_from, is_failed_assertion
 from forge_lcdl.engine.shared_loop import SharedLoop
 from forge_lcdl.engine.user_calls import call_user_code
 from forge_lcdl.repair import failure_of

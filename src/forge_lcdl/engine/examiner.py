@@ -12,12 +12,12 @@ from forge_lcdl.engine import naming
 from forge_lcdl.engine.attempt import Attempt, Work, has_timed_out, make_attempt
 from forge_lcdl.engine.case_work import work_of
 from forge_lcdl.engine.checks import check_name
-from forge_lcdl.engine.signs import Signs
 from forge_lcdl.engine.clock import Clock
 from forge_lcdl.engine.plan import Plan
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import make_row
 from forge_lcdl.engine.scoring import score
+from forge_lcdl.engine.signs import Signs
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.env import LlmEnvProfile

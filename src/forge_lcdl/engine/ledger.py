@@ -13,7 +13,6 @@ from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import plural
 from forge_lcdl._version import __version__
 from forge_lcdl.chat.call import Caller
-from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.engine import naming
 from forge_lcdl.engine.plan import SuiteInfo
@@ -22,7 +21,7 @@ from forge_lcdl.engine.stopping import stop_rule_for
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
-from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
 
 _FLAGS_IN_SNAPSHOT = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed", "intercept")

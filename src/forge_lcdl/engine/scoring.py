@@ -5,13 +5,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from forge_lcdl._secrets import Redactor
-from forge_lcdl.engine.checks import check_name, run_check
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.repair import failure_of
-from forge_lcdl.result import Err, Failure
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.engine.attempt import Attempt
+from forge_lcdl.engine.checks import run_check
+from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.tool_calls import bad_arguments, calls_as_data, lost_calls
+from forge_lcdl.repair import failure_of
+from forge_lcdl.result import Err, Failure
 from forge_lcdl.suites.expect import differences, matches
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.warnings import output_warnings

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from forge_lcdl.pytest_plugin.session import LcdlSession
     from forge_lcdl.intercept.interceptor import Interceptor
+    from forge_lcdl.pytest_plugin.session import LcdlSession
 
 _SESSION = pytest.StashKey["LcdlSession"]()
 _INTERCEPTOR = pytest.StashKey["Interceptor"]()

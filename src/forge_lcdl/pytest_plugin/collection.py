@@ -9,6 +9,7 @@ import pytest
 
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
+from forge_lcdl._text import quote
 from forge_lcdl.engine.ledger import Agenda
 from forge_lcdl.engine.naming import known_model_id
 from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
@@ -18,7 +19,6 @@ from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, node_name
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE
-from forge_lcdl._text import quote
 from forge_lcdl.pytest_plugin.roles import is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
 from forge_lcdl.reporting.terminal import suite_lines

@@ -43,7 +43,7 @@ def lcdl_chat(request: pytest.FixtureRequest, lcdl_fake_chat: "FakeChat", lcdl_p
 
 @pytest.fixture
 def lcdl_case(request: pytest.FixtureRequest) -> "LcdlCase":
-    """The case that an `lcdl_eval` test is running: its `.calls`, its `.tool_calls`, and `.expect(output, expected)`."""
+    """The case that an `lcdl_eval` test is running, with `.calls`, `.tool_calls` and `.expect(output, expected)`."""
     return activate(request.config).case_of(request.node)
 
 

@@ -1,4 +1,4 @@
-"""Saying whose an app's requests are, for tests and fixtures. A suite's cases say so themselves, on their own threads."""
+"""Saying whose an app's requests are, for tests and fixtures. A suite's cases say so on their own threads."""
 
 from collections.abc import Generator
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ class Interception:
         self._being_set_up: pytest.Item | None = None  # a wider fixture's request doesn't say which item needs it
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
         self._being_set_up = item
         if not _has_calls_of_its_own(item):
             return (yield)
@@ -30,13 +30,13 @@ class Interception:
         return (yield from self._serve(self._item_chats.trial_chat(item), fails=ASSIGNMENT not in item.stash))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         if ASSIGNMENT in item.stash:
             return (yield)
         return (yield from self._serve(self._item_chats.trial_chat(item)))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
         if not _has_calls_of_its_own(item):
             return (yield)
         return (yield from self._serve(self._item_chats.trial_chat(item)))

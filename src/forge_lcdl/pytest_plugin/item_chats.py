@@ -15,14 +15,14 @@ from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.chat.settings import SettingsBook
 from forge_lcdl.chat.source import mode_of, pick_source
+from forge_lcdl.engine.clock import Clock
 from forge_lcdl.engine.examiner import Overrides
 from forge_lcdl.engine.naming import known_model_id, models_to_run
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm
+from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, is_marked_test, pasteable_id
-from forge_lcdl.engine.clock import Clock
-from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.types import Chat
 
 ENVIRONMENT_FIXTURE = "_lcdl_environment"

@@ -19,7 +19,6 @@ from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, News
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, is_marked_test
 from forge_lcdl.reporting.terminal import failure_text
-from forge_lcdl.result import Err
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict
 
 _FRAMES_SHOWN = 8

@@ -12,14 +12,14 @@ from forge_lcdl.pytest_plugin.collection import Collection
 from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_errors
-from forge_lcdl.pytest_plugin.masking import Masking
-from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
-from forge_lcdl.pytest_plugin.runtest import Runtest
 from forge_lcdl.pytest_plugin.marked.bodies import case_of
 from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
 from forge_lcdl.pytest_plugin.marked.collector import MarkedTests
+from forge_lcdl.pytest_plugin.masking import Masking
 from forge_lcdl.pytest_plugin.nodes import is_marked_test
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
+from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
+from forge_lcdl.pytest_plugin.runtest import Runtest
 
 if TYPE_CHECKING:
     from forge_lcdl.intercept.interceptor import Interceptor

@@ -13,7 +13,7 @@ def argument_names(item: pytest.Function) -> Sequence[str]:
 
 
 def _definition(item: pytest.Function, name: str) -> pytest.FixtureDef[Any] | None:
-    # pytest has no public way to ask for a fixture's scope before it is set up, and a mistake must come before any call.
+    # pytest has no public way to ask for a fixture's scope before it is set up, which is too late for a mistake.
     definitions = item._fixtureinfo.name2fixturedefs.get(name)
     return definitions[-1] if definitions else None
 

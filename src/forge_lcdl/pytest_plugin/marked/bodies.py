@@ -11,9 +11,7 @@ import pytest
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.own import OwnChat
 from forge_lcdl.engine.attempt import Attempt, Work, blame
-from forge_lcdl.suites.model import raises_of
 from forge_lcdl.engine.checks import read_result
-from forge_lcdl.engine.clock import Clock
 from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.exceptions import failure_of_test
 from forge_lcdl.engine.resources import Resources
@@ -25,6 +23,7 @@ from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase, stated_in
 from forge_lcdl.pytest_plugin.marked.parameters import own_copy, parameters_of
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite
 from forge_lcdl.result import Err, Failure, Ok
+from forge_lcdl.suites.model import raises_of
 from forge_lcdl.tasks import TaskRunner
 
 if TYPE_CHECKING:

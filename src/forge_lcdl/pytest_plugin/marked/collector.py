@@ -98,7 +98,7 @@ def _collect(draft: _Draft, items: Sequence[pytest.Function]) -> CollectedSuite:
     suite = replace(draft.suite, cases=cases)
     info = replace(draft.info, is_marked_test=True, warnings=suite_warnings(suite, has_gate=False))
 
-    trials = []
+    trials: list[Trial] = []
     for position, case in enumerate(cases):
         reference = CaseRef(position, case.case_id, case.task_id, case.contract_version)
         for turn in draft.turns:

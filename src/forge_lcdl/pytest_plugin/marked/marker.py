@@ -12,7 +12,7 @@ from forge_lcdl._schema import shipped_schema
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
 from forge_lcdl.suites.completion import path_from
-from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.model import BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 
 _SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent")
@@ -30,7 +30,7 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
     gate = settings["gate"]
     if "baseline" in gate:
         gate["baseline"] = path_from(folder, gate["baseline"])
-    raises = settings.get("raises", ())
+    raises: Any = settings.get("raises", ())
     return BenchmarkSuite(
         settings.get("id") or _default_id(test),
         target=test.function,
@@ -39,7 +39,7 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
         gate=gate,
         swap=settings.get("swap"),
         volatile=tuple(settings.get("volatile", ())),
-        raises=(raises,) if inspect.isclass(raises) else tuple(raises),
+        raises=tuple(raises) if is_list(raises) else (raises,),
         concurrent=settings.get("concurrent", False),
         files=[Path(test.path)],
     )

@@ -63,7 +63,7 @@ def as_data(value: Any, depth: int = 0) -> Any:
         return os.path.basename(value)  # noqa: PTH119 (its folder differs from one checkout to the next)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: as_data(getattr(value, field.name), depth + 1) for field in dataclasses.fields(value)}
-    if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):
+    if repr(value) == object.__repr__(value) and hasattr(value, "__dict__"):
         return as_data(vars(value), depth + 1)
     return _ADDRESS.sub("", repr(value))
 
