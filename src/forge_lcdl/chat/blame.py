@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from forge_lcdl._secrets import Redactor, public_url
-from forge_lcdl._text import encodable, one_line
+from forge_lcdl._text import one_line
 from forge_lcdl.chat.complaint import Complaint
+from forge_lcdl.chat.masking import masked_text
 from forge_lcdl.chat.reply import Reply, failed
 from forge_lcdl.chat.transport import Response
 from forge_lcdl.chat.waits import wait_in_body, wait_in_headers
@@ -46,9 +47,10 @@ _SIGNS = (
     ),
     _Sign(
         "prompt_too_long",
-        r"exceed_context_size|context_?(length|window)_?exceeded",
+        r"exceed_context_size|context_?(length|window)_?exceeded|string_above_max_length",
         r"maximum (context|prompt) length|prompt is too long|exceeds? (the )?(available |models )?context"
-        r"|input token count.{0,40} exceeds|longer than the (context|maximum model) length",
+        r"|input token count.{0,40} exceeds|longer than the (context|maximum model) length"
+        r"|must have less than \d+ tokens|context (size|length|window) (has been |was |is )?exceeded",
     ),
     _Sign("cut_off", None, r"could not finish the message|output limit was reached"),
     _Sign(
@@ -82,7 +84,7 @@ def read_error(
     status = response.status
     if status == 200 and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
         status = int(error["code"])
-    message = redactor.message(encodable(complaint.message))
+    message = redactor.message(masked_text(complaint.message, redactor))
     if 300 <= status < 400:
         target = redactor.text(public_url(response.headers.get("location", "")))
         message = f"a redirect to {target}, which is not followed"
@@ -94,8 +96,10 @@ def read_error(
         may_retry = response.headers.get("x-should-retry") != "false"
         return failed("gateway_error", message, retry_after=wait, retry="backoff" if may_retry else None)
     reply = failed(kind, message, retry_after=wait)
+    if kind == "forbidden":
+        return replace(reply, failure_kind="bad_key", may_be_firewall=True)
     if kind == "not_json":
-        return replace(reply, generated=redactor.text(encodable(str(error.get("failed_generation") or ""))))
+        return replace(reply, generated=masked_text(str(error.get("failed_generation") or ""), redactor))
     if kind not in ("gateway_error", "rate_limited"):
         return reply
     if _should_retry(kind, status, response.headers):
@@ -130,7 +134,7 @@ def _kind(status: int, complaint: Complaint, wait: float | None) -> str:
     if sign and not (sign == "filtered" and status >= 500):
         return sign
     if status == 403:
-        return "bad_key"
+        return "forbidden"
     if status == 413:
         return "prompt_too_long"
     if status == 404 and complaint.mentions("model"):

@@ -65,7 +65,8 @@ class Budget:
         return self._spent + (self._in_flight + 1) * self._dearest > self._max_cost
 
     def _charge(self, reply: Reply) -> None:
-        if reply.cost_usd is not None:
+        # A failure that was free says nothing of what an answer costs.
+        if reply.cost_usd or (reply.cost_usd == 0 and reply.is_from_model):
             self._spent += reply.cost_usd
             self._dearest = max(self._dearest or 0, reply.cost_usd)
         elif reply.ok:

@@ -128,7 +128,7 @@ class Recording:
         """`in_selection` says that only some of the suite's cases are being asked. Raises OSError."""
         entry = {**lookup.slot._asdict(), "request": lookup.request, "sent": lookup.conditions}
         entry["reply"] = _saved_form(reply)
-        key = hash((lookup.slot, dumps(lookup.request)))
+        key = _save_key(lookup.slot, lookup.request)
         if key in self._saved_in_this_run or (in_selection and self._replaces_another(lookup, entry)):
             entry["asked_again"] = True
         self._saved_in_this_run.add(key)
@@ -144,8 +144,25 @@ class Recording:
     def _tidied(self) -> list[str]:
         """The lines without replaced entries, sorted. The file is read again: another run may have added to it."""
         latest = {_identity(entry): entry for entry in self._read()}
+        for identity, survivor in self._contested().items():
+            if latest.get(identity) == survivor:
+                latest[identity] = {**survivor, "had_rival": True}
         lines = [_line(latest[identity]) for identity in sorted(latest)]
         return [f"{_HEADER.decode()}\n", *lines]
+
+    def _contested(self) -> dict[tuple[Any, ...], Entry]:
+        """The last of several replies to one request, as they were found, where this run has not asked it afresh."""
+        contested = {}
+        for entries in self._entries.values():
+            by_identity = defaultdict(list)
+            for entry in entries:
+                by_identity[_identity(entry)].append(entry)
+            for identity, rivals in by_identity.items():
+                last = rivals[-1]
+                slot = Slot(*(last[name] for name in Slot._fields))
+                if _disagree(rivals) and _save_key(slot, last["request"]) not in self._saved_in_this_run:
+                    contested[identity] = last
+        return contested
 
     def _read(self) -> Iterator[Entry]:
         lines = self._read_lines()
@@ -198,12 +215,22 @@ def _answer(entry: Entry) -> list[Any]:
     return [entry["reply"].get(name) for name in ("body", "generated")]
 
 
+def _save_key(slot: Slot, request: Fingerprint) -> int:
+    return hash((slot, canonical(request)))
+
+
+def _disagree(entries: list[Entry]) -> bool:
+    """Whether the last of these replies to one request has, or once had, a rival that says something else."""
+    last = entries[-1]
+    of_suite = [entry for entry in entries if entry["suite"] == last["suite"]]
+    return any(entry.get("had_rival") or _answer(entry) != _answer(last) for entry in of_suite)
+
+
 def _warning_about(hits: list[Entry]) -> str | None:
     """Why the last of these replies to one request may not be a fair draw."""
-    last = hits[-1]
-    if any(entry["suite"] == last["suite"] and _answer(entry) != _answer(last) for entry in hits):
+    if _disagree(hits):
         return "the recording has two replies to one request, as after a merge, and the last was used; record it afresh"
-    if last.get("asked_again"):
+    if hits[-1].get("asked_again"):
         return "the reply was asked again on its own (as by --lf), which can flatter a model; record the whole suite"
     return None
 

@@ -42,6 +42,7 @@ class Reply(ChatResult):
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None
+    may_be_firewall: bool = False  # a 403 that gives no sign of a bad key
     whole: Mapping[str, Any] | None = field(default=None, repr=False)  # a gateway's response to an app's request
     is_aside: bool = False  # it answers an embedding, or a request for a model other than the one under test
     given: Any = field(default=None, repr=False)  # what a user's own chat returned, as it was

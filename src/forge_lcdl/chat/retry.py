@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from forge_lcdl.chat.call import Call
 from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.chat.usage import total_usage
 
 Send = Callable[[Call], Awaitable[Reply]]
 
@@ -25,6 +26,17 @@ def _backoff(earlier_failures: int) -> float:
     return longest * random.uniform(0.75, 1)
 
 
+def _with_bill(reply: Reply, tries: list[Reply]) -> Reply:
+    """An answer whose own tokens or cost are unknown stays so: a part must not pass for the whole."""
+    if reply.usage or not reply.ok:
+        reply = replace(reply, usage=total_usage([tried.usage for tried in tries if tried.usage]))
+    priced = [tried for tried in tries if tried.cost_usd is not None]
+    if priced and (reply.cost_usd is not None or not reply.ok):
+        cost = sum(tried.cost_usd or 0 for tried in priced)
+        reply = replace(reply, cost_usd=cost, price_source=priced[-1].price_source)
+    return reply
+
+
 class Retrying:
     """One of `slots` is held for each request, which bounds the calls in flight. `stopped` says why to send no more."""
 
@@ -38,6 +50,14 @@ class Retrying:
         self._limited_since: float | None = None
 
     async def send(self, call: Call) -> Reply:
+        """The last reply, with the tokens and the cost of every try."""
+        tries: list[Reply] = []
+        reply = await self._try_until_settled(call, tries)
+        if len(tries) == 1 and tries[0] is reply:
+            return reply
+        return _with_bill(reply, tries)
+
+    async def _try_until_settled(self, call: Call, tries: list[Reply]) -> Reply:
         allowed = math.inf if call.timeout is None else call.timeout
         spent = 0.0
         failures = 0
@@ -47,6 +67,7 @@ class Retrying:
             if reply and reply.retry == "pause":
                 pauses += 1
             reply = await self._send_in_turn(call._replace(timeout=allowed - spent))
+            tries.append(reply)
             if reply.failure_kind == "stopped":
                 return reply
             if spent or failures or pauses:

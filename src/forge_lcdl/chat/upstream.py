@@ -35,6 +35,7 @@ class Upstream:
         self.model = settings.model or model
         self.adaptations: list[str] = []
         self._schemas_sent: set[str] = set()
+        self._has_answered = False
         self._is_learning = False
         self._learner = asyncio.Lock()
         self._pricing = Pricing(settings, self._url, self.model)
@@ -63,6 +64,11 @@ class Upstream:
         reply = await self._post(body, call.timeout)
         if isinstance(reply, Refusal):
             reply = self._learn(reply, dialect, call, body)
+        if reply.is_from_model:
+            self._has_answered = True
+        if reply.may_be_firewall and self._has_answered:
+            # The key has worked, so it is this one request that was blocked.
+            reply = replace(reply, failure_kind="gateway_error")
         if reply.failure_kind == "wrong_url":
             reply = replace(reply, body=f"{public_url(self._url)}: {reply.body}")
         return replace(reply, source="live", seconds=time.monotonic() - started)
@@ -78,9 +84,10 @@ class Upstream:
             may_pass = error.kind in ("unreachable", "request_timeout")
             return failed(error.kind, message, retry="backoff" if may_pass else None)
         reply = read_response(response, self._redactor, body)
+        usage = json_body(response).get("usage")
         if isinstance(reply, Refusal):
-            return reply
-        return self._pricing.priced(reply, json_body(response).get("usage"), response.headers)
+            return replace(reply, reply=self._pricing.priced(reply.reply, usage, response.headers))
+        return self._pricing.priced(reply, usage, response.headers)
 
     def _learn(self, refusal: Refusal, used: Dialect, call: Call, sent: Mapping[str, Any]) -> Reply:
         complaint = refusal.complaint

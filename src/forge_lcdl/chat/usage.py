@@ -1,7 +1,8 @@
 """The tokens and the cost that a gateway reports, under the names of any API."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from forge_lcdl.types import Usage
@@ -39,6 +40,19 @@ def read_usage(usage: Any) -> Usage | None:
     return Usage(prompt or None, completion, cached, reasoning)
 
 
+def total_usage(usages: Sequence[Usage]) -> Usage | None:
+    """The sum of each figure that any of them has."""
+    if not usages:
+        return None
+    totals = {}
+    for field in fields(Usage):
+        counts = [getattr(usage, field.name) for usage in usages]
+        known = [count for count in counts if count is not None]
+        if known:
+            totals[field.name] = sum(known)
+    return Usage(**totals)
+
+
 def cache_writes(usage: Any) -> int:
     """The prompt's tokens that were written to a cache, which some providers charge more for."""
     return _count(usage, "cache_creation_input_tokens", "prompt_tokens_details.cache_write_tokens") or 0
@@ -58,13 +72,19 @@ def stated_cost(usage: Any, headers: Mapping[str, str]) -> float | None:
 
 def _prompt_tokens(usage: Any) -> int | None:
     prompt = _count(usage, "prompt_tokens")
+    # Anthropic counts what was read from or written to its cache apart.
+    read = _count(usage, "cache_read_input_tokens") or 0
+    apart = read + cache_writes(usage)
     if prompt is not None:
+        # A gateway that renames its fields may leave it so, which the other figures give away.
+        uncounted = (_count(usage, "total_tokens") or 0) - prompt - (_count(usage, "completion_tokens") or 0)
+        if read > prompt or uncounted >= apart:
+            return prompt + apart
         return prompt
     fresh = _count(usage, "input_tokens")
     if fresh is None:
         return None
-    # Anthropic counts what was read from or written to its cache apart.
-    return fresh + (_count(usage, "cache_read_input_tokens") or 0) + cache_writes(usage)
+    return fresh + apart
 
 
 def _count(usage: Any, *paths: str) -> int | None:

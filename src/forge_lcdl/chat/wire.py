@@ -7,22 +7,28 @@ from dataclasses import replace
 from typing import Any
 
 from forge_lcdl._secrets import Redactor
-from forge_lcdl._text import encodable, one_line
+from forge_lcdl._text import one_line
 from forge_lcdl.chat.blame import Refusal, read_error
+from forge_lcdl.chat.masking import masked_text
 from forge_lcdl.chat.reply import CUT_OFF, Reply, failed
 from forge_lcdl.chat.transport import Response
 from forge_lcdl.chat.usage import read_usage
 
 # Gemini adds its reason after a colon.
 _FILTERED = re.compile(r"content_filter|safety|prohibited_content", re.IGNORECASE)
-_BROKEN_OFF = {"error": "generation failed", "insufficient_system_resource": "the provider ran out of resources"}
+_BROKEN_OFF = re.compile(r"error|abort|cancel|interrupt|timed?_?out|overload|unavailable|^failed", re.IGNORECASE)
 
 
 def read_response(response: Response, redactor: Redactor, sent: Mapping[str, Any] | None = None) -> Reply | Refusal:
     """What a response to a chat completion holds. `sent` is the request's body."""
     body = json_body(response)
     failure = read_failure(body, response, redactor, sent or {})
-    return failure or _read_answer(body, response, redactor, sent or {})
+    found = failure or _read_answer(body, response, redactor, sent or {})
+    # A try that failed may be billed too.
+    usage = read_usage(body.get("usage"))
+    if isinstance(found, Refusal):
+        return replace(found, reply=replace(found.reply, usage=usage))
+    return replace(found, usage=usage)
 
 
 def read_failure(
@@ -61,7 +67,7 @@ def _error_in(body: Mapping[str, Any]) -> Mapping[str, Any] | None:
 
 def _page_text(response: Response, redactor: Redactor) -> str:
     """The words of a body that is not JSON, such as a proxy's HTML page."""
-    page = redactor.text(response.body.decode(errors="replace"))[:4000]
+    page = masked_text(response.body.decode(errors="replace"), redactor)[:4000]
     return " ".join(re.sub(r"<[^<>]*>", " ", page).split()) or "no body"
 
 
@@ -70,11 +76,8 @@ def _read_answer(
 ) -> Reply | Refusal:
     choice = _first_choice(body)
     finish = choice.get("finish_reason")
-    if not isinstance(finish, str):
-        finish = None
-    error = _error_in({"error": choice.get("error")})
-    if error is None and finish in _BROKEN_OFF:
-        error = {"message": _BROKEN_OFF[finish]}
+    finish = masked_text(finish, redactor) if isinstance(finish, str) else None
+    error = _error_in({"error": choice.get("error")}) or _broken_off(finish or "")
     if error:
         return read_error({**error, "code": error.get("code") or 502}, response, redactor, sent)
 
@@ -87,10 +90,10 @@ def _read_answer(
         excerpt = one_line(redactor.message(_page_text(response, redactor)), 120)
         return failed("gateway_error", f"HTTP 200, but no answer in it: {excerpt}", retry="backoff")
 
-    text = redactor.text(encodable(content))
-    answer = Reply(True, text, finish, read_usage(body.get("usage")), served_model(body, response.headers, redactor))
+    text = masked_text(content, redactor)
+    answer = Reply(True, text, finish, model=served_model(body, response.headers, redactor))
     if message.get("refusal"):
-        refusal = one_line(redactor.text(str(message["refusal"])))
+        refusal = one_line(masked_text(str(message["refusal"]), redactor))
         return _model_fault(answer, "refused", f"the model refused: {refusal}")
     if is_filtered:
         return _model_fault(answer, "filtered", "a content filter blocked the reply")
@@ -98,6 +101,15 @@ def _read_answer(
     if has_reasoning and not text.strip() and finish not in CUT_OFF:
         return _model_fault(answer, "empty", "the reply is empty: the model wrote only to its reasoning field")
     return answer
+
+
+def _broken_off(finish: str) -> Mapping[str, Any] | None:
+    """The provider's error, where a finish reason stands for one."""
+    if finish == "insufficient_system_resource":
+        return {"message": "the provider ran out of resources"}
+    if _BROKEN_OFF.search(finish):
+        return {"message": f"generation failed ({finish})"}
+    return None
 
 
 def _model_fault(answer: Reply, kind: str, cause: str) -> Reply:
@@ -131,7 +143,7 @@ def served_model(body: Mapping[str, Any], headers: Mapping[str, str], redactor: 
     name = short_model_name(name) if isinstance(name, str) else ""
     if headers.get("x-litellm-attempted-fallbacks", "0") != "0":
         name = f"{name} (fallback)".strip()
-    return one_line(redactor.text(name)) or None
+    return one_line(masked_text(name, redactor)) or None
 
 
 def short_model_name(name: str) -> str:
