@@ -9,6 +9,7 @@ from forge_lcdl._json import dumps
 from forge_lcdl.chat.call import AppRequest, Call, Caller, Source
 from forge_lcdl.chat.fake import ChatCall
 from forge_lcdl.chat.reply import Reply
+from forge_lcdl.chat.volatile import steady
 from forge_lcdl.types import ChatResult, Message
 
 
@@ -35,8 +36,8 @@ class BoundChat:
 
     async def relay(self, request: AppRequest) -> Reply:
         """Pass on what an app's SDK asked for."""
-        occurrence = self._count([request.api, request.model, request.messages, request.options])
-        return await self.send_async(Call(self.caller, request.messages, request.options, occurrence, app=request))
+        call = Call(self.caller, request.messages, request.options, app=request)
+        return await self.send_async(self._counted(call))
 
     def send(self, call: Call) -> Reply:
         return self.source.send(call)
@@ -57,11 +58,15 @@ class BoundChat:
         messages, options = json.loads(dumps([messages, options]))
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
             raise TypeError("a chat takes a list of messages, each a dict with a role and content")
-        return Call(self.caller, messages, options, self._count([messages, options]), timeout)
+        return self._counted(Call(self.caller, messages, options, timeout=timeout))
 
-    def _count(self, request: object) -> int:
-        """How often this very request has now been asked."""
+    def _counted(self, call: Call) -> Call:
+        """The call, with how often this very request has now been asked."""
+        lasting = steady(call)
+        request: list[object] = [lasting.messages, lasting.options]
+        if call.app:
+            request += [call.app.api, call.kept_model or self.caller.model]
         key = json.dumps(request, sort_keys=True)
         with self._counting:
             self._times_asked[key] += 1
-            return self._times_asked[key]
+            return call._replace(occurrence=self._times_asked[key])

@@ -60,6 +60,23 @@ class Call(NamedTuple):
     timeout: float | None = None  # for requests and backoff, but not for queueing or rate-limit pauses
     app: AppRequest | None = None  # where it came through the loopback server
 
+    @property
+    def kept_model(self) -> str | None:
+        """The model that an app asked for, unless the caller's replaces it."""
+        if self.app and (self.caller.is_app or self.is_aside):
+            return self.app.model
+        return None
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether it is for an embedding, or for a model that the one under test does not replace."""
+        if not self.app:
+            return False
+        if self.app.api == "embeddings":
+            return True
+        swap = self.caller.scope.swap
+        return bool(swap) and self.app.model != swap and not self.caller.is_app
+
 
 class Source:
     """Where replies come from."""

@@ -1,5 +1,6 @@
 """A live chat for code that runs a task outside any suite. It has no budget, and records nothing."""
 
+import asyncio
 from functools import lru_cache
 from typing import Any
 
@@ -25,6 +26,13 @@ class _ProfileChat(Source):
 
     def __call__(self, messages: list[Message], *, timeout: float | None = None, **options: Any) -> Reply:
         return self.send(Call(Caller(), messages, options, timeout=timeout))
+
+    async def acall(self, messages: list[Message], *, timeout: float | None = None, **options: Any) -> Reply:
+        """The same call, for async code."""
+        return await self.send_async(Call(Caller(), messages, options, timeout=timeout))
+
+    async def send_async(self, call: Call) -> Reply:
+        return await asyncio.wrap_future(background_loop().submit(self._retrying.send(call)))
 
     def send(self, call: Call) -> Reply:
         return background_loop().run(self._retrying.send(call))

@@ -3,16 +3,18 @@
 import base64
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._secrets import Redactor, Secret, public_url, secret_url
 from forge_lcdl._text import quote
 from forge_lcdl._version import __version__
+from forge_lcdl.chat.call import AppRequest
 from forge_lcdl.chat.settings import ModelSettings
 from forge_lcdl.env import LlmEnvProfile
 
+_ANTHROPIC_VERSION = "2023-06-01"
 _SEE_DOCS = "See docs/BENCHMARKS.md."
 
 
@@ -21,6 +23,14 @@ class Endpoint:
     base_url: str
     headers: Mapping[str, str] = field(repr=False)
     timeout: float
+    messages_headers: Mapping[str, str] = field(repr=False)  # Anthropic's API takes the key in another header
+
+    def headers_for(self, request: AppRequest) -> dict[str, str]:
+        """Ours win over the app's."""
+        theirs = {name.title(): value for name, value in request.headers.items()}
+        if request.api == "messages":
+            return {"Anthropic-Version": _ANTHROPIC_VERSION, **theirs, **self.messages_headers}
+        return {**theirs, **self.headers}
 
     def url(self, resource: str) -> str:
         parts = urlsplit(self.base_url)
@@ -52,7 +62,9 @@ def endpoint_for(settings: ModelSettings, default: LlmEnvProfile, redactor: Reda
         raise SetupError(f"a live run needs {' and '.join(missing)} in the environment. {_SEE_DOCS}")
     _check_url(profile.base_url, url_name)
     _check_header(profile.api_key, key_name)
-    return Endpoint(profile.base_url, _headers(settings, profile, redactor), profile.timeout_sec)
+    headers = _headers(settings, profile, redactor)
+    for_messages = replace(settings, api_key_header=settings.api_key_header or "x-api-key")
+    return Endpoint(profile.base_url, headers, profile.timeout_sec, _headers(for_messages, profile, redactor))
 
 
 def _headers(settings: ModelSettings, profile: LlmEnvProfile, redactor: Redactor) -> dict[str, str]:

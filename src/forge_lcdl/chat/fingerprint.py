@@ -27,13 +27,15 @@ def fingerprint(model: str, messages: list[Message], options: Mapping[str, Any],
 
 
 def is_same(old: Fingerprint, new: Fingerprint) -> bool:
-    if old["model"] != new["model"] or old["messages"] != new["messages"]:
+    if old["model"] != new["model"] or old["messages"] != new["messages"] or old.get("api") != new.get("api"):
         return False
     return next(_param_changes(old["params"], new["params"]), None) is None
 
 
 def changes(old: Fingerprint, new: Fingerprint) -> Iterator[str]:
     """How a request differs from a recorded one, in words."""
+    if old.get("api") != new.get("api"):
+        yield f"the API changed from {old.get('api', 'our chat')} to {new.get('api', 'our chat')}"
     if old["model"] != new["model"]:
         yield f"the model changed from {old['model']} to {new['model']}"
     yield from _message_changes(old["messages"], new["messages"])

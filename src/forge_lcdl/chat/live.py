@@ -1,7 +1,7 @@
 """A live run's replies: through breaker, retry and budget to the gateway, and then into the recording."""
 
 import asyncio
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
+from forge_lcdl._futures import fulfil, result_of
 from forge_lcdl._secrets import Redactor
-from forge_lcdl.chat.call import Call, Caller, Scope
+from forge_lcdl.chat.call import APP_MODEL, Call, Caller, Scope
 from forge_lcdl.chat.endpoint import endpoint_for
 from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.chat.limits import Breaker, Budget
 from forge_lcdl.chat.loop import background_loop
 from forge_lcdl.chat.recorded import Filed, GatewayUse, RecordedSource
-from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.chat.reply import LostCalls, Reply, failed
 from forge_lcdl.chat.retry import Retrying, Send
 from forge_lcdl.chat.settings import ModelSettings
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
@@ -51,20 +52,35 @@ class LiveSource(RecordedSource):
         self._by_caller: dict[tuple[str, str | None, LlmEnvProfile | None], _Connection] = {}
         self._by_way: list[tuple[_Way, _Connection]] = []
         self._sent: set[tuple[object, ...]] = set()
+        self._tasks: set[asyncio.Task[Reply]] = set()
         self._in_flight = 0
         self._settled = asyncio.Event()
         self._stop_reason: str | None = None
 
     def send(self, call: Call) -> Reply:
-        try:
-            return background_loop().run(self._send(call))
-        except CancelledError:
-            return failed("stopped", "the process is ending")
+        return _reply_in(background_loop().submit(self._send(call)))
+
+    async def send_async(self, call: Call) -> Reply:
+        """A call is paid for, so it goes on and is saved even if its waiter is cancelled."""
+        loop = background_loop()
+        if loop.is_current:
+            task = asyncio.create_task(self._send(call))
+            self._tasks.add(task)  # the loop holds a task only weakly
+            task.add_done_callback(self._tasks.discard)
+            return await asyncio.shield(task)
+        waiter: Future[Reply] = Future()
+        sending = loop.submit(self._send(call))
+        sending.add_done_callback(lambda sent: fulfil(waiter, partial(_reply_in, sent)))
+        return await asyncio.wrap_future(waiter)
 
     def prepare(self, caller: Caller) -> str:
-        connection = background_loop().run(self._connection(caller))
+        if caller.is_app:
+            self._check_some_gateway(caller)
+            model_id = APP_MODEL
+        else:
+            model_id = background_loop().run(self._connection(caller)).model_id
         self._recording(caller.scope)
-        return connection.model_id
+        return model_id
 
     def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
         found = {}
@@ -91,12 +107,38 @@ class LiveSource(RecordedSource):
             self._settled.clear()
             await self._settled.wait()
 
+    def _check_some_gateway(self, caller: Caller) -> None:
+        """An app's models are not known before it asks, but they need somewhere to go."""
+        models = self._settings.models(caller.scope)
+        if not any(settings.base_url for settings in models.values()):
+            profile = caller.profile or read_certificator_profile()
+            endpoint_for(ModelSettings(), profile, self._redactor, needs_key=caller.profile is None)
+
     async def _send(self, call: Call) -> Reply:
-        connection = await self._connection(call.caller)
-        filed = self._file(call, connection.model_id, connection.url)
+        try:
+            reply = await self._resume_or_ask(call)
+        except SetupError as error:
+            if not call.app:
+                raise
+            reply = failed("bad_config", str(error))
+        return replace(reply, is_aside=True) if call.is_aside else reply
+
+    async def _route(self, call: Call) -> tuple[str, _Connection]:
+        """The model that a call is filed under, and the connection to the one that is asked."""
+        caller = call.caller
+        if caller.is_app:
+            return APP_MODEL, await self._connection(caller._replace(model=call.kept_model))
+        model_id = caller.model or (await self._connection(caller)).model_id
+        if call.kept_model:
+            caller = caller._replace(model=call.kept_model)
+        return model_id, await self._connection(caller)
+
+    async def _resume_or_ask(self, call: Call) -> Reply:
+        model_id, connection = await self._route(call)
+        filed = self._file(call, model_id, connection.model_id, connection.url)
         if self._config.resume:
             saved = filed.recording.find(filed.lookup)
-            if saved:
+            if saved and not isinstance(saved.tool_calls, LostCalls):
                 return saved
         self._in_flight += 1
         try:
@@ -155,6 +197,13 @@ class LiveSource(RecordedSource):
         budgeted = partial(self._budget.send, upstream.send)
         retrying = Retrying(budgeted, self._slots, stopped=lambda: self._stop_reason or breaker.reason)
         return _Connection(way.name, endpoint.base_url, upstream, partial(breaker.send, retrying.send))
+
+
+def _reply_in(sending: Future[Reply]) -> Reply:
+    try:
+        return result_of(sending)
+    except CancelledError:
+        return failed("stopped", "the process is ending")
 
 
 def _trial_key(caller: Caller) -> tuple[object, ...]:

@@ -23,6 +23,11 @@ class BackgroundLoop:
         self._thread.start()
         atexit.register(self._close)
 
+    @property
+    def is_current(self) -> bool:
+        """Whether the calling code runs on this loop."""
+        return threading.current_thread() is self._thread
+
     def submit(self, work: Coroutine[Any, Any, _Value]) -> Future[_Value]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 

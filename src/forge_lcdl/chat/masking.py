@@ -1,6 +1,8 @@
 """Masking what a gateway sent, before anything is saved. A secret may hide behind JSON's escapes."""
 
+import math
 import re
+from typing import Any
 
 from forge_lcdl._json import dumps
 from forge_lcdl._secrets import Redactor
@@ -19,6 +21,19 @@ def masked_text(text: str, redactor: Redactor) -> str:
     if redactor.finds_any(plain):
         return redactor.text(plain)
     return text
+
+
+def masked_data(value: Any, redactor: Redactor) -> Any:
+    """JSON data that can be saved: its texts are masked, and a number that JSON lacks is None."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str):
+        return masked_text(value, redactor)
+    if isinstance(value, list):
+        return [masked_data(item, redactor) for item in value]
+    if isinstance(value, dict):
+        return {masked_text(key, redactor): masked_data(item, redactor) for key, item in value.items()}
+    return value
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -1,18 +1,29 @@
 """A user's own chat, such as a conftest's `lcdl_chat`, as a source of replies."""
 
+import asyncio
+import contextvars
+import threading
+from concurrent.futures import Future
 from dataclasses import fields, replace
+from functools import partial
 
-from forge_lcdl.chat.call import Call, Caller, Source
+from forge_lcdl._futures import fulfil
+from forge_lcdl.chat.call import APP_MODEL, Call, Caller, Source
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.env import variable
 from forge_lcdl.types import Chat, ChatResult
 
 
 class OwnChat(Source):
-    def __init__(self, chat: Chat) -> None:
+    """A chat cannot answer in an SDK's API, so an app's requests go to the source `otherwise`."""
+
+    def __init__(self, chat: Chat, otherwise: Source) -> None:
         self._chat = chat
+        self._otherwise = otherwise
 
     def send(self, call: Call) -> Reply:
+        if call.app:
+            return self._otherwise.send(call)
         options = dict(call.options)
         if call.caller.model:
             options.setdefault("model", call.caller.model)
@@ -25,5 +36,16 @@ class OwnChat(Source):
         message = f"a chat must return ChatResult(ok, text), not {given!r:.80}"
         return Reply(False, message, failure_kind="bad_config")
 
+    async def send_async(self, call: Call) -> Reply:
+        if call.app:
+            return await self._otherwise.send_async(call)
+        # Not asyncio.to_thread: its pool is small, and a chat that hangs there would delay the exit.
+        reply: Future[Reply] = Future()
+        work = partial(contextvars.copy_context().run, self.send, call)
+        threading.Thread(target=fulfil, args=(reply, work), name="lcdl-own-chat", daemon=True).start()
+        return await asyncio.wrap_future(reply)
+
     def prepare(self, caller: Caller) -> str:
+        if caller.is_app:
+            return APP_MODEL
         return caller.model or variable("LLM_MODEL") or "custom"

@@ -4,6 +4,7 @@ import shlex
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._files import project_root, shown
 from forge_lcdl._paths import path_for
 from forge_lcdl._secrets import Redactor
-from forge_lcdl.chat.call import Call, Caller, Scope, Source, merge_options
+from forge_lcdl.chat.call import APP_MODEL, Call, Caller, Scope, Source, merge_options
 from forge_lcdl.chat.conditions import conditions_of
 from forge_lcdl.chat.fingerprint import fingerprint
 from forge_lcdl.chat.recording import Lookup, Recording, Slot
-from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.chat.reply import LostCalls, Reply, failed
 from forge_lcdl.chat.settings import SettingsBook
+from forge_lcdl.chat.volatile import steady
 
 
 class Filed(NamedTuple):
@@ -51,18 +53,17 @@ class RecordedSource(Source):
         self._recording_of_suite: dict[str, Recording] = {}
 
     def send(self, call: Call) -> Reply:
-        filed = self._file(call, call.caller.model or "")
-        saved = filed.recording.find(filed.lookup)
-        if saved:
-            return saved
-        cause = filed.recording.why_missing(filed.lookup)
-        missing = f"no recorded reply in {shown(filed.recording.path)}: {cause}"
-        return failed("replay_miss", f"{missing}. {self._how_to_record(call.caller)}")
+        try:
+            return self._replay(call)
+        except SetupError as error:
+            if not call.app:
+                raise
+            return failed("bad_config", str(error), is_aside=call.is_aside)
 
     def prepare(self, caller: Caller) -> str | None:
-        self._settings.of(caller.scope, caller.model or "")
+        self._settings.models(caller.scope)
         self._recording(caller.scope)
-        return caller.model
+        return APP_MODEL if caller.is_app else caller.model
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
         return self._recording(scope).models(scope.suite_id)
@@ -84,14 +85,45 @@ class RecordedSource(Source):
             with suppress(OSError, SetupError):  # left unsorted, it still holds every reply
                 recording.close()
 
-    def _file(self, call: Call, model_id: str, gateway_url: str | None = None) -> Filed:
+    def _replay(self, call: Call) -> Reply:
+        model_id = APP_MODEL if call.caller.is_app else call.caller.model or ""
+        for asked in self._models_asked(call, model_id):
+            filed = self._file(call, model_id, asked)
+            saved = filed.recording.find(filed.lookup)
+            if not saved:
+                continue
+            if isinstance(saved.tool_calls, LostCalls):
+                lost = LostCalls(f"{saved.tool_calls.message}. {self._how_to_record(call.caller)}")
+                return replace(saved, tool_calls=lost)
+            return replace(saved, is_aside=True) if call.is_aside else saved
+        cause = filed.recording.why_missing(filed.lookup)
+        missing = f"no recorded reply in {shown(filed.recording.path)}: {cause}"
+        return failed("replay_miss", f"{missing}. {self._how_to_record(call.caller)}", is_aside=call.is_aside)
+
+    def _models_asked(self, call: Call, model_id: str) -> Sequence[str]:
+        """The models that a live run may have asked in this call's place. There is at least one."""
         caller = call.caller
-        settings = self._settings.of(caller.scope, model_id)
-        call = call._replace(options=merge_options(call.options, settings.params))
+        if call.kept_model or not caller.is_app:
+            return [call.kept_model or model_id]
+        if caller.profile and caller.profile.model:
+            return [caller.profile.model]
+        # The default model, which only the recording knows.
+        return self._recording(caller.scope).chat_models(model_id, caller.case_id, caller.repeat) or [model_id]
+
+    def _file(self, call: Call, model_id: str, asked: str, gateway_url: str | None = None) -> Filed:
+        """The call is filed under `model_id`, and goes to the model `asked`."""
+        caller = call.caller
+        settings = self._settings.of(caller.scope, asked)
+        call = call._replace(options=_options_to_send(call, settings.params))
         slot = Slot(caller.scope.suite_id, model_id, caller.case_id, caller.repeat, call.occurrence)
-        request = fingerprint(settings.model or model_id, call.messages, call.options, self._redactor)
-        lookup = Lookup(slot, request, conditions_of(settings, call.options, gateway_url))
-        return Filed(call, self._recording(caller.scope), lookup)
+        lasting = steady(call)
+        request = fingerprint(settings.model or asked, lasting.messages, lasting.options, self._redactor)
+        conditions = conditions_of(settings, call.options, gateway_url)
+        if call.app:
+            request["api"] = call.app.api
+            conditions.pop("json_mode", None)  # it shapes only our own requests
+        chat_model = asked if caller.is_app and not call.app else None
+        return Filed(call, self._recording(caller.scope), Lookup(slot, request, conditions, chat_model))
 
     def _recording(self, scope: Scope) -> Recording:
         with self._opening:
@@ -120,10 +152,21 @@ class RecordedSource(Source):
         if not caller.scope.selector:
             return "Record it by running the suite with live=True and resume=True"
         words = ["pytest", *caller.scope.selector, "--live", "--lcdl-resume"]
-        if caller.model:
+        if self._config.intercept:
+            words.append("--lcdl-intercept")
+        if caller.model and not caller.is_app:
             words += ["--lcdl-model", caller.model]
         if self._config.repeat > 1:
             words += ["--lcdl-repeat", str(self._config.repeat)]
         if self._named_recording:
             words += ["--lcdl-recording", self._named_recording]
         return f"Record it with: {shlex.join(words)}"
+
+
+def _options_to_send(call: Call, params: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not call.app:
+        return merge_options(call.options, params)
+    if call.app.api == "embeddings":
+        return call.options
+    nulls = {name: None for name, value in call.options.items() if value is None}  # an app's own are sent too
+    return nulls | merge_options(call.options, params)

@@ -5,7 +5,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,28 +13,16 @@ from forge_lcdl._files import shown
 from forge_lcdl._json import canonical, dumps
 from forge_lcdl._schema import shipped_schema, validator
 from forge_lcdl._text import quote
+from forge_lcdl.chat.call import FIXTURE_REPEAT
 from forge_lcdl.chat.conditions import Conditions, changed_conditions
+from forge_lcdl.chat.entries import Entry, differ, disagree, reply_of, with_reply
 from forge_lcdl.chat.fingerprint import Fingerprint, changes, is_same
 from forge_lcdl.chat.journal import Journal
 from forge_lcdl.chat.reply import Reply
-from forge_lcdl.types import Usage
 
 VERSION = 1
 _HEADER = json.dumps({"lcdl_recording": VERSION}).encode()
 _ENTRY_START = b'{"suite": '
-_REPLY_FIELDS = (
-    "ok",
-    "body",
-    "finish_reason",
-    "model",
-    "failure_kind",
-    "generated",
-    "cost_usd",
-    "price_source",
-    "retries",
-)
-
-Entry = dict[str, Any]
 
 
 class Slot(NamedTuple):
@@ -54,6 +41,7 @@ class Lookup(NamedTuple):
     slot: Slot
     request: Fingerprint
     conditions: Conditions
+    chat_model: str | None = None  # the model that a chat chose, where the slot does not name it
 
 
 class Recording:
@@ -68,7 +56,8 @@ class Recording:
         self._saved_in_this_run: set[int] = set()  # hashes
         for entry in self._read():
             self._entries[entry["model"], entry["case"], entry["repeat"]].append(entry)
-            self._models_of_suite[entry["suite"]].add(entry["model"])
+            if entry["repeat"] != FIXTURE_REPEAT:
+                self._models_of_suite[entry["suite"]].add(entry["model"])
 
     def models(self, suite: str) -> list[str]:
         """The models that answered this suite, or else, as it may have been renamed, any suite."""
@@ -76,12 +65,17 @@ class Recording:
             return sorted(self._models_of_suite[suite])
         return sorted(set[str]().union(*self._models_of_suite.values()))
 
+    def chat_models(self, model: str, case: str, repeat: int) -> list[str]:
+        """The models that a chat chose for this case, where its replies are filed under another name."""
+        entries = self._entries.get((model, case, repeat), [])
+        return sorted({entry["chat_model"] for entry in entries if "chat_model" in entry})
+
     def find(self, lookup: Lookup) -> Reply | None:
         entries = self._with_same_request(lookup)
         hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
         if not hits:
             return None
-        return _reply_of(hits[-1]["reply"], _warning_about(hits))
+        return reply_of(hits)
 
     def _with_same_request(self, lookup: Lookup) -> list[Entry]:
         slot = lookup.slot
@@ -107,6 +101,8 @@ class Recording:
             if fewest:
                 return f"{' and '.join(fewest)} since it was recorded"
             return "it was asked fewer times then"
+        if slot.repeat == FIXTURE_REPEAT:
+            return "this fixture's calls were never recorded"
         models = self.models(slot.suite)
         if slot.model not in models:
             return f"the model {slot.model} is not in it (it has {', '.join(models) or 'no replies'})"
@@ -127,7 +123,9 @@ class Recording:
     def save(self, lookup: Lookup, reply: Reply, *, in_selection: bool) -> None:
         """`in_selection` says that only some of the suite's cases are being asked. Raises OSError."""
         entry = {**lookup.slot._asdict(), "request": lookup.request, "sent": lookup.conditions}
-        entry["reply"] = _saved_form(reply)
+        if lookup.chat_model:
+            entry["chat_model"] = lookup.chat_model
+        entry = with_reply(entry, reply)
         key = _save_key(lookup.slot, lookup.request)
         if key in self._saved_in_this_run or (in_selection and self._replaces_another(lookup, entry)):
             entry["asked_again"] = True
@@ -136,7 +134,7 @@ class Recording:
 
     def _replaces_another(self, lookup: Lookup, entry: Entry) -> bool:
         earlier = self._with_same_request(lookup)
-        return any(old.get("asked_again") or _answer(old) != _answer(entry) for old in earlier)
+        return any(old.get("asked_again") or differ(old, entry) for old in earlier)
 
     def close(self) -> None:
         self._journal.close(self._tidied)
@@ -160,7 +158,7 @@ class Recording:
             for identity, rivals in by_identity.items():
                 last = rivals[-1]
                 slot = Slot(*(last[name] for name in Slot._fields))
-                if _disagree(rivals) and _save_key(slot, last["request"]) not in self._saved_in_this_run:
+                if disagree(rivals) and _save_key(slot, last["request"]) not in self._saved_in_this_run:
                     contested[identity] = last
         return contested
 
@@ -199,47 +197,8 @@ class Recording:
             raise SetupError(f"{name} is a recording of format {quote(version)}: it needs a newer forge-lcdl")
 
 
-def _saved_form(reply: Reply) -> dict[str, Any]:
-    saved = {name: getattr(reply, name) for name in _REPLY_FIELDS}
-    saved["seconds"] = round(reply.seconds, 4)
-    saved["usage"] = reply.usage and _without_unknowns(asdict(reply.usage))
-    return _without_unknowns(saved)
-
-
-def _without_unknowns(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _answer(entry: Entry) -> list[Any]:
-    """What the model said, without the figures that differ each time."""
-    return [entry["reply"].get(name) for name in ("body", "generated")]
-
-
 def _save_key(slot: Slot, request: Fingerprint) -> int:
     return hash((slot, canonical(request)))
-
-
-def _disagree(entries: list[Entry]) -> bool:
-    """Whether the last of these replies to one request has, or once had, a rival that says something else."""
-    last = entries[-1]
-    of_suite = [entry for entry in entries if entry["suite"] == last["suite"]]
-    return any(entry.get("had_rival") or _answer(entry) != _answer(last) for entry in of_suite)
-
-
-def _warning_about(hits: list[Entry]) -> str | None:
-    """Why the last of these replies to one request may not be a fair draw."""
-    if _disagree(hits):
-        return "the recording has two replies to one request, as after a merge, and the last was used; record it afresh"
-    if hits[-1].get("asked_again"):
-        return "the reply was asked again on its own (as by --lf), which can flatter a model; record the whole suite"
-    return None
-
-
-def _reply_of(saved: dict[str, Any], warning: str | None) -> Reply:
-    fields = {name: saved[name] for name in (*_REPLY_FIELDS, "seconds") if name in saved}
-    if "usage" in saved:
-        fields["usage"] = Usage(**saved["usage"])
-    return Reply(**fields, source="replay", warning=warning)
 
 
 def _entries_in(line: bytes) -> list[Any]:

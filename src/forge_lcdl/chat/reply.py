@@ -20,6 +20,9 @@ class LostCalls(Sequence[ToolCall]):
         self.message = message
         self.were_read = False
 
+    def __repr__(self) -> str:
+        return "<tool calls that were not recorded>"
+
     def __len__(self) -> int:
         self._miss()
 

@@ -56,12 +56,16 @@ class SettingsBook:
 
     def of(self, scope: Scope, model: str) -> ModelSettings:
         """Raises SetupError."""
+        return self.models(scope).get(model, _NO_SETTINGS)
+
+    def models(self, scope: Scope) -> Mapping[str, ModelSettings]:
+        """Every model that has settings. Raises SetupError."""
         if scope.folder not in self._by_folder:
             models = _read_models(self._home)
             if scope.folder:
                 models |= _read_models(scope.folder)
             self._by_folder[scope.folder] = models
-        return self._by_folder[scope.folder].get(model, _NO_SETTINGS)
+        return self._by_folder[scope.folder]
 
 
 def _read_models(folder: Path) -> dict[str, ModelSettings]:

@@ -31,8 +31,7 @@ def open_run_source(config: BenchmarkRunConfig, redactor: Redactor) -> RecordedS
 
 def pick_source(caller: Caller, run_source: Source, fake: Source, own_chat: Chat | None = None) -> Source:
     """The source of one case's or test's replies."""
+    source = fake if caller.scope.mode == "fake" else run_source
     if own_chat is not None:
-        return OwnChat(own_chat)
-    if caller.scope.mode == "fake":
-        return fake
-    return run_source
+        return OwnChat(own_chat, source)
+    return source

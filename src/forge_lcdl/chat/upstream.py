@@ -1,4 +1,4 @@
-"""One model behind an OpenAI-compatible gateway. Each call makes exactly one request."""
+"""One model behind a gateway. Each call makes exactly one request."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._secrets import Redactor, public_url
 from forge_lcdl._text import listing
 from forge_lcdl.chat.blame import Refusal
-from forge_lcdl.chat.call import Call
+from forge_lcdl.chat.call import AppRequest, Call
 from forge_lcdl.chat.dialect import Dialect, schema_key
 from forge_lcdl.chat.endpoint import Endpoint
 from forge_lcdl.chat.pricing import Pricing
@@ -30,6 +30,7 @@ class Upstream:
         self._settings = settings
         self._redactor = redactor
         self._url = endpoint.url("chat/completions")
+        self._reported_url = self._url
         self._route = Route(self._url)
         self._dialect = Dialect(settings.json_mode)
         self.model = settings.model or model
@@ -47,6 +48,8 @@ class Upstream:
         return self._pricing.is_known
 
     async def send(self, call: Call) -> Reply:
+        if call.app:
+            return await self._relay(call, call.app)
         if self._is_learning:
             # One call finds out what the gateway takes, and the others wait rather than be refused alike.
             async with self._learner:
@@ -61,29 +64,51 @@ class Upstream:
         body = {**dialect.request(call.messages, call.options), "model": self.model}
         self._schemas_sent.add(schema_key(call.options))
         started = time.monotonic()
-        reply = await self._post(body, call.timeout)
+        reply = await self._post(body, call)
         if isinstance(reply, Refusal):
             reply = self._learn(reply, dialect, call, body)
+        return self._finished(reply, self._url, started)
+
+    async def _relay(self, call: Call, request: AppRequest) -> Reply:
+        """An app's request goes as it is, so a refusal is final."""
+        url = self._endpoint.url(request.api)
+        self._reported_url = url
+        started = time.monotonic()
+        reply = await self._post({**request.conversation, **call.options, "model": self.model}, call)
+        if isinstance(reply, Refusal):
+            reply = reply.reply
+        if reply.failure_kind == "unknown_model":  # a 404 for a path that the gateway lacks can read so too
+            reply = replace(reply, body=f"{public_url(url)}: {reply.body}")
+        return self._finished(reply, url, started)
+
+    def _finished(self, reply: Reply, url: str, started: float) -> Reply:
         if reply.is_from_model:
             self._has_answered = True
         if reply.may_be_firewall and self._has_answered:
             # The key has worked, so it is this one request that was blocked.
             reply = replace(reply, failure_kind="gateway_error")
         if reply.failure_kind == "wrong_url":
-            reply = replace(reply, body=f"{public_url(self._url)}: {reply.body}")
+            reply = replace(reply, body=f"{public_url(url)}: {reply.body}")
         return replace(reply, source="live", seconds=time.monotonic() - started)
 
-    async def _post(self, body: Mapping[str, Any], timeout: float | None) -> Reply | Refusal:
+    async def _post(self, body: Mapping[str, Any], call: Call) -> Reply | Refusal:
+        url = self._url
+        headers = self._endpoint.headers
+        api = None
+        if call.app:
+            api = call.app.api
+            url = self._endpoint.url(api)
+            headers = self._endpoint.headers_for(call.app)
         text = json.dumps(body)
         self._redactor.note_said(text)
-        deadline = min(self._endpoint.timeout, timeout or self._endpoint.timeout)
+        deadline = min(self._endpoint.timeout, call.timeout or self._endpoint.timeout)
         try:
-            response = await self._route.request(self._url, self._endpoint.headers, text.encode(), deadline)
+            response = await self._route.request(url, headers, text.encode(), deadline)
         except TransportError as error:
-            message = f"{public_url(self._url)}: {self._redactor.message(str(error))}"
+            message = f"{public_url(url)}: {self._redactor.message(str(error))}"
             may_pass = error.kind in ("unreachable", "request_timeout")
             return failed(error.kind, message, retry="backoff" if may_pass else None)
-        reply = read_response(response, self._redactor, body)
+        reply = read_response(response, self._redactor, body, api)
         usage = json_body(response).get("usage")
         if isinstance(reply, Refusal):
             return replace(reply, reply=self._pricing.priced(reply.reply, usage, response.headers))
@@ -113,7 +138,7 @@ class Upstream:
     def settings_in_force(self) -> dict[str, Any]:
         """What would reproduce this model's requests, without any secret."""
         return {
-            "url": self._redactor.text(public_url(self._url)),
+            "url": self._redactor.text(public_url(self._reported_url)),
             "model": short_model_name(self.model),
             "json_mode": self._dialect.json_mode_for(self._schemas_sent - {""}),
             "params": self._redactor.values(self._settings.params),

@@ -8,24 +8,27 @@ from typing import Any
 
 from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import one_line
+from forge_lcdl.chat.answers import READERS, finish_reason, first_choice
 from forge_lcdl.chat.blame import Refusal, read_error
-from forge_lcdl.chat.masking import masked_text
-from forge_lcdl.chat.reply import CUT_OFF, Reply, failed
+from forge_lcdl.chat.masking import masked_data, masked_text
+from forge_lcdl.chat.reply import Reply, failed
 from forge_lcdl.chat.transport import Response
 from forge_lcdl.chat.usage import read_usage
 
-# Gemini adds its reason after a colon.
-_FILTERED = re.compile(r"content_filter|safety|prohibited_content", re.IGNORECASE)
 _BROKEN_OFF = re.compile(r"error|abort|cancel|interrupt|timed?_?out|overload|unavailable|^failed", re.IGNORECASE)
 
 
-def read_response(response: Response, redactor: Redactor, sent: Mapping[str, Any] | None = None) -> Reply | Refusal:
-    """What a response to a chat completion holds. `sent` is the request's body."""
+def read_response(
+    response: Response, redactor: Redactor, sent: Mapping[str, Any] | None = None, api: str | None = None
+) -> Reply | Refusal:
+    """What a response holds. `sent` is the request's body. `api` is that of an app, which needs the whole response."""
     body = json_body(response)
     failure = read_failure(body, response, redactor, sent or {})
-    found = failure or _read_answer(body, response, redactor, sent or {})
+    found = failure or _read_answer(body, response, redactor, sent or {}, api)
     # A try that failed may be billed too.
     usage = read_usage(body.get("usage"))
+    if usage and api == "embeddings":
+        usage = replace(usage, completion_tokens=0, reasoning_tokens=None)
     if isinstance(found, Refusal):
         return replace(found, reply=replace(found.reply, usage=usage))
     return replace(found, usage=usage)
@@ -72,35 +75,20 @@ def _page_text(response: Response, redactor: Redactor) -> str:
 
 
 def _read_answer(
-    body: Mapping[str, Any], response: Response, redactor: Redactor, sent: Mapping[str, Any]
+    body: Mapping[str, Any], response: Response, redactor: Redactor, sent: Mapping[str, Any], api: str | None
 ) -> Reply | Refusal:
-    choice = _first_choice(body)
-    finish = choice.get("finish_reason")
-    finish = masked_text(finish, redactor) if isinstance(finish, str) else None
-    error = _error_in({"error": choice.get("error")}) or _broken_off(finish or "")
+    try:
+        whole = masked_data(body, redactor)
+    except RecursionError:
+        whole = {}
+    error = _error_in({"error": first_choice(body).get("error")}) or _broken_off(finish_reason(whole) or "")
     if error:
         return read_error({**error, "code": error.get("code") or 502}, response, redactor, sent)
-
-    is_filtered = _FILTERED.match(finish or "")
-    message = choice.get("message")
-    if not message and is_filtered:
-        message = {}
-    content = _content_of(message)
-    if not isinstance(message, dict) or content is None:
+    answer = READERS[api or "chat/completions"](whole)
+    if answer is None:
         excerpt = one_line(redactor.message(_page_text(response, redactor)), 120)
         return failed("gateway_error", f"HTTP 200, but no answer in it: {excerpt}", retry="backoff")
-
-    text = masked_text(content, redactor)
-    answer = Reply(True, text, finish, model=served_model(body, response.headers, redactor))
-    if message.get("refusal"):
-        refusal = one_line(masked_text(str(message["refusal"]), redactor))
-        return _model_fault(answer, "refused", f"the model refused: {refusal}")
-    if is_filtered:
-        return _model_fault(answer, "filtered", "a content filter blocked the reply")
-    has_reasoning = message.get("reasoning") or message.get("reasoning_content")
-    if has_reasoning and not text.strip() and finish not in CUT_OFF:
-        return _model_fault(answer, "empty", "the reply is empty: the model wrote only to its reasoning field")
-    return answer
+    return replace(answer, model=served_model(body, response.headers, redactor), whole=whole if api else None)
 
 
 def _broken_off(finish: str) -> Mapping[str, Any] | None:
@@ -110,30 +98,6 @@ def _broken_off(finish: str) -> Mapping[str, Any] | None:
     if _BROKEN_OFF.search(finish):
         return {"message": f"generation failed ({finish})"}
     return None
-
-
-def _model_fault(answer: Reply, kind: str, cause: str) -> Reply:
-    return replace(answer, ok=False, body=cause, failure_kind=kind, generated=answer.body)
-
-
-def _first_choice(body: Mapping[str, Any]) -> Mapping[str, Any]:
-    choices = body.get("choices")
-    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
-        return choices[0]
-    return {}
-
-
-def _content_of(message: Any) -> str | None:
-    """A message's text, or None where it has no form that we know."""
-    if not isinstance(message, dict):
-        return None
-    content = message.get("content")
-    if content is None:
-        return ""
-    if isinstance(content, list):
-        parts = [part for part in content if isinstance(part, dict) and part.get("type") == "text"]
-        return "".join(str(part.get("text") or "") for part in parts)
-    return content if isinstance(content, str) else None
 
 
 def served_model(body: Mapping[str, Any], headers: Mapping[str, str], redactor: Redactor) -> str | None:

@@ -1,6 +1,5 @@
 """The marker's keywords, as a suite's settings."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
