@@ -77,8 +77,10 @@ def test_a_swap_that_never_applies_leaves_the_model_untested(gateway, run):
 
 def test_workers_intercept_too(gateway, run):
     marked("concurrent=True, models=['nano']", count=8)
+    gateway.respond = parity_model(delay=0.5)
     run("--live", "-n2").assert_outcomes(passed=8)
     assert [call.body["model"] for call in gateway.calls] == ["nano"] * 8
+    assert gateway.most_busy > 2
 
 
 def test_an_apps_own_thread_is_its_cases_when_one_runs_at_a_time(gateway, run):

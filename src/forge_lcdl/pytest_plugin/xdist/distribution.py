@@ -114,6 +114,8 @@ class Distribution:
 def _call_key(call: Call) -> str:
     caller = call.caller
     whose = [caller.scope.suite_id, caller.model, caller.case_id, caller.repeat, call.occurrence]
+    if call.app:
+        whose += [call.app.api, call.app.model]
     return digest([whose, call.messages, call.options], 32)
 
 

@@ -96,8 +96,12 @@ class Client:
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Raises EOFError once the controller has gone."""
+        return result_of(self.submit(name, *arguments))
+
+    def submit(self, name: str, *arguments: Any) -> Future[Any]:
         number = next(self._numbers)
         future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # the answer will come, whether or not anyone still waits for it
         self._waiting[number] = future
         try:
             self._link.send((number, name, arguments))
@@ -105,7 +109,7 @@ class Client:
             self._is_closed = True
         if self._is_closed:
             raise EOFError("the controller has gone")
-        return result_of(future)
+        return future
 
     def _receive(self, data: bytes | None) -> None:
         if data is None:

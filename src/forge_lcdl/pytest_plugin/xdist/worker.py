@@ -31,6 +31,15 @@ class RemoteSource(Source):
             return failed("stopped", "the run has ended")
         return reply
 
+    async def send_async(self, call: Call) -> Reply:
+        import asyncio
+
+        try:
+            reply: Reply = await asyncio.wrap_future(self._client.submit("send", call))
+        except EOFError:
+            return failed("stopped", "the run has ended")
+        return reply
+
     def prepare(self, caller: Caller) -> str | None:
         name: str | None = self._client.call("prepare", caller)
         return name
