@@ -1,4 +1,4 @@
-"""Runs suites beside other pytest plugins, each of them in use. It needs them installed, so tox names it."""
+"""Runs suites and marked tests beside other pytest plugins, in use. It needs them installed, so tox names it."""
 
 from pathlib import Path
 
@@ -56,6 +56,50 @@ async def visit():
 ASYNC_TEST = """
 async def test_it(lcdl_chat):
     assert "odd" in lcdl_chat([{"role": "user", "content": "number 7"}]).body
+"""
+
+MARKED_ASYNC_TESTS = """
+import asyncio
+import json
+import pytest
+
+pytestmark = {marks}
+STARTED = set()
+
+@pytest.fixture(scope="module")
+def all_started():
+    return asyncio.Barrier(3)
+
+async def check(chat, number):
+    reply = await chat.acall([dict(role="user", content="number %d" % number)])
+    assert json.loads(reply.body)["label"] == ["even", "odd"][number % 2]
+
+@pytest.mark.lcdl_eval(id="in_turn")
+@pytest.mark.parametrize("number", [0, 1, 2])
+async def test_in_turn(lcdl_chat, number):
+    await check(lcdl_chat, number)
+
+@pytest.mark.lcdl_eval(id="at_once", concurrent=True)
+@pytest.mark.parametrize("number", [3, 4, 5])
+async def test_at_once(lcdl_chat, all_started, number):
+    if number not in STARTED:  # a rerun has nobody to wait for
+        STARTED.add(number)
+        await asyncio.wait_for(all_started.wait(), 10)
+    await check(lcdl_chat, number)
+"""
+
+SDK_TESTS = """
+import json
+import openai
+import pytest
+
+client = openai.OpenAI()
+
+@pytest.mark.lcdl_eval(recording="replies.jsonl")
+@pytest.mark.parametrize("number", [0, 1, 2])
+def test_it(number):
+    reply = client.chat.completions.create(model="mini", messages=[dict(role="user", content=f"number {number}")])
+    assert json.loads(reply.choices[0].message.content)["label"] == ["even", "odd"][number % 2]
 """
 
 
@@ -147,6 +191,45 @@ def test_an_async_fixture_wraps_each_case(run_pytest, gateway):
     write_suite(3, target="app:route")
     run_pytest(*LIVE).assert_outcomes(passed=3)
     assert Path("visits.txt").read_text() == "xxx"
+
+
+def outcome_by_number(name="out.json"):
+    return {row["input"]["number"]: row["outcome"] for row in report(name)["case_results"]}
+
+
+@pytest.mark.parametrize(
+    ("mode", "marks"),
+    [("auto", "[]"), ("strict", "[]"), ("strict", "pytest.mark.asyncio")],
+)
+def test_async_marked_tests_ask_again_after_an_error_but_not_after_a_miss(run_pytest, gateway, mode, marks):
+    write("test_async.py", MARKED_ASYNC_TESTS.format(marks=marks))
+    model = parity_model(wrong={1, 4})
+    faults = {2: error(400, "try again"), 5: error(400, "try again")}
+    gateway.respond = lambda call: faults.pop(call.number, None) or model(call)
+
+    result = run_pytest("--live", "--lcdl-out={suite}.json", f"--asyncio-mode={mode}", "--reruns=1")
+    result.assert_outcomes(passed=4, failed=2, warnings=0)
+    assert result.parseoutcomes()["rerun"] == 4  # a miss is rerun too, but keeps its first answer
+    assert outcome_by_number("in_turn.json") == {0: "passed", 1: "wrong_answer", 2: "passed"}
+    assert outcome_by_number("at_once.json") == {3: "passed", 4: "wrong_answer", 5: "passed"}
+    assert gateway.numbers == [0, 1, 2, 2, 3, 4, 5, 5]
+
+
+def test_an_intercepted_app_runs_live_and_replays_with_sockets_disabled(run_pytest, gateway, monkeypatch):
+    write("test_app.py", SDK_TESTS)
+    monkeypatch.setenv("OPENAI_BASE_URL", gateway.url)  # where the SDK would go without us
+    gateway.respond = parity_model(wrong={1})
+    expected = {0: "passed", 1: "wrong_answer", 2: "passed"}
+    shared = ["--lcdl-intercept", "--lcdl-out=out.json", "--disable-socket"]
+
+    run_pytest("--live", *shared).assert_outcomes(passed=2, failed=1)
+    assert outcome_by_number() == expected
+
+    monkeypatch.delenv("LLM_API_KEY")
+    run_pytest(*shared, seed=2).assert_outcomes(passed=2, failed=1)
+    assert outcome_by_number() == expected
+    assert column("source") == ["replay"] * 3
+    assert gateway.numbers == [0, 1, 2]
 
 
 def test_a_shuffle_does_not_change_which_cases_stop_a_run_early(run_pytest, gateway):
