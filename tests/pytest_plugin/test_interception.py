@@ -70,9 +70,18 @@ def test_the_printed_command_records_and_then_it_replays_with_no_key(gateway, ru
 
 
 def test_a_swap_that_never_applies_leaves_the_model_untested(gateway, run):
-    marked("swap='other', models=['nano']")
+    marked("swap='other', models=['nano'], recording='r.jsonl'")
     run("--live", OUT).stdout.fnmatch_lines(['*no case asked for "other"*'])
     assert report()["verdict"] == "incomplete"
+    run(OUT)
+    assert report()["verdict"] == "incomplete"
+
+
+def test_a_fault_that_a_shared_fixture_swallows_fails_every_test_that_needs_it(gateway, run):
+    marked(more="@pytest.fixture(scope='module', autouse=True)\ndef index(): app.forgiving('number 7')")
+    gateway.respond = in_turn(error(400, "hm"))
+    run("--live").assert_outcomes(errors=2)
+    assert len(gateway.calls) == 1
 
 
 def test_workers_intercept_too(gateway, run):

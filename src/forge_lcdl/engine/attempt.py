@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from forge_lcdl.chat.reply import CUT_OFF, LostCalls, Reply
-from forge_lcdl.engine.exceptions import failure_from, is_skip
+from forge_lcdl.engine.exceptions import failure_from, is_skip, is_xfail
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.tool_calls import bad_arguments
 from forge_lcdl.engine.trial_chat import TrialChat
@@ -41,7 +41,7 @@ class Attempt(NamedTuple):
     @property
     def is_skipped(self) -> bool:
         """Code may skip its case until it asks a model. After that, a skip could hide a wrong answer."""
-        return not self.replies and is_skip(self.raised)
+        return not self.replies and (is_skip(self.raised) or is_xfail(self.raised))
 
 
 class Work(NamedTuple):

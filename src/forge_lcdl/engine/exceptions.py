@@ -47,6 +47,10 @@ def is_skip(error: BaseException | None) -> bool:
     return _is_pytest_outcome(error, "skip")
 
 
+def is_xfail(error: BaseException | None) -> bool:
+    return _is_pytest_outcome(error, "xfail")
+
+
 def is_failed_assertion(error: BaseException) -> bool:
     """Whether code said that something is wrong, by an assert or by pytest.fail."""
     if isinstance(error, AssertionError):

@@ -75,7 +75,7 @@ class Ledger:
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
 
     def add(self, trial: Trial, row: CaseResult, signs: Signs) -> None:
-        self._signs.add(trial.arm, signs)
+        self._signs.add(trial.arm, row, signs)
         if trial.number not in self._rows:
             self.stop_rule.add(trial, row)
         self._rows[trial.number] = row

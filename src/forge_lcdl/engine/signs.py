@@ -1,5 +1,6 @@
 """Signs that a result means less than it seems to, which only the whole of a suite's run can show."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,10 +26,15 @@ class SignReader:
         self._info = info
         self._config = config
         self._arms_asked: set[Arm] = set()
+        self._cases_that_called: dict[Arm, set[str]] = defaultdict(set)
+        # A suite that uses neither may have been written for a release that only warned of an untested model.
+        self._is_strict = info.is_marked_test or config.intercept
         self._checks_with_none: set[str] = set()
         self._checks_with_values: set[str] = set()
 
-    def add(self, arm: Arm, signs: Signs) -> None:
+    def add(self, arm: Arm, row: CaseResult, signs: Signs) -> None:
+        if row.attempts:
+            self._cases_that_called[arm].add(row.case_id)
         if signs.asked_its_model:
             self._arms_asked.add(arm)
         if signs.check and signs.check_returned_none:
@@ -38,18 +44,26 @@ class SignReader:
 
     def read_arm(self, arm: Arm, rows: Sequence[CaseResult], ending: Ending) -> Ending:
         """The ending, with what it means if the arm's model was never asked. A fault tells its own story."""
-        if arm in self._arms_asked or not arm.asks_a_model or not rows:
+        if not arm.asks_a_model or not rows or any(row.outcome in FAULTS for row in rows):
             return ending
-        if any(row.outcome in FAULTS for row in rows):
-            return ending
+        if arm in self._arms_asked:
+            return ending._replace(cached_cases=self._cached_cases(arm, rows))
         mode = self._info.scope.mode
         may_have_gone_past_us = self._info.is_marked_test and not self._config.intercept
         if mode == "fake" and not may_have_gone_past_us:
             return ending
         return ending._replace(
-            was_never_called=mode == "live" and bool(self._info.named_models),
+            was_never_called=bool(self._info.named_models)
+            and (mode == "live" or (mode == "replay" and self._is_strict)),
             warnings=[*ending.warnings, self._why_unasked(rows)],
         )
+
+    def _cached_cases(self, arm: Arm, rows: Sequence[CaseResult]) -> int:
+        """A case's first call cannot depend on the model, so one that makes it only for some has a cache."""
+        if not self._is_strict:
+            return 0
+        uncalled = {row.case_id for row in rows} - self._cases_that_called[arm]
+        return len(uncalled & set[str]().union(*self._cases_that_called.values()))
 
     def _why_unasked(self, rows: Sequence[CaseResult]) -> str:
         if any(row.attempts for row in rows):

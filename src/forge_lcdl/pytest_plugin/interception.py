@@ -20,14 +20,21 @@ class Interception:
         self._interceptor = interceptor
         self._item_chats = item_chats
         self._being_set_up: pytest.Item | None = None  # a wider fixture's request doesn't say which item needs it
+        self._fixture_chats: dict[str, TrialChat] = {}  # of the shared fixtures that are set up, by name
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
         self._being_set_up = item
-        if not _has_calls_of_its_own(item):
-            return (yield)
-        # What goes wrong in a marked test's fixtures is found with the rest, when its row is made.
-        return (yield from self._serve(self._item_chats.trial_chat(item), fails=ASSIGNMENT not in item.stash))
+        if _has_calls_of_its_own(item):
+            # What goes wrong in a marked test's fixtures is found with the rest, when its row is made.
+            result = yield from self._serve(self._item_chats.trial_chat(item), fails=ASSIGNMENT not in item.stash)
+        else:
+            result = yield
+        # pytest keeps the value of a fixture that swallowed a fault, so each test that needs it has to be failed.
+        for name in getattr(item, "fixturenames", ()):
+            if name in self._fixture_chats:
+                _fail_on_a_fault(self._fixture_chats[name], 0)
+        return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -48,8 +55,13 @@ class Interception:
         is_shared = fixturedef.scope != "function"
         if item is None or (not is_shared and (_has_calls_of_its_own(item) or _is_a_parameter(item, fixturedef))):
             return (yield)
-        name = f"fixture {fixturedef.argname}"
-        return (yield from self._serve(self._item_chats.fixture_chat(item, name)))
+        chat = self._item_chats.fixture_chat(item, f"fixture {fixturedef.argname}")
+        if is_shared:
+            self._fixture_chats[fixturedef.argname] = chat
+        return (yield from self._serve(chat))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        self._fixture_chats.pop(fixturedef.argname, None)
 
     def _serve(self, chat: TrialChat, *, fails: bool = True) -> Generator[None, _Result, _Result]:
         """Serve one phase. A failed call fails it, even where the app swallowed the error."""

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import pytest
 
-from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.exceptions import failure_from, is_skip, user_frames
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import as_error, as_rerun
@@ -18,6 +17,7 @@ from forge_lcdl.pytest_plugin.driver import Driver
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, News
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, is_marked_test
+from forge_lcdl.repair import failure_of
 from forge_lcdl.reporting.terminal import failure_text
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict
 
@@ -213,12 +213,15 @@ class Runtest:
             progress.row = as_error(progress.row, failure, self._resources.redactor)
         else:
             attempt = examiner.ended_by(progress.trial, failure)._replace(raised=error)
-            if attempt.is_skipped or _was_never_run(error, attempt):
+            if attempt.is_skipped:
                 return
             progress.row, progress.signs = examiner.mark(progress.trial, attempt)
         progress.raised = error
 
     def _annotate(self, progress: _Progress, report: pytest.TestReport) -> None:
+        if progress.row and progress.row.ok and report.failed:
+            failure = failure_of("exception", f"pytest or another plugin failed this test: {report.longreprtext}")
+            progress.row = as_error(progress.row, failure, self._resources.redactor)
         row = progress.row
         if row and report.when == "call":
             if row.source == "live":
@@ -258,11 +261,6 @@ class Runtest:
         finally:
             for driver in self._drivers.values():
                 driver.lookahead.close()
-
-
-def _was_never_run(error: BaseException, attempt: Attempt) -> bool:
-    """`xfail(run=False)` keeps a test from running, as a skip does."""
-    return isinstance(error, pytest.xfail.Exception) and not attempt.replies
 
 
 def _failure_text(progress: _Progress) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from forge_lcdl._text import listing, quote
+from forge_lcdl._text import listing, plural, quote
 from forge_lcdl.verdicts import gates as rules
 from forge_lcdl.verdicts.cautions import cut_off_warnings, pairing_warnings, row_warnings
 from forge_lcdl.verdicts.compare import compare
@@ -25,6 +25,7 @@ class Ending(NamedTuple):
         stopped_early: Whether the run stopped because the verdict was already clear.
         never_asked: How many of the missing rows were never sent to the model, and so cost nothing.
         adaptations: How requests were changed to suit the gateway, in words.
+        cached_cases: How many cases made no call for this model, though they made one for another.
         was_never_called: Whether the model was named for a live run, but no case called it.
         warnings: What a reader should know of how the run went.
     """
@@ -35,6 +36,7 @@ class Ending(NamedTuple):
     never_asked: int = 0
     adaptations: Sequence[str] = ()
     was_never_called: bool = False
+    cached_cases: int = 0
     warnings: Sequence[str] = ()
 
 
@@ -95,6 +97,9 @@ def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Findi
     incomplete = list(rules.completeness_findings(entry.outcomes, unfinished, ending.reason))
     if ending.was_never_called:
         incomplete.append(("incomplete", rules.NEVER_CALLED))
+    elif ending.cached_cases:
+        cases = plural(ending.cached_cases, "case")
+        incomplete.append(("incomplete", f"{cases} called another model but not this one; clear your code's cache"))
     if incomplete or entry.pass_rate is None:
         yield from incomplete
         return

@@ -179,6 +179,7 @@ def test_the_cases_fixture(gateway, project, concurrent):
     ("settings", "words"),
     [
         ({"marker": "min_rate=1"}, 'unknown keyword "min_rate"; did you mean "min_pass_rate"'),
+        ({"arguments": "subtests"}, "cannot use subtests"),
         ({"marker": "0.9"}, "keywords only"),
         ({"marker": "min_pass_rate=90"}, "min_pass_rate: must be at most 1"),
         ({"marker": "volatile=['(']"}, "volatile"),
@@ -232,3 +233,22 @@ def test_under_xdist_each_call_is_made_once(gateway, project):
     marked("concurrent=True", values="range(24)")
     project.runpytest("--live", "-n2", OUT).assert_outcomes(passed=24)
     assert gateway.numbers == list(range(24))
+
+
+def test_a_model_that_a_cache_answered_for_is_incomplete(gateway, project):
+    body = "cache[number] = number and cache.get(number) or ask(lcdl_chat, number)"
+    marked("models=['a', 'b']", body, before="cache = {}")
+    project.runpytest("--live", OUT)
+    assert [entry["verdict"] for entry in report()["summary"]] == ["pass", "incomplete"]
+
+
+def test_an_xfail_before_any_call_is_not_the_models_miss(gateway, project):
+    marked(body=f"number or pytest.xfail('known'); {BODY}")
+    project.runpytest("--live", OUT).assert_outcomes(passed=3, xfailed=1)
+    assert column("outcome") == ["passed"] * 3
+
+
+def test_a_test_that_pytest_fails_for_its_own_reasons_is_no_pass(gateway, project):
+    marked(before="@pytest.mark.xfail(strict=True)", values="[0]")
+    project.runpytest("--live", OUT)
+    assert column("outcome") == ["error"]

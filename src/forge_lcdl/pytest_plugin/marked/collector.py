@@ -91,6 +91,9 @@ def _turns(arms: Sequence[Arm], repeats: int) -> list[_Turn]:
 
 
 def _collect(draft: _Draft, items: Sequence[pytest.Function]) -> CollectedSuite:
+    if "subtests" in items[0].fixturenames:
+        cause = "a case has one outcome, so a marked test cannot use subtests; parametrize it instead"
+        raise SetupError(f"{location_of(items[0])}: {cause}")
     if draft.suite.concurrent:
         _refuse_obstacles(items[0])
     # Our parameter was added last, so the items of one case stand together.
