@@ -84,6 +84,13 @@ def test_a_fault_that_a_shared_fixture_swallows_fails_every_test_that_needs_it(g
     assert len(gateway.calls) == 1
 
 
+def test_a_new_beta_header_is_a_miss(gateway, run):
+    marked("recording='r.jsonl'")
+    run("--live").assert_outcomes(passed=2)
+    write("app.py", APP.replace("OpenAI()", "OpenAI(default_headers={'OpenAI-Beta': 'new'})  "))
+    run().stdout.fnmatch_lines(["*beta header changed*"])
+
+
 def test_workers_intercept_too(gateway, run):
     marked("concurrent=True, models=['nano']", count=8)
     gateway.respond = parity_model(delay=0.5)

@@ -36,6 +36,12 @@ def conditions_of(settings: ModelSettings, options: Mapping[str, Any], gateway_u
     return conditions
 
 
+def beta_features(headers: Mapping[str, str]) -> Conditions:
+    """The features that an app's SDK switches on by a header."""
+    betas = sorted(value for name, value in headers.items() if name.lower().endswith("-beta"))
+    return {"betas": betas} if betas else {}
+
+
 def changed_conditions(old: Conditions | None, new: Conditions) -> Iterator[str]:
     """How a call's conditions differ from a recorded reply's, in words. An entry that has none always fits."""
     if old is None:
@@ -49,6 +55,8 @@ def changed_conditions(old: Conditions | None, new: Conditions) -> Iterator[str]
         yield f"json_mode changed from {old.get('json_mode')} to {new.get('json_mode')}"
     if old.get("headers") != new.get("headers"):
         yield "the model's headers changed"
+    if old.get("betas") != new.get("betas"):
+        yield "the app's beta header changed"
     if old.get("field_order") != new.get("field_order"):
         yield "the order of a schema's fields changed"
 

@@ -14,7 +14,7 @@ from forge_lcdl._files import project_root, shown
 from forge_lcdl._paths import path_for
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.call import APP_MODEL, Call, Caller, Scope, Source, merge_options
-from forge_lcdl.chat.conditions import conditions_of
+from forge_lcdl.chat.conditions import beta_features, conditions_of
 from forge_lcdl.chat.fingerprint import fingerprint
 from forge_lcdl.chat.recording import Lookup, Recording, Slot
 from forge_lcdl.chat.reply import LostCalls, Reply, failed
@@ -122,6 +122,7 @@ class RecordedSource(Source):
         if call.app:
             request["api"] = call.app.api
             conditions.pop("json_mode", None)  # it shapes only our own requests
+            conditions |= beta_features(call.app.headers)
         chat_model = asked if caller.is_app and not call.app else None
         return Filed(call, self._recording(caller.scope), Lookup(slot, request, conditions, chat_model))
 

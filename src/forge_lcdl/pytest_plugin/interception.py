@@ -25,6 +25,7 @@ class Interception:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
         self._being_set_up = item
+        result: object
         if _has_calls_of_its_own(item):
             # What goes wrong in a marked test's fixtures is found with the rest, when its row is made.
             result = yield from self._serve(self._item_chats.trial_chat(item), fails=ASSIGNMENT not in item.stash)
