@@ -15,7 +15,7 @@ from forge_lcdl._config import flags
 from forge_lcdl._schema import shipped_schema
 from forge_lcdl.benchmarks import get_suite
 
-from support import ROOT, answer, report, write
+from support import ROOT, Gateway, answer, report, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
@@ -24,7 +24,16 @@ SET_UP = ("make ", "pip ", "python3 -m venv", ". .venv", "export ")
 
 
 @pytest.fixture
-def reader(gateway):
+def provider(project, monkeypatch):
+    """Where an SDK's request lands if nothing intercepts it, so that none leaves this machine."""
+    with Gateway() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def reader(gateway, provider):
     """A project with the examples, and a model that knows the answers."""
     shutil.copytree(ROOT / "examples", "examples")
     with Path("examples/routing/tickets.csv").open() as file:
@@ -57,7 +66,7 @@ def shell(line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_a_page_works_from_top_to_bottom(reader, page):
+def test_a_page_works_from_top_to_bottom(reader, provider, page):
     printed = ""
     for language, name, text in BLOCK.findall(page.read_text()):
         if name:
@@ -71,6 +80,7 @@ def test_a_page_works_from_top_to_bottom(reader, page):
             assert language == "text"
             for line in text.splitlines():
                 assert line in printed
+    assert provider.calls == []
 
 
 def test_the_ci_recipe(reader):
@@ -96,7 +106,33 @@ def test_the_ci_recipe_shows_whatever_reports_were_written(project, monkeypatch,
 
 def test_the_examples_run_with_no_key(project):
     shutil.copytree(ROOT / "examples", "examples")
-    project.runpytest("examples", "--ignore=examples/routing", "--strict-markers").assert_outcomes(passed=7)
+    result = project.runpytest("examples", "--ignore=examples/routing", "--ignore=examples/app", "--strict-markers")
+    result.assert_outcomes(passed=7)
+
+
+def test_the_app_example_is_skipped_where_nothing_intercepts_it(project, provider, monkeypatch):
+    shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.setenv("OPENAI_API_KEY", "the-developers-own")
+    result = project.runpytest_subprocess("examples", "--ignore=examples/routing", "-rs")
+    result.assert_outcomes(passed=7, skipped=1)
+    result.stdout.fnmatch_lines(["SKIPPED*needs --lcdl-intercept*"])
+    assert provider.calls == []
+
+
+def test_the_app_example_replays_with_no_key(project, provider):
+    shutil.copytree(ROOT / "examples", "examples")
+    result = project.runpytest_subprocess("examples/app")
+    assert result.ret == 0
+    result.stdout.re_match_lines(
+        [
+            r"test_route: PASS \(6 cases, replayed replies\)",
+            r" +app +5/6 ",
+            r"test_answer: PASS \(4 cases, replayed replies\)",
+            r" +app +4/4 ",
+            r"test_a_tool_call_is_run: PASS \(1 case, fake replies\)",
+        ]
+    )
+    assert provider.calls == []
 
 
 def test_the_routing_example_replays_with_no_key(project):
