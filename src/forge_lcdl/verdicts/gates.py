@@ -32,6 +32,15 @@ class Gate:
     confidence: float | None = None
     baseline: Path | None = None
     max_drop: float = 0.05
+    min_recall: float | Mapping[str, float] | None = None
+    min_field_rate: float | Mapping[str, float] | None = None
+    min_slice_rate: float | Mapping[str, float] | None = None
+    min_score: float | Mapping[str, float] | None = None
+    min_macro_f1: float | None = None
+    must_pass: str | Sequence[str] | None = None
+    min_case_rate: float | None = None
+    max_p95_seconds: float | None = None
+    max_cost_per_1000: float | None = None
 
     @property
     def tolerates_misses(self) -> bool:

@@ -77,6 +77,10 @@ class CaseResult:
     warnings: Sequence[str] = field(default_factory=list)
     tool_calls: Any = field(default_factory=list)
     expected_calls: Any = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+    tags: Sequence[str] = field(default_factory=list)
+    fields: Mapping[str, bool] | None = None
+    label: Mapping[str, str | None] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
