@@ -25,7 +25,7 @@ def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
             yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
     elif isinstance(expected, dict) and isinstance(got, dict):
         for key, value in expected.items():
-            given_key = _as_spelt_in(got, key)
+            given_key = as_spelt_in(got, key)
             if given_key in got:
                 yield from differences(value, got[given_key], (*path, key))
             else:
@@ -43,7 +43,7 @@ def _equal(expected: Any, got: Any) -> bool:
     return bool(expected == got) and isinstance(expected, bool) == isinstance(got, bool)
 
 
-def _as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
+def as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
     """The object's own spelling of a key, whose accents may be encoded in another way."""
     if key in got:
         return key
@@ -185,7 +185,7 @@ def _allows(shape: Shape, kind: str) -> bool:
 
 
 def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
-    shape = holder.at((_as_spelt_in(dict.fromkeys(holder.keys), key),))
+    shape = holder.at((as_spelt_in(dict.fromkeys(holder.keys), key),))
     if shape.is_possible:
         yield from expectation_problems(expected, shape, (*path, key))
     else:

@@ -1,0 +1,77 @@
+"""What an answer says field by field, and as a label."""
+
+from collections.abc import Callable
+from typing import Any
+
+from forge_lcdl._json import KeyPath, digest, path_text
+from forge_lcdl._schema import json_type
+from forge_lcdl.suites.expect import as_spelt_in, is_matcher, matches
+from forge_lcdl.tasks.accents import composed
+
+Label = dict[str, str | None]
+
+_LABEL_FIELDS = {"llm_boolean_gate": "yes", "llm_enum_route": "label"}
+_LONGEST_LABEL = 120
+_HASH_LENGTH = 8
+_MISSING = object()
+
+
+def answer_figures(
+    task_id: str, expected: Any, output: Any, *, is_valid: bool, mask: Callable[[str], str] = str
+) -> tuple[dict[str, bool], Label | None]:
+    """A row's `fields` and `label`. `mask` hides secrets, and sees each text before it is cut."""
+    if expected is None or expected == {}:
+        return {}, None
+    leaves = _leaves(expected, output if is_valid else _MISSING)
+    fields: dict[str, bool] = {}
+    label = None
+    for path, wanted, got in leaves:
+        name = mask(path_text(path))
+        is_right = got is not _MISSING and matches(wanted, got)
+        # The key "a.b" has the same name as "b" inside "a".
+        fields[name] = is_right and fields.get(name, True)
+        if len(leaves) == 1 or path == (_LABEL_FIELDS.get(task_id),):
+            label = _label(name, wanted, got, is_right, mask)
+    return fields, label
+
+
+def label_text(value: Any, mask: Callable[[str], str] = str) -> str | None:
+    """What reports and gates call this value, or None if it is no label."""
+    if isinstance(value, str):
+        return _shortened(mask(composed(value)))
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return _shortened(str(int(value)))
+    return None
+
+
+def _leaves(expected: Any, got: Any, path: KeyPath = ()) -> list[tuple[KeyPath, Any, Any]]:
+    """Each leaf's path, what is expected there, and what the output has there."""
+    if not isinstance(expected, dict) or not expected or is_matcher(expected):
+        return [(path, expected, got)]
+    leaves = []
+    for key, wanted in expected.items():
+        member = _MISSING
+        if isinstance(got, dict):
+            member = got.get(as_spelt_in(got, key), _MISSING)
+        leaves += _leaves(wanted, member, (*path, key))
+    return leaves
+
+
+def _label(field: str, wanted: Any, got: Any, is_right: bool, mask: Callable[[str], str]) -> Label:
+    expected = label_text(wanted, mask)
+    if is_right and expected is not None:
+        return {"field": field, "expected": expected, "given": expected}
+    given = label_text(got, mask)
+    if given is not None and given == expected:
+        # A wrong answer must not read as the right one, as the text "1" would for the number 1.
+        given = f"{given} ({json_type(got)})"
+    return {"field": field, "expected": expected, "given": given}
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST_LABEL:
+        return text
+    start = text[: _LONGEST_LABEL - _HASH_LENGTH - 1]
+    return f"{start}…{digest(text, _HASH_LENGTH)}"
