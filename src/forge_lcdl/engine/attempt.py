@@ -1,6 +1,6 @@
 """The first half of a trial: getting its output. It may run ahead of its turn, on any thread."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -17,10 +17,12 @@ from forge_lcdl.verdicts.results import FAULTS
 
 
 class Stated(NamedTuple):
-    """What a marked test has told `lcdl_case.expect`, if anything."""
+    """What a marked test has told `lcdl_case`, if anything."""
 
     output: Any = None
     expected: Any = None
+    scores: Mapping[str, float] = {}
+    bad_score: str | None = None  # why one was refused
 
 
 class Attempt(NamedTuple):

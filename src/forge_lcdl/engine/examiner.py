@@ -98,5 +98,7 @@ class Examiner:
 
 
 def _has_async_code(suite: BenchmarkSuite) -> bool:
-    functions = [suite.target, *(case.check for case in suite.cases if case.check)]
+    checks = [case.check for case in suite.cases if case.check]
+    scores = [case.score for case in suite.cases if case.score]
+    functions = [suite.target, *checks, *scores]
     return any(map(inspect.iscoroutinefunction, functions))

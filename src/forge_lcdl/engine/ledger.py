@@ -143,6 +143,8 @@ class Ledger:
             stopped_early=bool(not_run) and self.stop_rule.is_decided(arm),
             never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
             adaptations=gateway.adaptations if gateway else (),
+            planned_names=self._planned_names(),
+            has_selection=len(self._agenda.trials) - len(self._skipped) < self._agenda.total,
         )
         asked_ahead = ending.not_run - ending.never_asked
         if asked_ahead and has_ended:
@@ -150,6 +152,10 @@ class Ledger:
             ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
         ending = self._signs.read_arm(arm, rows, ending)
         return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
+
+    def _planned_names(self) -> dict[str, list[str]]:
+        """Masked, as the rows' own names are."""
+        return {kind: self._redactor.data(names) for kind, names in self.info.planned_names.items()}
 
     def _selection_notes(self) -> list[str]:
         judged = len(self._agenda.trials) - len(self._skipped)

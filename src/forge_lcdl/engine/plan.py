@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import SetupError
+from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._paths import path_for
 from forge_lcdl.chat.call import Caller, Scope
@@ -15,6 +15,7 @@ from forge_lcdl.chat.source import mode_of
 from forge_lcdl.engine.naming import models_to_run
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm, CaseRef, Trial, Unnamed
+from forge_lcdl.suites.gate_names import Names, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import check_suite
 from forge_lcdl.suites.warnings import suite_warnings
@@ -35,6 +36,7 @@ class SuiteInfo:
     max_attempts: int
     warnings: Sequence[str]
     is_marked_test: bool = False
+    planned_names: Names = field(default_factory=dict)  # only of the kinds that the gate judges
 
     @property
     def suite_id(self) -> str:
@@ -59,8 +61,24 @@ def make_plan(suite: BenchmarkSuite, resources: Resources, *, is_registered: boo
     config = resources.config
     suite = check_suite(suite)
     info = settle(suite, config, _selector(suite, is_registered))
+    info = with_planned_names(info, suite)
     arms = arms_of(suite, info, resources, has_own_chat=has_own_chat)
     return Plan(suite, info, _make_trials(suite, arms, config.repeat))
+
+
+def with_planned_names(info: SuiteInfo, suite: BenchmarkSuite, marker_place: str | None = None) -> SuiteInfo:
+    """Add the names that the gate will judge. Raises SetupError if it asks for what no case has."""
+    names = names_for_gate(suite, is_marked_test=info.is_marked_test)
+    mistakes = Mistakes()
+    for problem in gate_problems(suite, names, is_marked_test=info.is_marked_test):
+        key = problem.path[0]
+        if marker_place:
+            mistakes.add(marker_place, f"{key}: {problem.cause}")
+        else:
+            assert suite._locator
+            mistakes.add(suite._locator.where("gate", *problem.path), f"gate.{key}: {problem.cause}")
+    mistakes.raise_if_any()
+    return replace(info, planned_names=names)
 
 
 def arms_of(suite: BenchmarkSuite, info: SuiteInfo, resources: Resources, *, has_own_chat: bool = False) -> list[Arm]:
@@ -115,18 +133,28 @@ def settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[st
         input_files=input_files_of(suite),
         params=dict(suite.params),
         max_attempts=suite.max_attempts,
-        warnings=suite_warnings(suite, has_gate=gate.tolerates_misses),
+        warnings=suite_warnings(suite, has_gate=_counts_passes(gate)),
     )
 
 
+def _counts_passes(gate: Gate) -> bool:
+    """Cases that are there for their scores need no `expect`, unless the gate judges the pass rate too."""
+    if gate.min_score is not None:
+        return gate.min_pass_rate is not None or gate.baseline is not None
+    return gate.tolerates_misses
+
+
 def _settle_gate(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> Gate:
-    settings = dict(suite.gate)
+    settings = with_text_names(suite.gate)
     for name in ("min_pass_rate", "confidence", "baseline"):
         if getattr(config, name) is not None:
             settings[name] = getattr(config, name)
     if settings.get("baseline"):
         settings["baseline"] = path_for(settings["baseline"], suite.suite_id)
     gate = Gate(**settings)
+    if config.stop_early and gate.needs_every_case:
+        keys = " and ".join(gate.needs_every_case)
+        raise SetupError(f"{suite.suite_id}: stopping early cannot be used with {keys}, for which every case must run")
     if config.stop_early and gate.min_pass_rate is None:
         raise SetupError(f"{suite.suite_id}: stopping early needs a gate: set min_pass_rate or --lcdl-min-pass-rate")
     if config.stop_early and gate.baseline:

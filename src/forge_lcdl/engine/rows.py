@@ -10,6 +10,7 @@ from forge_lcdl._text import clip_bytes, one_line
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.naming import row_model_id
+from forge_lcdl.engine.row_figures import row_figures, without_answer
 from forge_lcdl.engine.scoring import Scored
 from forge_lcdl.engine.tool_calls import calls_as_data
 from forge_lcdl.engine.trial import Trial
@@ -41,10 +42,12 @@ def make_row(
     output = attempt.result.value if isinstance(attempt.result, Ok) else None
     expected = case.expect
     if attempt.stated:
-        output, expected = attempt.stated
+        output = attempt.stated.output
+        expected = attempt.stated.expected
     has_output = output is not None or (isinstance(attempt.result, Ok) and not attempt.stated)
     summary = redactor.text(dumps(output)) if has_output else raw_output or ""
     tool_calls = calls_as_data(attempt.replies)
+    figures = row_figures(trial, case, attempt, outcome, scored.scores, redactor)
     return CaseResult(
         case_id=trial.case.case_id,
         task_id=trial.case.task_id,
@@ -74,6 +77,10 @@ def make_row(
         case_digest=_case_digest(case),
         location=case.location,
         warnings=list(dict.fromkeys(warnings)),
+        scores=figures.scores,
+        tags=figures.tags,
+        fields=figures.fields,
+        label=figures.label,
     )
 
 
@@ -92,6 +99,7 @@ def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
 
 def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResult:
     """The row of a trial that something outside it ended, such as a fixture. It keeps what was known."""
+    row = without_answer(row)
     return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
 
 

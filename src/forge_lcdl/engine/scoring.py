@@ -1,16 +1,18 @@
 """The second half of a trial: holding its output against the case's expectation and check."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.reply import Reply
-from forge_lcdl.engine.attempt import Attempt
+from forge_lcdl.engine.attempt import Attempt, first_fault
 from forge_lcdl.engine.checks import run_check
 from forge_lcdl.engine.resources import Resources
+from forge_lcdl.engine.row_figures import VALID
+from forge_lcdl.engine.scorers import run_scorers
 from forge_lcdl.engine.tool_calls import bad_arguments, calls_as_data, lost_calls
-from forge_lcdl.repair import failure_of
+from forge_lcdl.repair import failure_of, outcome_of
 from forge_lcdl.result import Err, Failure
 from forge_lcdl.suites.expect import differences, matches
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
@@ -23,10 +25,31 @@ class Scored(NamedTuple):
     failure: Failure | None = None
     warnings: Sequence[str] = ()
     check_returned_none: bool | None = None  # None where no check returned
+    scores: Mapping[str, float] = {}
 
 
 def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
-    """Find why an attempt's output is not right, if it is not."""
+    """Find why an attempt's output is not right, if it is not, and give a valid output its scores."""
+    scored = _right_or_wrong(suite, case, attempt, resources)
+    stated = attempt.stated
+    if stated and stated.bad_score and not first_fault(attempt.replies):
+        # Also where the test caught the exception, or `raises` names it.
+        return scored._replace(failure=failure_of("exception", stated.bad_score))
+    if scored.failure and outcome_of(scored.failure) not in VALID:
+        return scored
+    if stated:
+        return scored._replace(scores=stated.scores)
+    if isinstance(attempt.result, Err):
+        return scored
+    scores = run_scorers(case, attempt.result.value, resources)
+    if not isinstance(scores, Mapping):
+        return scored._replace(failure=scores)
+    if not scores:
+        return scored
+    return scored._replace(scores=scores)
+
+
+def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
     if isinstance(attempt.result, Err):
         return Scored(attempt.result.error)
     output = attempt.result.value

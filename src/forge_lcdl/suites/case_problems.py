@@ -48,6 +48,8 @@ def _setting_problems(case: BenchmarkCase) -> Iterator[Problem]:
         yield Problem(("timeout",), f"must be a number of seconds above 0, not {quote(case.timeout)}")
     if case.check is not None and not callable(case.check):
         yield Problem(("check",), f"must be a function, not {quote(case.check)}")
+    if case.score is not None and not callable(case.score):
+        yield Problem(("score",), f"must be a function, not {quote(case.score)}")
     if case.expect_calls is not None:
         yield from expected_call_problems(case.expect_calls)
     yield from fake_call_problems(case.fake)

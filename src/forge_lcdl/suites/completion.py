@@ -22,9 +22,11 @@ from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask
 
 # Keys that go from a case's mapping to its BenchmarkCase under the same name.
-_CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "timeout")
+_CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices")
 # Keys of a suite that stand for every case that has none of its own.
-_INHERITED_KEYS = ("check", "timeout")
+_INHERITED_KEYS = ("check", "score", "timeout")
+# Keys of a suite or a case that may name a function as module:function.
+_FUNCTION_KEYS = ("check", "score")
 
 
 def complete(
@@ -60,13 +62,15 @@ class _Completion:
         self._target = self._function(suite.target, ("target",))
         self._task_id = self._shared_task_id()
         self._inherited = {key: getattr(suite, key) for key in _INHERITED_KEYS}
-        self._inherited["check"] = self._function(suite.check, ("check",))
+        for key in _FUNCTION_KEYS:
+            self._inherited[key] = self._function(getattr(suite, key), (key,))
 
     def run(self) -> BenchmarkSuite:
         suite = self._suite
         cases = [self._written_case(position, given) for position, given in enumerate(suite.cases)]
         locator = self._locator
         dataset_file = suite._dataset_file
+        unsliced_columns = suite._unsliced_columns
         warnings = [*suite._file_warnings, *(locator.document.warnings if locator.document else ())]
         if suite.dataset:
             dataset_file = path_from(self._folder, suite.dataset["path"])
@@ -75,6 +79,7 @@ class _Completion:
             for where, row in dataset.cases(self._mistakes):
                 cases.append(self._case_from_mapping(row, where))
             warnings += dataset.warnings
+            unsliced_columns = dataset.unsliced_columns
             locator = replace(locator, columns=dataset.columns, key_columns=dataset.key_columns)
 
         cleared: dict[str, Any] = dict.fromkeys(_INHERITED_KEYS)
@@ -88,6 +93,7 @@ class _Completion:
             marks=(),
             _dataset_file=dataset_file,
             _file_warnings=warnings,
+            _unsliced_columns=unsliced_columns,
             **cleared,
         )
         object.__setattr__(completed, "_locator", locator)
@@ -161,19 +167,20 @@ class _Completion:
                 raise SetupError(f"{where}: the task has no input {quote(field)}{suggestion(field, inputs.keys)}")
 
     def _written_case(self, position: int, given: BenchmarkCase | Mapping[str, Any]) -> BenchmarkCase:
-        check_path = ("cases", position, "check")
+        functions = {}
+        for key in _FUNCTION_KEYS:
+            named = getattr(given, key) if isinstance(given, BenchmarkCase) else given.get(key)
+            if isinstance(named, str):
+                functions[key] = self._function(named, ("cases", position, key))
         if isinstance(given, BenchmarkCase):
-            return self._filled_in(given, self._function(given.check, check_path))
+            return self._filled_in(given, functions)
         location = None
         if self._locator.document:
             location = self._locator.where("cases", position)
-        check = self._function(given.get("check"), check_path)
-        return self._case_from_mapping({**given, "check": check}, location)
+        return self._case_from_mapping({**given, **functions}, location)
 
-    def _filled_in(self, case: BenchmarkCase, check: Callable[..., Any] | None) -> BenchmarkCase:
-        changes: dict[str, Any] = {}
-        if check is not case.check:
-            changes["check"] = check
+    def _filled_in(self, case: BenchmarkCase, functions: Mapping[str, Any]) -> BenchmarkCase:
+        changes = dict(functions)
         for key, value in self._inherited.items():
             if value is not None and getattr(case, key) is None:
                 changes[key] = value

@@ -1,16 +1,17 @@
 """Comparing an output with a case's `expect`."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from forge_lcdl._json import KeyPath, is_number
 from forge_lcdl._schema import ANY_SHAPE, TYPE_WORDS, Problem, Shape, json_type
-from forge_lcdl._text import listing, quote, suggestion
+from forge_lcdl._text import listing, plural, quote, suggestion
 from forge_lcdl.tasks.accents import caseless, composed
 
 _DEFAULT_TOLERANCE = 1e-6
+_ITEMS_SHOWN = 3
 
 
 def is_matcher(expected: Any) -> bool:
@@ -21,8 +22,7 @@ def is_matcher(expected: Any) -> bool:
 def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
     """Each place where `got` is not as expected. Objects match by subset, lists in order, and types count."""
     if is_matcher(expected):
-        if not all(_MATCHERS[name].holds(expected, got) for name in expected):
-            yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
+        yield from _matcher_differences(expected, got, path)
     elif isinstance(expected, dict) and isinstance(got, dict):
         for key, value in expected.items():
             given_key = as_spelt_in(got, key)
@@ -33,8 +33,55 @@ def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
     elif isinstance(expected, list | tuple) and isinstance(got, list) and len(expected) == len(got):
         for index, (wanted, item) in enumerate(zip(expected, got, strict=True)):
             yield from differences(wanted, item, (*path, index))
+    elif isinstance(expected, list | tuple) and isinstance(got, list):
+        yield str(_length_difference(expected, got, path))
     elif not _equal(expected, got):
         yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
+
+
+def _matcher_differences(matcher: dict[str, Any], got: Any, path: KeyPath) -> Iterator[str]:
+    broken = [name for name in matcher if not _MATCHERS[name].holds(matcher, got)]
+    if not broken:
+        return
+    if not isinstance(got, list) or not {"$unordered", "$contains"}.issuperset(broken):
+        yield str(Problem(path, f"expected {quote(matcher)}, got {quote(got)}"))
+        return
+    if "$unordered" in broken:
+        yield str(Problem(path, _unordered_difference(matcher["$unordered"], got)))
+    if "$contains" in broken:
+        cause = f"no item matches {quote(matcher['$contains'])} (got {plural(len(got), 'item')})"
+        yield str(Problem(path, cause))
+
+
+def _length_difference(wanted: Sequence[Any], got: list[Any], path: KeyPath) -> Problem:
+    """The first missing item of a list that is too short, or the first extra one of a list that is too long."""
+    start = 0
+    while start < min(len(wanted), len(got)) and matches(wanted[start], got[start]):
+        start += 1
+    missing, extra = _unpaired(wanted[start:], got[start:])
+    counts = f"expected {plural(len(wanted), 'item')}, got {len(got):,}"
+    if len(wanted) > len(got):
+        index = start + missing[0]
+        return Problem((*path, index), f"{quote(wanted[index])} is missing ({counts})")
+    index = start + extra[0]
+    return Problem((*path, index), f"{quote(got[index])} is extra ({counts})")
+
+
+def _unordered_difference(wanted: Sequence[Any], got: list[Any]) -> str:
+    missing, extra = _unpaired(wanted, got)
+    parts = []
+    if missing:
+        parts.append(f"no item matches {_some_items(wanted, missing)}")
+    if extra:
+        parts.append(f"left over: {_some_items(got, extra)}")
+    return "; ".join(parts)
+
+
+def _some_items(items: Sequence[Any], places: list[int]) -> str:
+    text = ", ".join(quote(items[place]) for place in places[:_ITEMS_SHOWN])
+    if len(places) > _ITEMS_SHOWN:
+        text += f" and {len(places) - _ITEMS_SHOWN:,} more"
+    return text
 
 
 def _equal(expected: Any, got: Any) -> bool:
@@ -52,7 +99,20 @@ def as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
 
 def matches(expected: Any, got: Any) -> bool:
     """Whether `got` is as expected in every place."""
-    return next(differences(expected, got), None) is None
+    # The same walk as `differences`, without the cost of wording what it finds.
+    if isinstance(expected, dict):
+        if is_matcher(expected):
+            return all(_MATCHERS[name].holds(expected, got) for name in expected)
+        if not isinstance(got, dict):
+            return False
+        for key, value in expected.items():
+            given_key = as_spelt_in(got, key)
+            if given_key not in got or not matches(value, got[given_key]):
+                return False
+        return True
+    if isinstance(expected, list | tuple) and isinstance(got, list):
+        return len(expected) == len(got) and all(map(matches, expected, got))
+    return _equal(expected, got)
 
 
 def _contains(matcher: Any, got: Any) -> bool:
@@ -70,6 +130,12 @@ def _unordered(matcher: Any, got: Any) -> bool:
     wanted = matcher["$unordered"]
     if not isinstance(got, list) or len(got) != len(wanted):
         return False
+    missing, _ = _unpaired(wanted, got)
+    return not missing
+
+
+def _unpaired(wanted: Sequence[Any], got: list[Any]) -> tuple[list[int], list[int]]:
+    """Pair as many items as can be. Returns the places that are left, in `wanted` and in `got`."""
     fits = [_places_matching(one, got) for one in wanted]
     taken_by: dict[int, int] = {}
 
@@ -83,7 +149,9 @@ def _unordered(matcher: Any, got: Any) -> bool:
                     return True
         return False
 
-    return all(seat(index, set()) for index in range(len(wanted)))
+    missing = [index for index in range(len(wanted)) if not seat(index, set())]
+    extra = [place for place in range(len(got)) if place not in taken_by]
+    return missing, extra
 
 
 def _approx(matcher: Any, got: Any) -> bool:

@@ -32,14 +32,17 @@ class BenchmarkCase:
     timeout: float | None = None
     contract_version: str = "v1"
     location: str | None = None
+    score: Callable[[Any, "BenchmarkCase"], object] | None = None
+    # A dataset row's `column=value` tags.
+    _slices: Sequence[str] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
 class BenchmarkSuite:
     """Cases, and the settings that they share. The keywords mean what they do in a suite file.
 
-    Paths are relative to the working folder. The dataset is read, and `check`, `marks` and `timeout` reach the
-    cases, when a run is planned.
+    Paths are relative to the working folder. The dataset is read, and `check`, `score`, `marks` and `timeout`
+    reach the cases, when a run is planned.
     """
 
     suite_id: str
@@ -56,6 +59,7 @@ class BenchmarkSuite:
     gate: Mapping[str, Any] = field(default_factory=dict)
     dataset: Mapping[str, Any] | None = None
     check: Callable[[Any, BenchmarkCase], object] | None = None
+    score: Callable[[Any, BenchmarkCase], object] | None = None
     marks: Sequence[str] = ()
     timeout: float | None = None
     swap: str | None = None
@@ -69,6 +73,8 @@ class BenchmarkSuite:
     _dataset_file: Path | None = field(default=None, repr=False, compare=False)
     # What was doubtful in reading its files.
     _file_warnings: Sequence[str] = field(default=(), repr=False, compare=False)
+    # The columns of `dataset.slices` that have too many values to give slices.
+    _unsliced_columns: Sequence[str] = field(default=(), repr=False, compare=False)
     # Set once the suite is complete. `dataclasses.replace` drops it, as the copy's cases may stand elsewhere.
     _locator: Locator | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -94,6 +100,11 @@ def is_list(value: object) -> bool:
 def payload_of(suite: BenchmarkSuite, case: BenchmarkCase) -> dict[str, Any]:
     """The case's whole input: what the suite shares, overridden by the case's own."""
     return {**suite.input, **case.input}
+
+
+def tags_of(case: BenchmarkCase) -> list[str]:
+    """The case's marks and slices, each once."""
+    return list(dict.fromkeys((*case.marks, *case._slices)))
 
 
 def raises_of(suite: BenchmarkSuite) -> tuple[type[Exception], ...]:

@@ -13,6 +13,7 @@ from forge_lcdl._schema import Problem, problems, shipped_schema
 from forge_lcdl._text import quote
 from forge_lcdl.suites.case_problems import case_problems
 from forge_lcdl.suites.completion import complete
+from forge_lcdl.suites.gate_names import with_text_names
 from forge_lcdl.suites.locator import Locator
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.tasks.spec import TaskSpec
@@ -32,7 +33,7 @@ _KEYS_APART_FROM_CASES = {
     "volatile",
     "concurrent",
 }
-_FUNCTION_KEYS = {"target", "check"}
+_FUNCTION_KEYS = {"target", "check", "score"}
 _TARGET_KEYS = ("concurrent", "raises")
 # A volatile regex that is found in all of these would leave nothing to tell one request from another.
 _UNLIKE_TEXTS = ("a", "Z", "7", "é", "Two words, 10%.")
@@ -172,8 +173,10 @@ def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
         if not settings.get(key):
             settings.pop(key, None)
     gate = settings.get("gate")
-    if isinstance(gate, Mapping) and "baseline" in gate:
-        settings["gate"] = {**gate, "baseline": str(gate["baseline"])}
+    if isinstance(gate, Mapping):
+        settings["gate"] = with_text_names(gate)
+        if "baseline" in gate:
+            settings["gate"]["baseline"] = str(gate["baseline"])
     return _without_functions(settings)
 
 

@@ -252,3 +252,41 @@ def test_a_test_that_pytest_fails_for_its_own_reasons_is_no_pass(gateway, projec
     marked(before="@pytest.mark.xfail(strict=True)", values="[0]")
     project.runpytest("--live", OUT)
     assert column("outcome") == ["error"]
+
+@BOTH_WAYS
+def test_a_score_stays_when_the_test_then_fails(gateway, project, concurrent):
+    body = "lcdl_case.score('size', number / 4); lcdl_case.expect(ask(lcdl_chat, number), parity(number))"
+    marked(f"concurrent={concurrent}", body, arguments="lcdl_chat, lcdl_case")
+    gateway.respond = parity_model(wrong={1})
+    project.runpytest("--live", OUT).assert_outcomes(passed=3, failed=1)
+    assert column("scores")[1] == {"size": 0.25}
+    assert column("label")[1] == {"field": "", "expected": "odd", "given": "even"}
+
+
+def test_a_bad_score_is_an_error_whatever_the_test_may_raise(project):
+    marked("raises=Exception", "lcdl_case.score('size', number)", "[2]", "lcdl_case")
+    project.runpytest(OUT)
+    assert column("outcome") == ["error"]
+    assert 'lcdl_case.score was given 2 for "size"' in column("error")[0]
+
+
+def test_fields_are_unknown_where_a_test_fails_before_it_expects(project):
+    marked(body="assert number", values="[0, 1]")
+    project.runpytest(OUT)
+    assert column("fields") == [None, {}]
+
+
+def test_the_users_own_marks_are_tags(project):
+    project.makeini("[pytest]\nmarkers =\n  hard\n  routing")
+    values = "[0, pytest.param(1, marks=[pytest.mark.hard, pytest.mark.skipif(False, reason='')])]"
+    marked(body="pass", values=values, before="@pytest.mark.routing")
+    project.runpytest(OUT)
+    assert column("tags") == [["routing"], ["routing", "hard"]]
+
+
+def test_a_gate_on_a_tag_that_no_case_has_is_a_mistake(project):
+    project.makeini("[pytest]\nmarkers = routing")
+    marked("must_pass='ruting'", before="@pytest.mark.routing")
+    result = project.runpytest()
+    result.stdout.fnmatch_lines(['test_it.py:*: lcdl_eval: must_pass: *did you mean "routing"?'])
+    result.assert_outcomes(errors=1)

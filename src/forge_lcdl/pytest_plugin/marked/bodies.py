@@ -10,7 +10,7 @@ import pytest
 
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.own import OwnChat
-from forge_lcdl.engine.attempt import Attempt, Work, blame
+from forge_lcdl.engine.attempt import Attempt, Stated, Work, blame
 from forge_lcdl.engine.checks import read_result
 from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.exceptions import failure_of_test
@@ -97,7 +97,7 @@ class BodyExaminer(Examiner):
     def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
         """A fixture may have called the app, and then a failed call is the real cause."""
         replies = self._item_chats.trial_chat(self._item(trial)).replies
-        return Attempt(blame(Err(failure), replies), replies)
+        return Attempt(blame(Err(failure), replies), replies, stated=Stated())
 
     def _work(
         self,

@@ -8,6 +8,7 @@ from forge_lcdl._schema import ANY_SHAPE
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.fake import ChatCall
 from forge_lcdl.engine.attempt import Stated
+from forge_lcdl.engine.scorers import BadScoreError, read_score
 from forge_lcdl.engine.scoring import mismatch
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
@@ -40,9 +41,20 @@ class LcdlCase:
         expected = as_data(expected)
         for problem in expectation_problems(expected, ANY_SHAPE):
             raise pytest.UsageError(f"lcdl_case.expect: {problem}")
-        self._stated = Stated(output, expected)
+        self._stated = self._stated._replace(output=output, expected=expected)
         if not matches(expected, output):
             raise AssertionError(mismatch(expected, output, self._redactor).message)
+
+    def score(self, name: str, value: float) -> None:
+        """Put a score from 0 to 1 in the case's row. It fails no test, and a name's last value is kept."""
+        __tracebackhide__ = True
+        try:
+            number = read_score(name, value)
+        except BadScoreError as error:
+            cause = f"lcdl_case.score was given {error}"
+            self._stated = self._stated._replace(bad_score=cause)
+            raise pytest.UsageError(cause) from None
+        self._stated = self._stated._replace(scores={**self._stated.scores, name: number})
 
 
 def stated_in(case: LcdlCase) -> Stated:

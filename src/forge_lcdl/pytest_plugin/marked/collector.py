@@ -10,13 +10,14 @@ import pytest
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl.engine.naming import known_model_id
-from forge_lcdl.engine.plan import Plan, SuiteInfo, arms_of, settle
+from forge_lcdl.engine.plan import Plan, SuiteInfo, arms_of, settle, with_planned_names
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm, CaseRef, Trial
 from forge_lcdl.pytest_plugin.marked.arguments import obstacles_to_concurrency
-from forge_lcdl.pytest_plugin.marked.marker import location_of, suite_of
+from forge_lcdl.pytest_plugin.marked.marker import location_of, marks_of, suite_of
 from forge_lcdl.pytest_plugin.marked.parameters import TRIAL_PARAMETER, as_data, case_id_of, parameters_of
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, Assignment, CollectedSuite, pasteable_id
+from forge_lcdl.pytest_plugin.options import EVAL_MARKER
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.warnings import suite_warnings
 
@@ -100,6 +101,7 @@ def _collect(draft: _Draft, items: Sequence[pytest.Function]) -> CollectedSuite:
     cases = _cases(items[:: len(draft.turns)], draft.turns[0])
     suite = replace(draft.suite, cases=cases)
     info = replace(draft.info, is_marked_test=True, warnings=suite_warnings(suite, has_gate=False))
+    info = with_planned_names(info, suite, f"{location_of(items[0])}: {EVAL_MARKER}")
 
     trials: list[Trial] = []
     for position, case in enumerate(cases):
@@ -123,7 +125,8 @@ def _cases(items: Sequence[pytest.Function], turn: _Turn) -> list[BenchmarkCase]
         times_seen[case_id] += 1
         if times_seen[case_id] > 1:
             case_id = f"{case_id}-{times_seen[case_id]}"
-        cases.append(BenchmarkCase(case_id, item.originalname, as_data(parameters_of(item)), location=location))
+        parameters = as_data(parameters_of(item))
+        cases.append(BenchmarkCase(case_id, item.originalname, parameters, marks=marks_of(item), location=location))
     return cases
 
 

@@ -15,11 +15,31 @@ from forge_lcdl.suites.model import BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 
 _SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent")
+# These tell pytest or a plugin how to run a test, and say nothing of the case.
+_TOOLS_MARKS = {
+    "parametrize",
+    "skip",
+    "skipif",
+    "xfail",
+    "usefixtures",
+    "filterwarnings",
+    "timeout",
+    "asyncio",
+    "anyio",
+    "enable_socket",
+    "allow_hosts",
+}
 
 
 def location_of(test: pytest.Function) -> str:
     _, line, _ = test.reportinfo()
     return f"{shown(test.path)}:{(line or 0) + 1}"
+
+
+def marks_of(item: pytest.Function) -> list[str]:
+    """The names of the user's own marks on the function and on this parameter set."""
+    names = [mark.name for mark in item.own_markers]
+    return [name for name in names if name not in _TOOLS_MARKS and not name.startswith("lcdl")]
 
 
 def suite_of(test: pytest.Function) -> BenchmarkSuite:

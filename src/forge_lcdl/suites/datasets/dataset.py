@@ -20,6 +20,7 @@ from forge_lcdl.suites.datasets.cells import (
     read_expected_cell,
     readings,
 )
+from forge_lcdl.suites.datasets.slices import slice_tags, slice_value, unsliceable
 from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.tasks.spec import Task
 
@@ -47,6 +48,10 @@ class Dataset:
         self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
         wanted += [column for column in self.key_columns.values() if column not in wanted]
+        self._slice_columns = [str(column) for column in settings.get("slices", ())]
+        wanted += [column for column in self._slice_columns if column not in wanted]
+        # Known once the cases have been read.
+        self.unsliced_columns: list[str] = []
         sheet = str(settings["sheet"]) if "sheet" in settings else None
         self._table = Table(path, wanted, sheet)
         self.warnings = self._table.warnings
@@ -55,6 +60,16 @@ class Dataset:
 
     def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each sound row's file and line, and its case with the keys that a suite file's cases have."""
+        found = list(self._sound_rows(mistakes))
+        self.unsliced_columns = unsliceable(self._slice_columns, [case["_slices"] for _, case in found])
+        for column in self.unsliced_columns:
+            cause = "gives no slices, as nearly every row has a value of its own"
+            self.warnings.append(f"{self._table.name}: the column {quote(column)} {cause}")
+        for where, case in found:
+            case["_slices"] = slice_tags(case["_slices"], self.unsliced_columns)
+            yield where, case
+
+    def _sound_rows(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         for line, cells in self._table.rows():
             where = f"{self._table.name}:{line}"
             if isinstance(cells, str):
@@ -75,7 +90,7 @@ class Dataset:
                 is_sound = False
                 complain(f"column {quote(column)}: {error}")
 
-        case: dict[str, Any] = {"input": {}}
+        case: dict[str, Any] = {"input": {}, "_slices": {}}
         has_input = not all(is_empty(cells[column]) for column in self.columns["input"].values())
         for field, column in self.columns["input"].items():
             if not (is_empty(cells[column]) and has_input and self._is_optional(field)):
@@ -93,6 +108,8 @@ class Dataset:
         for key, column in self._extras.items():
             if not is_empty(cells[column]):
                 read(case, key, column, _EXTRA_READERS[key])
+        for column in self._slice_columns:
+            read(case["_slices"], column, column, slice_value)
         return case if is_sound else None
 
     def _is_optional(self, field: str) -> bool:
