@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from forge_lcdl._config import StrPath
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown, write_atomically
 from forge_lcdl._schema import problems, shipped_schema
-from forge_lcdl._text import quote
+from forge_lcdl._text import CUT_MARK, quote
+from forge_lcdl.suites.figures import answer_figures
 from forge_lcdl.verdicts.gates import stored_gate as stored_gate
+from forge_lcdl.verdicts.metrics import by_model, label_answers
 from forge_lcdl.verdicts.results import REPORT_VERSION, CaseResult, Comparison, ModelSummary, SuiteResult, as_dict
-from forge_lcdl.verdicts.summary import judge_again
+from forge_lcdl.verdicts.summary import judge_again, with_breakdowns
 
 
 def write_suite_result_json(path: StrPath, result: SuiteResult) -> None:
@@ -68,8 +71,21 @@ def _read(path: StrPath, name: str) -> SuiteResult:
     fields = {"verdict": "incomplete", **data, "case_results": rows, "summary": entries}
     result = SuiteResult(**_known_fields(SuiteResult, fields))
     if "summary" in data and "verdict" in data:
-        return result
+        if all("labels" in entry for entry in data["summary"]):
+            return result
+        return _with_figures(result)
     return judge_again(result, stored_gate(result), None)
+
+
+def _with_figures(result: SuiteResult) -> SuiteResult:
+    """A report that was stored without figures by label and field gets them from its rows. Its verdicts stay."""
+    rows_of = by_model(result.case_results)
+    confidence = stored_gate(result).level
+    entries = []
+    for entry in result.summary:
+        rows = rows_of.get(entry.model_id, [])
+        entries.append(with_breakdowns(entry, rows, label_answers(rows), confidence))
+    return replace(result, summary=entries)
 
 
 def _load(path: StrPath, name: str) -> Any:
@@ -101,7 +117,16 @@ def _row(data: Mapping[str, Any]) -> CaseResult:
     fields = _known_fields(CaseResult, data)
     if "outcome" not in fields:
         fields["outcome"] = "passed" if data["ok"] else "wrong_answer"
-    return CaseResult(**fields)
+    row = CaseResult(**fields)
+    if "fields" in data or "expected" not in data or _was_cut(row.expected) or _was_cut(row.output):
+        return row
+    is_valid = row.outcome in ("passed", "wrong_answer")
+    matches, label = answer_figures(row.task_id, row.expected, row.output, is_valid=is_valid)
+    return replace(row, fields=matches, label=label)
+
+
+def _was_cut(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith(CUT_MARK)
 
 
 def _entry(data: Mapping[str, Any]) -> ModelSummary:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from forge_lcdl._text import markdown_text, quote
-from forge_lcdl.reporting.wording import headline, model_table, remarks
+from forge_lcdl.reporting.remarks import remarks
+from forge_lcdl.reporting.wording import headline, model_table
 from forge_lcdl.verdicts.results import SuiteResult
 
 _MOST_FAILURES = 20

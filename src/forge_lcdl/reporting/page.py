@@ -11,16 +11,18 @@ from typing import Any
 from forge_lcdl._json import dumps
 from forge_lcdl._text import one_line
 from forge_lcdl.reporting import wording
+from forge_lcdl.reporting.remarks import remarks
 from forge_lcdl.reporting.terminal import hint_for
-from forge_lcdl.verdicts.gates import percent, stored_gate
-from forge_lcdl.verdicts.metrics import by_model, label_pairs
+from forge_lcdl.verdicts.gates import stored_gate
+from forge_lcdl.verdicts.metrics import LABEL_TASKS, by_model, cost_per_thousand, label_answers
+from forge_lcdl.verdicts.naming import percent
 from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
-from forge_lcdl.verdicts.summary import cost_per_thousand
 
 _ASSETS = Path(__file__).parent / "assets"
 _NO_ANSWER = "(no valid answer)"
 _MOST_UNEXPECTED_LABELS = 30
 _MOST_MIX_UPS = 5
+_MOST_OWN_LABELS = 200
 
 
 def render_page(result: SuiteResult) -> Iterator[str]:
@@ -42,7 +44,7 @@ def render_page(result: SuiteResult) -> Iterator[str]:
         gate=stored_gate(result),
         headline=wording.headline(result),
         table=wording.model_table(result),
-        remarks=list(wording.remarks(result)),
+        remarks=list(remarks(result)),
         judged=[entry for entry in result.summary if entry.pass_rate is not None],
         costs=_cost_plot(result.summary),
         is_recorded=wording.is_recorded(result),
@@ -107,8 +109,10 @@ def _confusion_matrices(result: SuiteResult) -> dict[str | None, dict[str, Any]]
     """A matrix for each model whose answers are labels."""
     matrices = {}
     for model_id, rows in by_model(result.case_results).items():
-        pairs = [(_label_text(expected), _label_text(given)) for expected, given in label_pairs(rows)]
-        if pairs:
+        pairs = [(answer.expected, _label_text(answer.given)) for answer in label_answers(rows)]
+        labels = {expected for expected, _ in pairs}
+        is_too_large = len(labels) > _MOST_OWN_LABELS and rows[0].task_id not in LABEL_TASKS
+        if pairs and not is_too_large:
             matrices[model_id] = _confusion_matrix(pairs)
     return matrices
 
@@ -130,10 +134,10 @@ def _confusion_matrix(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
     }
 
 
-def _label_text(label: str | bool | None) -> str:
+def _label_text(label: str | None) -> str:
     if label is None:
         return _NO_ANSWER
-    return _text(label)
+    return label
 
 
 def _text(value: Any) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from forge_lcdl._files import shown
 from forge_lcdl._text import one_line, plural, quote
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
-from forge_lcdl.reporting.wording import headline, model_table, remarks
+from forge_lcdl.reporting.remarks import remarks
+from forge_lcdl.reporting.wording import headline, model_table
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 

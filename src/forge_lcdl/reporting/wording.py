@@ -1,12 +1,12 @@
 """What every report for people says, as plain text that each format then escapes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 
-from forge_lcdl._text import listing, plural
-from forge_lcdl.verdicts.gates import percent, stored_gate
-from forge_lcdl.verdicts.results import FAULTS, MISSES, ModelSummary, SuiteResult
-from forge_lcdl.verdicts.summary import cost_per_thousand
+from forge_lcdl._text import plural
+from forge_lcdl.verdicts.gates import stored_gate
+from forge_lcdl.verdicts.metrics import cost_per_thousand
+from forge_lcdl.verdicts.naming import percent
+from forge_lcdl.verdicts.results import ModelSummary, SuiteResult
 
 UNKNOWN = "-"
 _SOURCE_WORDS = {"fake": "fake", "replay": "replayed", "live": "live"}
@@ -100,92 +100,3 @@ def _seconds(time: float | None) -> str:
 def is_recorded(result: SuiteResult) -> bool:
     """Whether any reply was replayed, so that costs and times are those of the recording."""
     return any(row.source == "replay" for row in result.case_results)
-
-
-def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
-    """What a reader must know beside the table, the most important first.
-
-    Details are left out to keep to `most` lines and the footnote. Notes, reasons and warnings never are.
-    """
-    essentials = list(_essentials(result))
-    details = list(_of_each_model(result, _details))
-    if most is not None:
-        details = _shortened(details, most - len(essentials))
-    yield from essentials
-    yield from details
-    if is_recorded(result):
-        yield "* as recorded: a replay costs nothing"
-
-
-def _essentials(result: SuiteResult) -> Iterator[str]:
-    if not result.summary:
-        yield "no case ran: all were deselected or skipped"
-    yield from _recommendation(result)
-    yield from result.notes
-    yield from _of_each_model(result, _reasons)
-    yield from _of_each_model(result, _warnings)
-
-
-def _of_each_model(result: SuiteResult, describe: Callable[[ModelSummary], Iterator[str]]) -> Iterator[str]:
-    for entry in result.summary:
-        for line in describe(entry):
-            if len(result.summary) > 1:
-                yield f"{model_name(entry)}: {line}"
-            else:
-                yield line
-
-
-def _shortened(details: list[str], room: int) -> list[str]:
-    # Saying that details were left out takes a line too.
-    kept = max(room - 1, 0)
-    if len(details) <= kept + 1:
-        return details
-    left_out = plural(len(details) - kept, "more remark")
-    return [*details[:kept], f"({left_out} in the report)"]
-
-
-def _recommendation(result: SuiteResult) -> Iterator[str]:
-    models = [entry for entry in result.summary if entry.model_id is not None]
-    if result.recommended_model:
-        yield f"recommended: {result.recommended_model}, the cheapest model that passes"
-    elif len(models) > 1:
-        if any(entry.verdict == "pass" for entry in result.summary):
-            yield "no recommendation: a passing model has no known cost"
-        else:
-            yield "no recommendation: no model passes"
-
-
-def _reasons(entry: ModelSummary) -> Iterator[str]:
-    yield from entry.reasons
-    if entry.stopped_early:
-        saved = plural(entry.calls_saved or 0, "call")
-        if entry.cost_saved_usd is not None:
-            saved += f" and about {money(entry.cost_saved_usd)}"
-        yield f"stopped early: {entry.not_run:,} not run, which saved {saved}"
-
-
-def _warnings(entry: ModelSummary) -> Iterator[str]:
-    for warning in entry.warnings:
-        yield f"warning: {warning}"
-    if entry.adaptations:
-        yield f"adapted to the gateway: {'; '.join(entry.adaptations)}"
-
-
-def _details(entry: ModelSummary) -> Iterator[str]:
-    not_passed = []
-    for outcome in (*MISSES, *FAULTS):
-        count = entry.outcomes.get(outcome)
-        if count:
-            not_passed.append(plural(count, outcome.replace("_", " ")))
-    if not_passed:
-        yield f"not passed: {', '.join(not_passed)}"
-
-    case_lists = {}
-    if entry.baseline:
-        case_lists["broke"] = entry.baseline.broke
-        case_lists["fixed"] = entry.baseline.fixed
-        case_lists["edited, so not paired"] = entry.baseline.edited
-    case_lists["unstable across repeats"] = entry.unstable
-    for title, case_ids in case_lists.items():
-        if case_ids:
-            yield f"{title}: {listing(case_ids, 5)}"

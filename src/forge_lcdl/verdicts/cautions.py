@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from forge_lcdl._text import listing, plural
+from forge_lcdl._text import plural
+from forge_lcdl.verdicts.naming import case_listing
 from forge_lcdl.verdicts.results import CaseResult, Comparison
 
 _CASES_NAMED = 3
@@ -39,5 +40,5 @@ def pairing_warnings(compared: Comparison | None) -> list[str]:
 
 
 def _which(rows: Sequence[CaseResult]) -> str:
-    case_ids = dict.fromkeys(row.case_id for row in rows)
-    return f"{plural(len(rows), 'row')}: {listing(case_ids, _CASES_NAMED)}"
+    case_ids = [row.case_id for row in rows]
+    return f"{plural(len(rows), 'row')}: {case_listing(case_ids, rows, _CASES_NAMED)}"

@@ -1,17 +1,18 @@
 """What a pass means, and the rules that turn one model's figures into a verdict."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from forge_lcdl._text import plural
+from forge_lcdl.verdicts.naming import percent
 from forge_lcdl.verdicts.results import FAULTS, Comparison, SuiteResult, Verdict
 
 SIGNIFICANCE = 0.05
 NEVER_CALLED = "no case called this model through `chat`, so it was not tested"
 NO_VALID_REPLY = "no reply was valid, and no gate or baseline lets that pass"
-_ROUNDING = 1e-9
-_WORST_FIRST: tuple[Verdict, ...] = ("incomplete", "fail", "inconclusive", "pass")
+ROUNDING = 1e-9
+WORST_FIRST: tuple[Verdict, ...] = ("incomplete", "fail", "inconclusive", "pass")
 
 # One rule's verdict, and its reason in words.
 Finding = tuple[Verdict, str]
@@ -19,13 +20,22 @@ Finding = tuple[Verdict, str]
 
 @dataclass(frozen=True)
 class Gate:
-    """What a model must do to pass. With neither a pass rate nor a baseline, every case must pass.
+    """What a model must do to pass. With no bound and no baseline, every case must pass.
 
     Attributes:
         min_pass_rate: The share of cases that must pass.
-        confidence: If set, the whole interval at this level must clear `min_pass_rate`, not only the rate itself.
+        confidence: If set, the whole interval at this level must clear a bound on a rate or a score.
         baseline: An earlier report that the model must not be worse than.
         max_drop: The largest fall from the baseline's pass rate that passes when chance could explain it.
+        min_recall: The recall that each expected label must reach. Like the next three, a mapping sets it by name.
+        min_field_rate: The share of cases in which each expected field must match.
+        min_slice_rate: The pass rate that the cases with each tag must reach.
+        min_score: The mean that each score must reach.
+        min_macro_f1: The mean F1 that the expected labels must reach.
+        must_pass: A tag, or several, whose cases must all pass.
+        min_case_rate: The share of its repeats that each case must pass.
+        max_p95_seconds: The longest that the 95th percentile of the rows' times may be.
+        max_cost_per_1000: The most that 1,000 rows may cost, in US dollars.
     """
 
     min_pass_rate: float | None = None
@@ -45,7 +55,13 @@ class Gate:
     @property
     def tolerates_misses(self) -> bool:
         """Whether a run can pass although some of its cases do not."""
-        return self.min_pass_rate is not None or self.baseline is not None
+        return self.min_pass_rate is not None or self.baseline is not None or bool(self.needs_every_case)
+
+    @property
+    def needs_every_case(self) -> list[str]:
+        """The keys in force that a run which stopped early could not judge, apart from the baseline."""
+        others = ("min_pass_rate", "confidence", "baseline", "max_drop")
+        return [key for key, bound in vars(self).items() if bound is not None and key not in others]
 
     @property
     def level(self) -> float:
@@ -55,29 +71,16 @@ class Gate:
 
 def stored_gate(result: SuiteResult) -> Gate:
     """The gate that a result was judged by."""
-    settings = result.config_snapshot.get("gate", {})
-    baseline = settings.get("baseline")
-    return Gate(
-        min_pass_rate=settings.get("min_pass_rate"),
-        confidence=settings.get("confidence"),
-        baseline=Path(baseline) if baseline else None,
-        max_drop=settings.get("max_drop", Gate.max_drop),
-    )
+    stored = result.config_snapshot.get("gate", {})
+    settings = {key.name: stored[key.name] for key in fields(Gate) if key.name in stored}
+    baseline = stored.get("baseline")
+    settings["baseline"] = Path(baseline) if baseline else None
+    return Gate(**settings)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The worst of the verdicts, or "incomplete" if there are none."""
-    return min(verdicts, key=_WORST_FIRST.index, default="incomplete")
-
-
-def percent(share: float) -> str:
-    """A share as a percentage, never rounded to 0% or 100% unless it is."""
-    text = f"{100 * share:.1f}"
-    if text == "0.0" and share != 0:
-        text = "0.1"
-    elif text == "100.0" and share != 1:
-        text = "99.9"
-    return f"{text.removesuffix('.0')}%"
+    return min(verdicts, key=WORST_FIRST.index, default="incomplete")
 
 
 def completeness_findings(outcomes: Mapping[str, int], not_run: int, stop_reason: str | None) -> Iterator[Finding]:
@@ -104,7 +107,7 @@ def rate_finding(rate: float, interval: Sequence[float], gate: Gate, more_cases:
     assert gate.min_pass_rate is not None
     needed = f"{100 * gate.min_pass_rate:g}%"
     if gate.confidence is None:
-        if rate >= gate.min_pass_rate - _ROUNDING:
+        if rate >= gate.min_pass_rate - ROUNDING:
             return "pass", f"the pass rate, {percent(rate)}, reaches the gate of {needed}"
         return "fail", f"the pass rate, {percent(rate)}, is under the gate of {needed}"
 
@@ -142,7 +145,7 @@ def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
         if not compared.paired:
             reason += " (cases pair by id, models by name, and fakes only with fakes)"
         return "inconclusive", reason
-    if before - now > gate.max_drop + _ROUNDING:
+    if before - now > gate.max_drop + ROUNDING:
         fall = f"the pass rate fell from {percent(before)} to {percent(now)}"
         return "inconclusive", f"{fall}, but too few cases changed to rule out chance: {changes}"
     return "pass", f"not shown to be worse than the baseline: {changes}"

@@ -1,19 +1,70 @@
-"""What one model's rows say, case by case. With repeats the unit is still the case."""
+"""Metrics, which map one model's rows to estimates. With repeats the unit is still the case."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from forge_lcdl.verdicts.results import CaseResult
+from forge_lcdl.verdicts.results import CaseResult, Estimates, ModelSummary
+from forge_lcdl.verdicts.stats import wilson_interval
 
-_ANSWER_FIELDS = {"llm_boolean_gate": "yes", "llm_enum_route": "label"}
-_MOST_LABELS = 200
+LABEL_TASKS = ("llm_boolean_gate", "llm_enum_route")
+_VALID = ("passed", "wrong_answer")
+
+
+class Answer(NamedTuple):
+    """One row's expected label, and the label that was given. No valid answer is None."""
+
+    case_id: str
+    expected: str
+    given: str | None
+
+
+class Breakdown(NamedTuple):
+    """A metric that has an estimate for each of several names.
+
+    Attributes:
+        key: Where an entry keeps the estimates.
+        noun: What one name stands for.
+        figure: The key of the estimated figure.
+        title: That figure in words.
+        leaves_out: Whether a row might belong in the estimates, but does not say enough to be counted.
+    """
+
+    key: str
+    noun: str
+    figure: str
+    title: str
+    leaves_out: Callable[[CaseResult], bool]
+
+    def of(self, entry: ModelSummary) -> Estimates:
+        """The entry's estimates, which are empty where the metric does not apply."""
+        return getattr(entry, self.key) or {}
+
+    def worst_first(self, estimates: Estimates) -> list[str]:
+        """The names, from the lowest figure up. Of two equal figures, the one with more cases is worse."""
+        return sorted(estimates, key=lambda name: (estimates[name][self.figure], -estimates[name]["cases"]))
+
+
+def _label_is_unknown(row: CaseResult) -> bool:
+    if row.label:
+        return row.label["expected"] is None
+    expects_nothing = row.fields == {}
+    return not expects_nothing
+
+
+LABELS = Breakdown("labels", "label", "recall", "recall", _label_is_unknown)
+FIELDS = Breakdown("fields", "field", "pass_rate", "pass rate", lambda row: row.fields is None)
+SLICES = Breakdown("slices", "slice", "pass_rate", "pass rate", lambda row: False)
+SCORES = Breakdown("scores", "score", "mean", "mean", lambda row: row.outcome in _VALID and not row.scores)
+BREAKDOWNS = (LABELS, FIELDS, SLICES, SCORES)
 
 
 def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
     """Each case's share of passes."""
-    passes: Counter[str] = Counter()
-    asked: Counter[str] = Counter()
+    passes: dict[str, int] = defaultdict(int)
+    asked: dict[str, int] = defaultdict(int)
     for row in rows:
         asked[row.case_id] += 1
         passes[row.case_id] += row.ok
@@ -28,51 +79,112 @@ def by_model(rows: Iterable[CaseResult]) -> dict[str | None, list[CaseResult]]:
     return dict(grouped)
 
 
-def label_pairs(rows: Sequence[CaseResult]) -> list[tuple[str | bool, str | bool | None]]:
-    """(expected, given) for each row, if the task has one label or yes/no answer. No valid answer is None."""
-    tasks = {row.task_id for row in rows}
-    if len(tasks) != 1:
-        return []
-    task_id = tasks.pop()
-    field = _ANSWER_FIELDS.get(task_id) or _only_expected_field(rows)
-    if field is None:
-        return []
+def cost_per_thousand(entry: ModelSummary) -> float | None:
+    """What 1,000 rows cost on this model, in US dollars, if its cost is known."""
+    if entry.cost_usd is None:
+        return None
+    return 1000 * entry.cost_usd / sum(entry.outcomes.values())
 
-    pairs: list[tuple[str | bool, str | bool | None]] = []
+
+def label_answers(rows: Sequence[CaseResult]) -> list[Answer]:
+    """The answers of the rows that expect a label. There are none unless the cases expect one field that repeats."""
+    answers = []
+    fields = set()
     for row in rows:
-        expected = _label(row.expected, field)
-        if expected is None:
+        if row.label is None:
             continue
-        if row.ok:
-            pairs.append((expected, expected))
-        else:
-            pairs.append((expected, _label(row.output, field)))
+        fields.add(row.label["field"])
+        expected = row.label["expected"]
+        if expected is not None:
+            answers.append(Answer(row.case_id, expected, row.label["given"]))
 
-    if task_id not in _ANSWER_FIELDS and _is_free_text([expected for expected, _ in pairs]):
+    tasks = {row.task_id for row in rows}
+    if len(tasks) != 1 or len(fields) != 1:
         return []
-    return pairs
+    if tasks.pop() in LABEL_TASKS:
+        return answers
+    expecting_several = sum(1 for row in rows if row.fields and not row.label)
+    if expecting_several > len(answers) or _is_free_text(answers):
+        return []
+    return answers
 
 
-def _only_expected_field(rows: Sequence[CaseResult]) -> str | None:
-    fields: set[str] = set()
+def _is_free_text(answers: Sequence[Answer]) -> bool:
+    """In a user's own task, a field whose values hardly recur from case to case is free text, not a label."""
+    cases = len({answer.case_id for answer in answers})
+    distinct = len({answer.expected for answer in answers})
+    return distinct > max(cases / 2, 2)
+
+
+def label_estimates(answers: Sequence[Answer], confidence: float) -> Estimates:
+    """The recall, precision and F1 of each expected label. One that was never given has no precision."""
+    repeats = Counter(answer.case_id for answer in answers)
+    times_given: dict[str | None, float] = defaultdict(float)
+    for answer in answers:
+        times_given[answer.given] += 1 / repeats[answer.case_id]
+
+    hits = ((answer.case_id, {answer.expected: answer.given == answer.expected}) for answer in answers)
+    estimates = _estimates(hits, LABELS.figure, confidence)
+    for label, estimate in estimates.items():
+        right = estimate["recall"] * estimate["cases"]
+        # Rounding must not make more right answers than there were answers.
+        given = max(round(times_given[label], 9), right)
+        estimate["precision"] = right / given if given else None
+        estimate["f1"] = 2 * right / (estimate["cases"] + given)
+    return estimates
+
+
+def macro_f1(labels: Estimates) -> float | None:
+    """The mean F1 of the expected labels."""
+    if not labels:
+        return None
+    return fmean(estimate["f1"] for estimate in labels.values())
+
+
+def field_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
+    """How often each expected path matched, if there are several."""
+    matches = ((row.case_id, row.fields) for row in rows if row.fields)
+    estimates = _estimates(matches, FIELDS.figure, confidence)
+    if len(estimates) < 2:
+        return {}
+    return estimates
+
+
+def slice_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
+    """The pass rate of the cases with each tag."""
+    passes = ((row.case_id, dict.fromkeys(row.tags, row.ok)) for row in rows if row.tags)
+    return _estimates(passes, SLICES.figure, confidence)
+
+
+def score_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
+    """The mean of each score. A row with no valid output scores 0 under every name."""
+    zeros: dict[str, float] = {}
     for row in rows:
-        if isinstance(row.expected, dict):
-            fields.update(row.expected)
-    if len(fields) != 1:
-        return None
-    return fields.pop()
+        zeros.update(dict.fromkeys(row.scores, 0.0))
+    scores = []
+    for row in rows:
+        if row.outcome in _VALID:
+            scores.append((row.case_id, row.scores))
+        else:
+            scores.append((row.case_id, zeros))
+    return _estimates(scores, SCORES.figure, confidence)
 
 
-def _label(answer: Any, field: str) -> str | bool | None:
-    if not isinstance(answer, dict):
-        return None
-    value = answer.get(field)
-    if isinstance(value, str | bool):
-        return value
-    return None
+def _estimates(
+    observed: Iterable[tuple[str, Mapping[str, float]]], figure: str, confidence: float
+) -> dict[str, dict[str, Any]]:
+    """The mean over cases of each name's values. `observed` has a case id and the named values for each row."""
+    totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    repeats: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for case_id, values in observed:
+        for name, value in values.items():
+            totals[name][case_id] += value
+            repeats[name][case_id] += 1
 
-
-def _is_free_text(values: Sequence[str | bool]) -> bool:
-    """In a user's own task, a field whose values hardly recur is free text, not a label."""
-    distinct = len(set(values))
-    return distinct > _MOST_LABELS or distinct > max(len(values) / 2, 2)
+    estimates = {}
+    for name in sorted(totals):
+        times = repeats[name]
+        cases = len(times)
+        mean = math.fsum(total / times[case_id] for case_id, total in totals[name].items()) / cases
+        estimates[name] = {"cases": cases, figure: mean, "interval": list(wilson_interval(mean, cases, confidence))}
+    return estimates

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["pass", "fail", "inconclusive", "incomplete"]
+# For each label, field, tag or score: its "cases", its figure, and the figure's "interval".
+Estimates = Mapping[str, Mapping[str, Any]]
 
 REPORT_VERSION = 1
 FAKE_MODEL = "fake"
@@ -138,6 +140,13 @@ class ModelSummary:
         warnings: What may make the figures mislead, in words.
         adaptations: How requests were changed to suit the gateway, in words.
         price_source: Where the rows' costs came from. Several sources are joined by " and ".
+        labels: Each expected label's "cases", "recall", "precision", "f1", and the "interval" of its recall.
+        macro_f1: The mean of those labels' F1.
+        fields: Each expected path's "cases", "pass_rate" and "interval", if the cases expect several.
+        slices: The same for each tag.
+        scores: Each score's "cases", "mean" and "interval".
+        cases_left_out: How many cases the "labels", "fields" or "scores" could not count, where there are any.
+        names_left_out: The suite's "labels", "fields" or "slices" that no row of this run has, where there are any.
     """
 
     model_id: str | None
@@ -165,6 +174,13 @@ class ModelSummary:
     warnings: Sequence[str] = ()
     adaptations: Sequence[str] = ()
     price_source: str | None = None
+    labels: Estimates | None = None
+    macro_f1: float | None = None
+    fields: Estimates | None = None
+    slices: Estimates | None = None
+    scores: Estimates | None = None
+    cases_left_out: Mapping[str, int] = field(default_factory=dict)
+    names_left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -3,10 +3,12 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import count, islice
 from statistics import NormalDist
 
 
+@cache
 def _z(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
@@ -33,6 +35,20 @@ def cases_to_decide(rate: float, gate: float, confidence: float) -> int | None:
     if math.isclose(rate, gate) or gate == 1:
         return None
     return math.ceil(_z(confidence) ** 2 * gate * (1 - gate) / (rate - gate) ** 2)
+
+
+def binomial_cdf(passes: int, cases: int, rate: float) -> float:
+    """The chance of at most this many passes in `cases`, were this the true rate."""
+    if passes >= cases or rate == 0:
+        return 1.0
+    if rate == 1:
+        return 0.0
+    chances = []
+    for hits in range(passes + 1):
+        misses = cases - hits
+        log_ways = math.lgamma(cases + 1) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
+        chances.append(math.exp(log_ways + hits * math.log(rate) + misses * math.log1p(-rate)))
+    return min(math.fsum(chances), 1.0)
 
 
 def sign_flip_test(changes: Sequence[int]) -> float:

@@ -2,16 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from forge_lcdl._text import listing, plural, quote
 from forge_lcdl.verdicts import gates as rules
+from forge_lcdl.verdicts import metrics
+from forge_lcdl.verdicts.bounds import Evidence, gate_findings, selection_warnings
 from forge_lcdl.verdicts.cautions import cut_off_warnings, pairing_warnings, row_warnings
 from forge_lcdl.verdicts.compare import compare
 from forge_lcdl.verdicts.gates import Finding, Gate
-from forge_lcdl.verdicts.metrics import by_model, case_scores, label_pairs
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, by_model, case_scores, cost_per_thousand
+from forge_lcdl.verdicts.naming import percent
 from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percentile, wilson_interval
 
@@ -28,6 +31,8 @@ class Ending(NamedTuple):
         cached_cases: How many cases made no call for this model, though they made one for another.
         was_never_called: Whether the model was named for a live run, but no case called it.
         warnings: What a reader should know of how the run went.
+        planned_names: The "labels", "fields" and "slices" of the whole suite, as far as they are known before a run.
+        has_selection: Whether a filter or a skip left some of the suite's cases out.
     """
 
     not_run: int = 0
@@ -38,6 +43,8 @@ class Ending(NamedTuple):
     was_never_called: bool = False
     cached_cases: int = 0
     warnings: Sequence[str] = ()
+    planned_names: Mapping[str, Collection[str]] = {}
+    has_selection: bool = False
 
 
 def summarise(
@@ -46,15 +53,18 @@ def summarise(
     """Work out one model's figures from its rows, and judge them by the gate."""
     entry = _figures(model_id, rows, gate, ending)
     entry = _with_spending(entry, rows)
-    entry = _with_answer_checks(entry, rows)
+    answers = metrics.label_answers(rows)
+    entry = _with_answer_checks(entry, rows, answers)
+    entry = with_breakdowns(entry, rows, answers, gate.level)
+    entry = _with_names_left_out(entry, ending.planned_names)
     if ending.stopped_early:
         entry = _with_savings(entry, rows, ending.never_asked)
     if baseline:
         entry = replace(entry, baseline=compare(model_id, rows, baseline))
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
-    entry = _with_warnings(entry, rows, ending)
+    entry = _with_warnings(entry, rows, gate, ending)
 
-    findings = list(_findings(entry, gate, ending))
+    findings = list(_findings(entry, rows, gate, ending))
     verdict = rules.worst(found for found, _ in findings)
     # A rule that held is a reason only if all of them did.
     reasons = [reason for found, reason in findings if found != "pass" or verdict == "pass"]
@@ -92,7 +102,40 @@ def _figures(model_id: str | None, rows: Sequence[CaseResult], gate: Gate, endin
     )
 
 
-def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Finding]:
+def with_breakdowns(
+    entry: ModelSummary, rows: Sequence[CaseResult], answers: Sequence[Answer], confidence: float
+) -> ModelSummary:
+    """A copy of the entry with its figures by label, field, slice and score. Its verdict stays as it is."""
+    labels = metrics.label_estimates(answers, confidence)
+    entry = replace(
+        entry,
+        labels=labels or None,
+        macro_f1=metrics.macro_f1(labels),
+        fields=metrics.field_estimates(rows, confidence) or None,
+        slices=metrics.slice_estimates(rows, confidence) or None,
+        scores=metrics.score_estimates(rows, confidence) or None,
+    )
+    cases_left_out = {}
+    for metric in BREAKDOWNS:
+        if not metric.of(entry):
+            continue
+        case_ids = {row.case_id for row in rows if metric.leaves_out(row)}
+        if case_ids:
+            cases_left_out[metric.key] = len(case_ids)
+    return replace(entry, cases_left_out=cases_left_out)
+
+
+def _with_names_left_out(entry: ModelSummary, planned_names: Mapping[str, Collection[str]]) -> ModelSummary:
+    names_left_out = {}
+    for metric in BREAKDOWNS:
+        estimates = metric.of(entry)
+        absent = [name for name in planned_names.get(metric.key, ()) if name not in estimates]
+        if estimates and absent:
+            names_left_out[metric.key] = sorted(absent)
+    return replace(entry, names_left_out=names_left_out)
+
+
+def _findings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, ending: Ending) -> Iterator[Finding]:
     unfinished = 0 if ending.stopped_early else ending.not_run
     incomplete = list(rules.completeness_findings(entry.outcomes, unfinished, ending.reason))
     if ending.was_never_called:
@@ -103,20 +146,17 @@ def _findings(entry: ModelSummary, gate: Gate, ending: Ending) -> Iterator[Findi
     if incomplete or entry.pass_rate is None:
         yield from incomplete
         return
-    if entry.stopped_early:
-        yield rules.early_finding(entry.pass_rate, entry.cases, gate)
-    elif gate.min_pass_rate is not None:
-        yield rules.rate_finding(entry.pass_rate, entry.interval, gate, entry.cases_needed)
-    elif entry.baseline is None:
-        rows = sum(entry.outcomes.values())
-        yield rules.every_case_finding(rows - entry.outcomes["passed"], rows)
-    if entry.baseline:
-        yield rules.baseline_finding(entry.baseline, entry.cases, gate)
+    findings = list(gate_findings(Evidence(entry, rows, gate)))
+    if not findings:
+        findings.append(rules.every_case_finding(len(rows) - entry.outcomes["passed"], len(rows)))
+        if gate.needs_every_case:
+            findings.append(("pass", f"not held to {listing(gate.needs_every_case)}, for want of a model"))
+    yield from findings
     if entry.valid_rate == 0:
         yield "fail", rules.NO_VALID_REPLY
 
 
-def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], ending: Ending) -> ModelSummary:
+def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, ending: Ending) -> ModelSummary:
     warnings = [
         *ending.warnings,
         *entry.warnings,
@@ -124,6 +164,8 @@ def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], ending: Endi
         *cut_off_warnings(rows),
         *pairing_warnings(entry.baseline),
     ]
+    if ending.has_selection:
+        warnings += selection_warnings(gate, ending.planned_names)
     return replace(entry, warnings=list(dict.fromkeys(warnings)))
 
 
@@ -179,32 +221,24 @@ def _with_savings(entry: ModelSummary, rows: Sequence[CaseResult], never_asked: 
     return replace(entry, calls_saved=round(ratio * calls), cost_saved_usd=cost_saved)
 
 
-def _with_answer_checks(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSummary:
+def _with_answer_checks(entry: ModelSummary, rows: Sequence[CaseResult], answers: Sequence[Answer]) -> ModelSummary:
     """Look for what makes a pass rate mislead: one answer to everything, or several models behind one name."""
     warnings = []
     majority_rate = None
     is_constant = None
-    pairs = label_pairs(rows)
-    if pairs:
-        expected_counts = Counter(expected for expected, _ in pairs)
-        majority_rate = max(expected_counts.values()) / len(pairs)
-        answers = {given for _, given in pairs if given is not None}
-        right_answers = {expected for expected, given in pairs if given is not None}
-        is_constant = len(answers) == 1 and len(right_answers) > 1
+    if answers:
+        label_of_case = {answer.case_id: answer.expected for answer in answers}
+        majority_rate = max(Counter(label_of_case.values()).values()) / len(label_of_case)
+        given = {answer.given for answer in answers if answer.given is not None}
+        right_answers = {answer.expected for answer in answers if answer.given is not None}
+        is_constant = len(given) == 1 and len(right_answers) > 1
         if is_constant:
-            score = f"the commonest label alone scores {rules.percent(majority_rate)}"
-            warnings.append(f"gave the same answer, {quote(answers.pop())}, to every case ({score})")
+            score = f"the commonest label alone scores {percent(majority_rate)}"
+            warnings.append(f"gave the same answer, {quote(given.pop())}, to every case ({score})")
     served = sorted({row.served_model for row in rows if row.served_model})
     if len(served) > 1:
         warnings.append(f"was served by several models: {listing(served, 4)}")
     return replace(entry, majority_rate=majority_rate, constant_answer=is_constant, warnings=warnings)
-
-
-def cost_per_thousand(entry: ModelSummary) -> float | None:
-    """What 1,000 rows cost on this model, in US dollars, if its cost is known."""
-    if entry.cost_usd is None:
-        return None
-    return 1000 * entry.cost_usd / sum(entry.outcomes.values())
 
 
 def recommend(entries: Sequence[ModelSummary]) -> str | None:
@@ -240,7 +274,13 @@ def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -
         # What did not pair with the old baseline says nothing about the new one.
         outdated = pairing_warnings(old.baseline)
         warnings = [warning for warning in old.warnings if warning not in outdated]
-        ending = Ending(old.not_run, stopped_early=old.stopped_early, adaptations=old.adaptations, warnings=warnings)
+        ending = Ending(
+            old.not_run,
+            stopped_early=old.stopped_early,
+            adaptations=old.adaptations,
+            warnings=warnings,
+            planned_names=old.names_left_out,
+        )
         entry = summarise(old.model_id, rows.get(old.model_id, []), gate, baseline, ending)
         if old.verdict == "incomplete":
             # The rows alone cannot always tell why.

@@ -1,0 +1,156 @@
+"""What a reader must know beside the table of models, as plain text that each format then escapes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from forge_lcdl._text import listing, plural
+from forge_lcdl.reporting.wording import is_recorded, model_name, money
+from forge_lcdl.verdicts.bounds import MOST_NAMED
+from forge_lcdl.verdicts.gates import WORST_FIRST
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, Breakdown
+from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent
+from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
+
+_MOST_CASES = 5
+_MOST_SCORES = 6
+
+_Topic = Callable[[ModelSummary], Iterator[str]]
+
+
+def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
+    """The remarks, the most important first. What several models share is said once.
+
+    Details are left out to keep to `most` lines and the footnote. Notes, reasons, warnings and figures never are.
+    """
+    essentials = list(_essentials(result))
+    details = list(_details(result))
+    if most is not None:
+        details = _shortened(details, most - len(essentials))
+    yield from essentials
+    yield from details
+    if is_recorded(result):
+        yield "* as recorded: a replay costs nothing"
+
+
+def _essentials(result: SuiteResult) -> Iterator[str]:
+    if not result.summary:
+        yield "no case ran: all were deselected or skipped"
+    yield from _recommendation(result)
+    yield from result.notes
+    weak_spots = [partial(_weak_spots, metric) for metric in (LABELS, FIELDS, SLICES)]
+    yield from _of_each_model(result, _reasons, _warnings, *weak_spots, _score_means, _left_out)
+
+
+def _details(result: SuiteResult) -> Iterator[str]:
+    about_cases = [partial(topic, result.case_results) for topic in (_changes, _unstable, _edited)]
+    yield from _of_each_model(result, *about_cases, _kinds_of_failure)
+
+
+def _of_each_model(result: SuiteResult, *topics: _Topic) -> Iterator[str]:
+    """Each topic's lines, from the worst verdict to the best, each led by the models that it is true of."""
+    entries = sorted(result.summary, key=lambda entry: WORST_FIRST.index(entry.verdict))
+    models = [model_name(entry) for entry in entries if entry.model_id is not None]
+    for topic in topics:
+        subjects = defaultdict(list)
+        for entry in entries:
+            for line in dict.fromkeys(topic(entry)):
+                subjects[line].append(model_name(entry))
+        for line, names in subjects.items():
+            if len(entries) == 1:
+                yield line
+            elif len(names) > 1 and names == models:
+                yield f"all models: {line}"
+            else:
+                yield f"{', '.join(names)}: {line}"
+
+
+def _shortened(details: list[str], room: int) -> list[str]:
+    # Saying that details were left out takes a line too.
+    kept = max(room - 1, 0)
+    if len(details) <= kept + 1:
+        return details
+    left_out = plural(len(details) - kept, "more remark")
+    return [*details[:kept], f"({left_out} in the report)"]
+
+
+def _recommendation(result: SuiteResult) -> Iterator[str]:
+    models = [entry for entry in result.summary if entry.model_id is not None]
+    if result.recommended_model:
+        yield f"recommended: {result.recommended_model}, the cheapest model that passes"
+    elif len(models) > 1:
+        if any(entry.verdict == "pass" for entry in result.summary):
+            yield "no recommendation: a passing model has no known cost"
+        else:
+            yield "no recommendation: no model passes"
+
+
+def _reasons(entry: ModelSummary) -> Iterator[str]:
+    yield from entry.reasons
+    if entry.stopped_early:
+        saved = plural(entry.calls_saved or 0, "call")
+        if entry.cost_saved_usd is not None:
+            saved += f" and about {money(entry.cost_saved_usd)}"
+        yield f"stopped early: {entry.not_run:,} not run, which saved {saved}"
+
+
+def _warnings(entry: ModelSummary) -> Iterator[str]:
+    for warning in entry.warnings:
+        yield f"warning: {warning}"
+    if entry.adaptations:
+        yield f"adapted to the gateway: {'; '.join(entry.adaptations)}"
+
+
+def _weak_spots(metric: Breakdown, entry: ModelSummary) -> Iterator[str]:
+    estimates = metric.of(entry)
+    imperfect = [name for name in metric.worst_first(estimates) if estimates[name][metric.figure] < 1]
+    texts = [estimate_text(metric, estimates, name) for name in imperfect[:MOST_NAMED]]
+    reasons = " ".join(entry.reasons)
+    if all(text in reasons for text in texts):
+        return  # there are none, or a gate has named them
+    line = f"lowest {metric.title} by {metric.noun}: {', '.join(texts)}"
+    if metric is LABELS and entry.macro_f1 is not None:
+        line += f"; macro-F1 {percent(entry.macro_f1)}"
+    yield line
+
+
+def _score_means(entry: ModelSummary) -> Iterator[str]:
+    scores = SCORES.of(entry)
+    texts = [estimate_text(SCORES, scores, name) for name in SCORES.worst_first(scores)]
+    if texts:
+        yield f"mean scores: {listing(texts, _MOST_SCORES)}"
+
+
+def _left_out(entry: ModelSummary) -> Iterator[str]:
+    for metric in BREAKDOWNS:
+        count = entry.cases_left_out.get(metric.key)
+        if count:
+            yield f"the {metric.noun} figures leave out {plural(count, 'case')} with no known {metric.noun}"
+
+
+def _changes(rows: Sequence[CaseResult], entry: ModelSummary) -> Iterator[str]:
+    parts = []
+    if entry.baseline and entry.baseline.broke:
+        parts.append(f"broke: {case_listing(entry.baseline.broke, rows, _MOST_CASES)}")
+    if entry.baseline and entry.baseline.fixed:
+        parts.append(f"fixed: {case_listing(entry.baseline.fixed, rows, MOST_NAMED)}")
+    if parts:
+        yield "; ".join(parts)
+
+
+def _unstable(rows: Sequence[CaseResult], entry: ModelSummary) -> Iterator[str]:
+    if entry.unstable:
+        yield f"unstable across repeats: {case_listing(entry.unstable, rows, _MOST_CASES)}"
+
+
+def _edited(rows: Sequence[CaseResult], entry: ModelSummary) -> Iterator[str]:
+    if entry.baseline and entry.baseline.edited:
+        yield f"edited, so not paired: {case_listing(entry.baseline.edited, rows, _MOST_CASES)}"
+
+
+def _kinds_of_failure(entry: ModelSummary) -> Iterator[str]:
+    kinds = [outcome for outcome in (*MISSES, *FAULTS) if entry.outcomes.get(outcome)]
+    # The table says it all when there are only wrong answers.
+    if kinds and kinds != ["wrong_answer"]:
+        counts = [plural(entry.outcomes[kind], kind.replace("_", " ")) for kind in kinds]
+        yield f"not passed: {', '.join(counts)}"

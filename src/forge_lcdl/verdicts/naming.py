@@ -1,0 +1,51 @@
+"""How reasons and remarks name cases, labels, fields and slices."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from forge_lcdl._text import listing, one_line
+from forge_lcdl.verdicts.metrics import SCORES, Breakdown
+from forge_lcdl.verdicts.results import CaseResult, Estimates
+
+# The id of a case that was given none.
+_HASHED_ID = re.compile(r"row-[0-9a-f]{10}")
+
+
+def percent(share: float) -> str:
+    """A share as a percentage, never rounded to 0% or 100% unless it is."""
+    text = f"{100 * share:.1f}"
+    if text == "0.0" and share != 0:
+        text = "0.1"
+    elif text == "100.0" and share != 1:
+        text = "99.9"
+    return f"{text.removesuffix('.0')}%"
+
+
+def case_listing(case_ids: Iterable[str], rows: Sequence[CaseResult], most: int) -> str:
+    """The first few cases. One whose id is only a hash goes by its location, and a file is named once."""
+    locations = {row.case_id: row.location for row in rows}
+    names = []
+    last_file = None
+    for case_id in dict.fromkeys(case_ids):
+        location = locations.get(case_id)
+        if not location or not _HASHED_ID.match(case_id):
+            names.append(case_id)
+            last_file = None
+            continue
+        file, _, line = location.rpartition(":")
+        if file and file == last_file:
+            names.append(f":{line}")
+        else:
+            names.append(location)
+        last_file = file
+    return listing(names, most)
+
+
+def estimate_text(metric: Breakdown, estimates: Estimates, name: str) -> str:
+    """One name with its figure and its number of cases, such as "billing 40% of 10"."""
+    estimate = estimates[name]
+    figure = estimate[metric.figure]
+    shown = one_line(name, 48) or '""'
+    if metric is SCORES:
+        return f"{shown} {figure:.3g}"
+    return f"{shown} {percent(figure)} of {estimate['cases']:,}"
