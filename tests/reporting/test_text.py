@@ -86,7 +86,8 @@ def test_no_note_reason_or_warning_is_left_out(gateway, form):
 def test_details_make_way_for_warnings(gateway):
     gateway.respond = parity_model(wrong={0})
     result = live(4)
-    entry = replace(result.summary[0], warnings=list("abcdefghij"), unstable=["n0"])
+    outcomes = {"passed": 3, "invalid_output": 1}
+    entry = replace(result.summary[0], warnings=list("abcdefghij"), unstable=["n0"], outcomes=outcomes, labels=None)
     lines = summary_lines(replace(result, summary=[entry]))
     assert lines[-2] == "  warning: j"
     assert lines[-1] == "  (2 more remarks in the report)"

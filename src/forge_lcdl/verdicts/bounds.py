@@ -117,10 +117,8 @@ def _judge_names(metric: Breakdown, key: str, bounds: Mapping[str, float], evide
     if under:
         return "fail", f"{gate} is missed by {named(under)}"
     if undecided:
-        return (
-            "inconclusive",
-            f"{gate} is not shown at {100 * evidence.gate.level:g}% confidence for {named(undecided)}",
-        )
+        level = f"{100 * evidence.gate.level:g}% confidence"
+        return "inconclusive", f"{gate} is not shown at {level} for {named(undecided)}"
     return "pass", f"{gate} is reached by {plural(len(names), metric.noun)}"
 
 
