@@ -47,9 +47,7 @@ def judged(rows, baseline=None, **gate):
 def test_weak_spots_are_named_when_the_verdict_is_pass():
     assert list(remarks(judged(rows_of("m", wrong=[0]), min_pass_rate=0.9), most=1)) == [
         "the pass rate, 95%, reaches the gate of 90%",
-        "lowest recall by label: a 90% of 10; macro-F1 97.4%",
-        "lowest pass rate by field: label 95% of 20",
-        "lowest pass rate by slice: de 80% of 5",
+        "worst labels: a 90% of 10 (macro-F1 97.4%); worst fields: label 95% of 20; worst slices: de 80% of 5",
         "mean scores: tone 0.25",
     ]
 

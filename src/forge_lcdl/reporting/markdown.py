@@ -20,7 +20,7 @@ def render_markdown(result: SuiteResult) -> str:
         f"## {result.verdict.upper()}: {markdown_text(title)}",
         f"{headline(result)}.",
         _table(model_table(result)),
-        "\n".join(f"- {markdown_text(remark, 500)}" for remark in remarks(result, _MOST_REMARKS)),
+        "\n".join(f"- {markdown_text(remark, 700)}" for remark in remarks(result, _MOST_REMARKS)),
         *_failure_blocks(result),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"

@@ -35,7 +35,7 @@ def _table_lines(table: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _remark_lines(result: SuiteResult) -> list[str]:
-    return [one_line(line, 500) for line in remarks(result, _MOST_REMARKS)]
+    return [one_line(line, 700) for line in remarks(result, _MOST_REMARKS)]
 
 
 def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:

@@ -1,6 +1,5 @@
 """Metrics, which map one model's rows to estimates. With repeats the unit is still the case."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
@@ -28,14 +27,12 @@ class Breakdown(NamedTuple):
         key: Where an entry keeps the estimates.
         noun: What one name stands for.
         figure: The key of the estimated figure.
-        title: That figure in words.
         leaves_out: Whether a row might belong in the estimates, but does not say enough to be counted.
     """
 
     key: str
     noun: str
     figure: str
-    title: str
     leaves_out: Callable[[CaseResult], bool]
 
     def of(self, entry: ModelSummary) -> Estimates:
@@ -54,10 +51,10 @@ def _label_is_unknown(row: CaseResult) -> bool:
     return not expects_nothing
 
 
-LABELS = Breakdown("labels", "label", "recall", "recall", _label_is_unknown)
-FIELDS = Breakdown("fields", "field", "pass_rate", "pass rate", lambda row: row.fields is None)
-SLICES = Breakdown("slices", "slice", "pass_rate", "pass rate", lambda row: False)
-SCORES = Breakdown("scores", "score", "mean", "mean", lambda row: row.outcome in _VALID and not row.scores)
+LABELS = Breakdown("labels", "label", "recall", _label_is_unknown)
+FIELDS = Breakdown("fields", "field", "pass_rate", lambda row: row.fields is None)
+SLICES = Breakdown("slices", "slice", "pass_rate", lambda row: False)
+SCORES = Breakdown("scores", "score", "mean", lambda row: row.outcome in _VALID and not row.scores)
 BREAKDOWNS = (LABELS, FIELDS, SLICES, SCORES)
 
 
@@ -174,17 +171,27 @@ def _estimates(
     observed: Iterable[tuple[str, Mapping[str, float]]], figure: str, confidence: float
 ) -> dict[str, dict[str, Any]]:
     """The mean over cases of each name's values. `observed` has a case id and the named values for each row."""
-    totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    repeats: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    repeats_of = defaultdict(list)
     for case_id, values in observed:
-        for name, value in values.items():
-            totals[name][case_id] += value
-            repeats[name][case_id] += 1
+        repeats_of[case_id].append(values)
+    case_means = defaultdict(list)
+    for repeats in repeats_of.values():
+        for name, mean in _mean_by_name(repeats).items():
+            case_means[name].append(mean)
 
     estimates = {}
-    for name in sorted(totals):
-        times = repeats[name]
-        cases = len(times)
-        mean = math.fsum(total / times[case_id] for case_id, total in totals[name].items()) / cases
+    for name in sorted(case_means):
+        cases = len(case_means[name])
+        mean = fmean(case_means[name])
         estimates[name] = {"cases": cases, figure: mean, "interval": list(wilson_interval(mean, cases, confidence))}
     return estimates
+
+
+def _mean_by_name(repeats: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
+    if len(repeats) == 1:
+        return repeats[0]
+    values_of = defaultdict(list)
+    for values in repeats:
+        for name, value in values.items():
+            values_of[name].append(value)
+    return {name: fmean(values) for name, values in values_of.items()}
