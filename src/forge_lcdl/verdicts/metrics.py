@@ -155,15 +155,13 @@ def slice_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
 
 def score_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
     """The mean of each score. A row with no valid output scores 0 under every name."""
-    zeros: dict[str, float] = {}
+    names: set[str] = set()
     for row in rows:
-        zeros.update(dict.fromkeys(row.scores, 0.0))
-    scores = []
-    for row in rows:
-        if row.outcome in _VALID:
-            scores.append((row.case_id, row.scores))
-        else:
-            scores.append((row.case_id, zeros))
+        names.update(row.scores)
+    if not names:
+        return {}
+    zeros = dict.fromkeys(names, 0.0)
+    scores = ((row.case_id, row.scores if row.outcome in _VALID else zeros) for row in rows)
     return _estimates(scores, SCORES.figure, confidence)
 
 
@@ -171,12 +169,20 @@ def _estimates(
     observed: Iterable[tuple[str, Mapping[str, float]]], figure: str, confidence: float
 ) -> dict[str, dict[str, Any]]:
     """The mean over cases of each name's values. `observed` has a case id and the named values for each row."""
-    repeats_of = defaultdict(list)
+    # Most cases have one row, and a list for each of them would cost more than the sums.
+    values_of: dict[str, Mapping[str, float]] = {}
+    later_repeats = defaultdict(list)
     for case_id, values in observed:
-        repeats_of[case_id].append(values)
+        if case_id in values_of:
+            later_repeats[case_id].append(values)
+        else:
+            values_of[case_id] = values
+    for case_id, later in later_repeats.items():
+        values_of[case_id] = _mean_by_name([values_of[case_id], *later])
+
     case_means = defaultdict(list)
-    for repeats in repeats_of.values():
-        for name, mean in _mean_by_name(repeats).items():
+    for values in values_of.values():
+        for name, mean in values.items():
             case_means[name].append(mean)
 
     estimates = {}
@@ -188,8 +194,6 @@ def _estimates(
 
 
 def _mean_by_name(repeats: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
-    if len(repeats) == 1:
-        return repeats[0]
     values_of = defaultdict(list)
     for values in repeats:
         for name, value in values.items():

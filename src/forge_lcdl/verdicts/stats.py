@@ -43,12 +43,15 @@ def binomial_cdf(passes: int, cases: int, rate: float) -> float:
         return 1.0
     if rate == 1:
         return 0.0
-    chances = []
-    for hits in range(passes + 1):
+    total = 0.0
+    for hits in range(passes, -1, -1):
         misses = cases - hits
         log_ways = math.lgamma(cases + 1) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
-        chances.append(math.exp(log_ways + hits * math.log(rate) + misses * math.log1p(-rate)))
-    return min(math.fsum(chances), 1.0)
+        chance = math.exp(log_ways + hits * math.log(rate) + misses * math.log1p(-rate))
+        total += chance
+        if hits < rate * cases and chance <= total * 1e-17:
+            break  # the rest are smaller still
+    return min(total, 1.0)
 
 
 def sign_flip_test(changes: Sequence[int]) -> float:
