@@ -253,6 +253,7 @@ def test_a_test_that_pytest_fails_for_its_own_reasons_is_no_pass(gateway, projec
     project.runpytest("--live", OUT)
     assert column("outcome") == ["error"]
 
+
 @BOTH_WAYS
 def test_a_score_stays_when_the_test_then_fails(gateway, project, concurrent):
     body = "lcdl_case.score('size', number / 4); lcdl_case.expect(ask(lcdl_chat, number), parity(number))"
