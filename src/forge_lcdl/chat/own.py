@@ -1,6 +1,5 @@
 """A user's own chat, such as a conftest's `lcdl_chat`, as a source of replies."""
 
-import asyncio
 import contextvars
 import threading
 from concurrent.futures import Future
@@ -39,6 +38,8 @@ class OwnChat(Source):
     async def send_async(self, call: Call) -> Reply:
         if call.app:
             return await self._otherwise.send_async(call)
+        import asyncio  # slow to import, and most runs are offline
+
         # Not asyncio.to_thread: its pool is small, and a chat that hangs there would delay the exit.
         reply: Future[Reply] = Future()
         work = partial(contextvars.copy_context().run, self.send, call)

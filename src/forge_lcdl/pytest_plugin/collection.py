@@ -102,8 +102,11 @@ class Collection:
         collected = self._suites[suite.suite_id]
         names = _item_names(collected.plan, self._options)
         collected.nodeids = [f"{node.nodeid}::{name}" for name in names]
+        sibling = None
         for place in self._selection.picks(reference, names):
-            yield CaseItem.from_parent(node, name=names[place], suite=collected, trial=collected.plan.trials[place])
+            trial = collected.plan.trials[place]
+            sibling = CaseItem.from_parent(node, name=names[place], suite=collected, trial=trial, sibling=sibling)
+            yield sibling
 
     def _collect(self, suite: BenchmarkSuite, node: pytest.Collector, *, is_registered: bool) -> CollectedSuite:
         # What `lcdl_chat` depends on here shows whether a conftest has replaced it.

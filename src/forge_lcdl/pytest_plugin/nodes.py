@@ -63,8 +63,10 @@ def _case() -> None:
 
 
 class CaseItem(pytest.Function):
-    def __init__(self, *, suite: CollectedSuite, trial: Trial, **keywords: Any) -> None:
-        super().__init__(callobj=_case, **keywords)
+    def __init__(self, *, suite: CollectedSuite, trial: Trial, sibling: "CaseItem | None", **keywords: Any) -> None:
+        # A suite's cases have the same fixtures, so pytest need only look them up once, as for a parametrized test.
+        super().__init__(callobj=_case, fixtureinfo=sibling._fixtureinfo if sibling else None, **keywords)
+        self.fixturenames = list(self.fixturenames)  # a plugin may add to one case's
         self.stash[ASSIGNMENT] = Assignment(suite, trial)
         self.body: Callable[[pytest.Function], None] | None = None  # given at set-up
         self.failure_text: str | None = None

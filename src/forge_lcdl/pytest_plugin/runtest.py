@@ -59,6 +59,7 @@ class Runtest:
         self._link = link
         self._item_chats = item_chats
         self._drivers: dict[CollectedSuite, Driver] = {}
+        self._case_body = self._run_case  # bound once, as every item keeps it
 
     def _progress(self, item: pytest.Item) -> _Progress:
         if _PROGRESS not in item.stash:
@@ -92,7 +93,7 @@ class Runtest:
             self._skip_as_not_run(progress)
         if not isinstance(item, CaseItem):
             return (yield)
-        item.body = self._run_case
+        item.body = self._case_body
         item.failure_text = None
         if not progress.driver.knows_its_chat and "request" not in item.fixturenames:
             item.fixturenames.append("request")
