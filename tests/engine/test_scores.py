@@ -46,7 +46,7 @@ def test_an_invalid_output_is_not_scored():
     assert row.fields == {"label": False}
 
 
-@pytest.mark.parametrize("value", [7, -0.1, float("nan"), None, "0.5", [1], {"a": 2}, {1: 1}, AssertionError()])
+@pytest.mark.parametrize("value", [7, -0.1, float("nan"), None, "0.5", [1], {}, {"a": 2}, {1: 1}, AssertionError()])
 def test_a_bad_score_is_an_error_that_names_the_function(value):
     def brevity(output, case):
         if isinstance(value, Exception):
@@ -124,3 +124,8 @@ def test_a_boolean_key_names_a_label():
 def test_stopping_early_is_refused_by_the_gates_name(gateway):
     with pytest.raises(SetupError, match="stopping early cannot be used with min_recall"):
         live(parity_suite(4, gate={"min_pass_rate": 0.5, "min_recall": 0.5}), stop_early=True)
+
+
+def test_a_slice_gathers_its_spellings():
+    rows = run(sliced(["en", "EN"])).case_results
+    assert [row.tags for row in rows] == [["language=en"], ["language=en"]]

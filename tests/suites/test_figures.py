@@ -1,7 +1,9 @@
 import pytest
 
+from forge_lcdl.suites.datasets.slices import unify_spellings
 from forge_lcdl.suites.expect import differences
 from forge_lcdl.suites.figures import answer_figures
+from forge_lcdl.suites.model import BenchmarkCase, tags_of
 
 
 def label_of(expected, output, task="own"):
@@ -59,3 +61,19 @@ def test_long_labels_are_cut_but_stay_apart():
 )
 def test_a_mismatch_in_a_list_names_the_item(expected, got, message):
     assert list(differences(expected, got)) == [message]
+
+
+def test_an_expected_null_is_a_label():
+    _, label = answer_figures("own", {"a": None}, {"a": "x"}, is_valid=True)
+    assert label == {"field": "a", "expected": "null", "given": "x"}
+
+
+def test_slice_values_take_their_first_spelling():
+    rows = [{"lang": value} for value in ("en", "EN ", "\uff45n", "de")]
+    unify_spellings(["lang"], rows)
+    assert [row["lang"] for row in rows] == ["en", "en", "en", "de"]
+
+
+def test_marks_that_say_how_to_run_are_no_tags():
+    case = BenchmarkCase("one", "own", {}, marks=["skip", "xfail", "lcdl_live", "hard"])
+    assert tags_of(case) == ["hard"]

@@ -243,3 +243,28 @@ def test_each_key_is_stored_and_tolerates_misses(key):
     gate = stored_gate(result_of([], [], {key: bound, "confidence": 0.9}))
     assert gate.needs_every_case == [key]
     assert gate.tolerates_misses
+
+
+@pytest.mark.parametrize("parent", ["v", ""])
+def test_a_failed_matcher_above_a_gated_field_is_inconclusive(parent):
+    rows = [row(0, fields={"v.n": True, "b": True}), row(1, False, fields={parent: False})]
+    entry = entry_of(rows, min_field_rate={"v.n": 1})
+    assert entry.verdict == "inconclusive"
+    assert "" not in entry.fields
+
+
+def test_a_miss_in_another_field_hides_nothing():
+    rows = [row(0, fields={"v.n": True}), row(1, False, fields={"b": False})]
+    assert entry_of(rows, min_field_rate={"v.n": 1}).verdict == "pass"
+
+
+def test_a_figure_is_not_rounded_onto_its_bound():
+    entry = entry_of([row(0, scores={"tone": 0.69996})], min_score=0.7)
+    assert entry.reasons == ["min_score of 0.7 is missed by 1 score: tone 0.69996"]
+
+
+@pytest.mark.parametrize("gate", [{"must_pass": "smoke"}, {"min_slice_rate": 1}, {"min_slice_rate": {"smoke": 1}}])
+@pytest.mark.parametrize(("probe_tags", "verdict"), [(["smoke"], "pass"), ([], "inconclusive")])
+def test_a_tag_is_left_to_the_probes_only_if_they_ran(gate, probe_tags, verdict):
+    ending = Ending(planned_names={"slices": ["en", "smoke"]}, probe_tags=probe_tags)
+    assert entry_of([row(0, tags=["en"])], ending, **gate).verdict == verdict

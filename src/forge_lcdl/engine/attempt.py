@@ -23,6 +23,7 @@ class Stated(NamedTuple):
     expected: Any = None
     scores: Mapping[str, float] = {}
     bad_score: str | None = None  # why one was refused
+    pairs: Sequence[tuple[Any, Any]] = ()  # what was expected and the output, for each call of `expect`
 
 
 class Attempt(NamedTuple):

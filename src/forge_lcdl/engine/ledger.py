@@ -21,6 +21,7 @@ from forge_lcdl.engine.stopping import stop_rule_for
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
+from forge_lcdl.verdicts.metrics import tags_without_model
 from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
 
@@ -144,6 +145,7 @@ class Ledger:
             never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
             adaptations=gateway.adaptations if gateway else (),
             planned_names=self._planned_names(),
+            probe_tags=self._judged_probe_tags(),
             has_selection=len(self._agenda.trials) - len(self._skipped) < self._agenda.total,
         )
         asked_ahead = ending.not_run - ending.never_asked
@@ -152,6 +154,12 @@ class Ledger:
             ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
         ending = self._signs.read_arm(arm, rows, ending)
         return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
+
+    def _judged_probe_tags(self) -> set[str]:
+        planned = self._planned_names().get("probe_tags")
+        if not planned:
+            return set()
+        return tags_without_model(self._rows.values()).intersection(planned)
 
     def _planned_names(self) -> dict[str, list[str]]:
         """Masked, as the rows' own names are."""

@@ -9,9 +9,9 @@ from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.scorers import Scores
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.result import Ok
-from forge_lcdl.suites.figures import Label, answer_figures
+from forge_lcdl.suites.figures import Label, answer_figures, stated_figures
 from forge_lcdl.suites.model import BenchmarkCase, tags_of
-from forge_lcdl.verdicts.results import CaseResult
+from forge_lcdl.verdicts.results import WHOLE, CaseResult
 
 # The outcomes of a row that has a valid output.
 VALID = ("passed", "wrong_answer")
@@ -32,16 +32,16 @@ def row_figures(
     tags = [mask(tag) for tag in tags_of(case)]
     scores = {mask(name): value for name, value in scores.items()}
     if attempt.stated:
-        expected = attempt.stated.expected
-        output = attempt.stated.output
-        if expected is None and outcome != "passed":
+        pairs = attempt.stated.pairs
+        if not pairs and outcome != "passed":
             return RowFigures(scores, tags, None, None)  # the test may have ended before it said what it expects
-        is_valid = outcome in VALID
-    else:
-        expected = case.expect
-        output = attempt.result.value if isinstance(attempt.result, Ok) else None
-        is_valid = outcome in VALID and isinstance(attempt.result, Ok)
-    fields, label = answer_figures(trial.case.task_id, expected, output, is_valid=is_valid, mask=mask)
+        fields, label = stated_figures(trial.case.task_id, pairs, is_valid=outcome in VALID, mask=mask)
+        if outcome != "passed":
+            fields[WHOLE] = False  # the test may have ended before it reached other fields
+        return RowFigures(scores, tags, fields, label)
+    output = attempt.result.value if isinstance(attempt.result, Ok) else None
+    is_valid = outcome in VALID and isinstance(attempt.result, Ok)
+    fields, label = answer_figures(trial.case.task_id, case.expect, output, is_valid=is_valid, mask=mask)
     return RowFigures(scores, tags, fields, label)
 
 

@@ -61,6 +61,8 @@ def _users_function(case: BenchmarkCase, output: Any, resources: Resources) -> S
         returned = call_user_code(case.score, copy.deepcopy(output), case, loop=resources.loop)
         if not isinstance(returned, Mapping):
             returned = {function_name: returned}
+        if not returned:
+            raise BadScoreError("an empty mapping, but it must give at least one score")
         return {name: read_score(name, value) for name, value in returned.items()}
     except KeyboardInterrupt:
         raise

@@ -6,8 +6,8 @@ from functools import partial
 
 from forge_lcdl._text import listing, plural
 from forge_lcdl.reporting.wording import is_recorded, model_name, money
-from forge_lcdl.verdicts.bounds import MOST_NAMED
-from forge_lcdl.verdicts.gates import WORST_FIRST
+from forge_lcdl.verdicts.bounds import MOST_NAMED, bound_on
+from forge_lcdl.verdicts.gates import WORST_FIRST, Gate, stored_gate
 from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES
 from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent
 from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
@@ -38,7 +38,8 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
         yield "no case ran: all were deselected or skipped"
     yield from _recommendation(result)
     yield from result.notes
-    yield from _of_each_model(result, _reasons, _warnings, _weak_spots, _score_means, _left_out)
+    figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
+    yield from _of_each_model(result, _reasons, _warnings, *figures, _left_out)
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
@@ -100,26 +101,28 @@ def _warnings(entry: ModelSummary) -> Iterator[str]:
         yield f"adapted to the gateway: {'; '.join(entry.adaptations)}"
 
 
-def _weak_spots(entry: ModelSummary) -> Iterator[str]:
+def _weak_spots(gate: Gate, entry: ModelSummary) -> Iterator[str]:
     reasons = " ".join(entry.reasons)
     parts = []
     for metric in (LABELS, FIELDS, SLICES):
         estimates = metric.of(entry)
         imperfect = [name for name in metric.worst_first(estimates) if estimates[name][metric.figure] < 1]
-        texts = [estimate_text(metric, estimates, name) for name in imperfect[:MOST_NAMED]]
+        texts = [
+            estimate_text(metric, estimates, name, bound_on(gate, metric, name)) for name in imperfect[:MOST_NAMED]
+        ]
         if all(text in reasons for text in texts):
             continue  # there are none, or a gate has named them
         part = f"worst {metric.key}: {', '.join(texts)}"
         if metric is LABELS and entry.macro_f1 is not None:
-            part += f" (macro-F1 {percent(entry.macro_f1)})"
+            part += f" (macro-F1 {percent(entry.macro_f1, gate.min_macro_f1)})"
         parts.append(part)
     if parts:
         yield "; ".join(parts)
 
 
-def _score_means(entry: ModelSummary) -> Iterator[str]:
+def _score_means(gate: Gate, entry: ModelSummary) -> Iterator[str]:
     scores = SCORES.of(entry)
-    texts = [estimate_text(SCORES, scores, name) for name in SCORES.worst_first(scores)]
+    texts = [estimate_text(SCORES, scores, name, bound_on(gate, SCORES, name)) for name in SCORES.worst_first(scores)]
     if texts:
         yield f"mean scores: {listing(texts, _MOST_SCORES)}"
 

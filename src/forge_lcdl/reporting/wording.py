@@ -55,10 +55,11 @@ def model_table(result: SuiteResult) -> list[list[str]]:
     if not result.summary:
         return []
     recorded = "*" if is_recorded(result) else ""
-    level = f"{100 * stored_gate(result).level:g}%"
+    gate = stored_gate(result)
+    level = f"{100 * gate.level:g}%"
     header = ["model", "passed", "rate", f"{level} interval", "valid"]
     header += [f"cost/1,000{recorded}", f"median{recorded}", f"p95{recorded}", "verdict"]
-    rows = [_model_row(entry) for entry in result.summary]
+    rows = [_model_row(entry, gate.min_pass_rate) for entry in result.summary]
 
     known_columns = []
     for column in zip(header, *rows, strict=True):
@@ -67,13 +68,13 @@ def model_table(result: SuiteResult) -> list[list[str]]:
     return [list(row) for row in zip(*known_columns, strict=True)]
 
 
-def _model_row(entry: ModelSummary) -> list[str]:
+def _model_row(entry: ModelSummary, min_pass_rate: float | None) -> list[str]:
     passed = f"{entry.outcomes.get('passed', 0):,}/{sum(entry.outcomes.values()):,}"
-    rate = _share(entry.pass_rate)
+    rate = _share(entry.pass_rate, min_pass_rate)
     cost = money(cost_per_thousand(entry))
     interval = UNKNOWN
     if entry.cases:
-        interval = " to ".join(percent(end) for end in entry.interval)
+        interval = " to ".join(percent(end, min_pass_rate) for end in entry.interval)
     valid = UNKNOWN
     if entry.model_id is not None:
         valid = _share(entry.valid_rate)
@@ -85,10 +86,10 @@ def _model_row(entry: ModelSummary) -> list[str]:
     return [model_name(entry), passed, rate, interval, valid, cost, median, p95, entry.verdict]
 
 
-def _share(share: float | None) -> str:
+def _share(share: float | None, bound: float | None = None) -> str:
     if share is None:
         return UNKNOWN
-    return percent(share)
+    return percent(share, bound)
 
 
 def _seconds(time: float | None) -> str:

@@ -1,6 +1,6 @@
 """What an answer says field by field, and as a label."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from forge_lcdl._json import KeyPath, digest, path_text
@@ -22,6 +22,27 @@ def answer_figures(
     """A row's `fields` and `label`. `mask` hides secrets, and sees each text before it is cut."""
     if expected is None or expected == {}:
         return {}, None
+    return _figures(task_id, expected, output, is_valid, mask)
+
+
+def stated_figures(
+    task_id: str, pairs: Sequence[tuple[Any, Any]], *, is_valid: bool, mask: Callable[[str], str] = str
+) -> tuple[dict[str, bool], Label | None]:
+    """The same for a marked test's expectations and outputs. A field must always match, and the last label counts."""
+    fields: dict[str, bool] = {}
+    label = None
+    for expected, output in pairs:
+        if expected == {}:
+            continue
+        its_fields, label = _figures(task_id, expected, output, is_valid, mask)
+        for name, is_right in its_fields.items():
+            fields[name] = is_right and fields.get(name, True)
+    return fields, label
+
+
+def _figures(
+    task_id: str, expected: Any, output: Any, is_valid: bool, mask: Callable[[str], str]
+) -> tuple[dict[str, bool], Label | None]:
     leaves = _leaves(expected, output if is_valid else _MISSING)
     fields: dict[str, bool] = {}
     label = None
@@ -43,6 +64,8 @@ def label_text(value: Any, mask: Callable[[str], str] = str) -> str | None:
         return "true" if value else "false"
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return _shortened(str(int(value)))
+    if value is None:
+        return "null"
     return None
 
 

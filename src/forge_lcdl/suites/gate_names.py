@@ -8,7 +8,8 @@ from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.figures import answer_figures, label_text
 from forge_lcdl.suites.model import BenchmarkSuite, tags_of, task_id_of
 
-# The names that the cases have, under "labels", "fields" and "slices".
+# The names that the cases have, under "labels", "fields" and "slices". Under "probe_tags" are the tags that only
+# probes have.
 Names = Mapping[str, Collection[str]]
 
 _KIND_OF_GATE = {
@@ -49,9 +50,16 @@ def names_for_gate(suite: BenchmarkSuite, *, is_marked_test: bool) -> Names:
         names.update(_expected_names(suite))
     if "slices" in kinds:
         tags: set[str] = set()
+        probe_tags: set[str] = set()
         for case in suite.cases:
-            tags.update(tags_of(case))
-        names["slices"] = tags
+            if case.case_mode == "dogfood":
+                probe_tags.update(tags_of(case))
+            else:
+                tags.update(tags_of(case))
+        names["slices"] = tags | probe_tags
+        if probe_tags:
+            kinds.add("probe_tags")
+            names["probe_tags"] = probe_tags - tags
     return {kind: sorted(found) for kind, found in names.items() if kind in kinds}
 
 

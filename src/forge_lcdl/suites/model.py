@@ -103,8 +103,11 @@ def payload_of(suite: BenchmarkSuite, case: BenchmarkCase) -> dict[str, Any]:
 
 
 def tags_of(case: BenchmarkCase) -> list[str]:
-    """The case's marks and slices, each once."""
-    return list(dict.fromkeys((*case.marks, *case._slices)))
+    """The case's marks and slices, each once. A mark that says how to run the case is no tag."""
+    tags = dict.fromkeys((*case.marks, *case._slices))
+    if case.marks:
+        return [tag for tag in tags if tag not in ("skip", "xfail", "lcdl_live")]
+    return list(tags)
 
 
 def raises_of(suite: BenchmarkSuite) -> tuple[type[Exception], ...]:

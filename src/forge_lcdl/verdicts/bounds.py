@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from forge_lcdl._text import listing, plural
 from forge_lcdl.verdicts.gates import ROUNDING, Finding, Gate, baseline_finding, early_finding, rate_finding
 from forge_lcdl.verdicts.metrics import FIELDS, LABELS, SCORES, SLICES, Breakdown, case_scores, cost_per_thousand
-from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent
+from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent, rounded
 from forge_lcdl.verdicts.results import CaseResult, ModelSummary
 from forge_lcdl.verdicts.stats import binomial_cdf
 
@@ -27,6 +27,7 @@ class Evidence(NamedTuple):
     entry: ModelSummary
     rows: Sequence[CaseResult]
     gate: Gate
+    probe_tags: Collection[str] = ()  # the probes' entry answers for these
 
 
 def gate_findings(evidence: Evidence) -> Iterator[Finding]:
@@ -52,6 +53,15 @@ def selection_warnings(gate: Gate, planned_names: Mapping[str, Collection[str]])
     return [f"{listing(keys)} judged only the selected cases, so the whole suite may still fail"]
 
 
+def bound_on(gate: Gate, metric: Breakdown, name: str) -> float | None:
+    """What the gate asks of this label, field, slice or score, if anything."""
+    (key,) = (key for key, its_metric in _BREAKDOWN_OF.items() if its_metric is metric)
+    bound: float | Mapping[str, float] | None = getattr(gate, key)
+    if isinstance(bound, Mapping):
+        return bound.get(name)
+    return bound
+
+
 def _unchecked(key: str, why: str, evidence: Evidence) -> Iterator[Finding]:
     # Cases without a model cannot have most figures. The models' entries answer for those.
     if evidence.entry.model_id is not None:
@@ -72,6 +82,15 @@ def _each_name(
 ) -> Iterator[Finding]:
     """Hold every name's estimate to one bound, or those that a mapping names to their own."""
     estimates = metric.of(evidence.entry)
+    if metric is SLICES and evidence.probe_tags and evidence.entry.model_id is not None:
+        if isinstance(bound, Mapping):
+            bound = {tag: least for tag, least in bound.items() if tag in estimates or tag not in evidence.probe_tags}
+            is_for_probes = not bound
+        else:
+            is_for_probes = not estimates
+        if is_for_probes:
+            yield "pass", f"{key} bounds only tags that probes have"
+            return
     if not estimates:
         yield from _unchecked(key, _WHY_NO_FIGURE[metric], evidence)
         return
@@ -85,7 +104,7 @@ def _each_name(
         absent = list(evidence.entry.names_left_out.get(metric.key, ()))
     if bounds:
         yield _judge_names(metric, key, bounds, evidence)
-    yield from _gaps(metric, key, absent, evidence)
+    yield from _gaps(metric, key, bounds, absent, evidence)
 
 
 def _judge_names(metric: Breakdown, key: str, bounds: Mapping[str, float], evidence: Evidence) -> Finding:
@@ -108,7 +127,7 @@ def _judge_names(metric: Breakdown, key: str, bounds: Mapping[str, float], evide
     def named(some: Sequence[str]) -> str:
         texts = []
         for name in some:
-            text = estimate_text(metric, estimates, name)
+            text = estimate_text(metric, estimates, name, bounds[name])
             if not has_one_bound:
                 text += f" (needs {_bound_text(metric, bounds[name])})"
             texts.append(text)
@@ -134,11 +153,13 @@ def _bound_text(metric: Breakdown, bound: float) -> str:
     return f"{100 * bound:g}%"
 
 
-def _gaps(metric: Breakdown, key: str, absent: Sequence[str], evidence: Evidence) -> Iterator[Finding]:
+def _gaps(
+    metric: Breakdown, key: str, gated: Collection[str], absent: Sequence[str], evidence: Evidence
+) -> Iterator[Finding]:
     """What keeps a figure from passing, however high it is: names with no rows, and misses that it leaves out."""
     if absent:
         yield from _unchecked(key, f"no case of this run has the {metric.noun} {listing(absent, MOST_NAMED)}", evidence)
-    hidden = dict.fromkeys(row.case_id for row in evidence.rows if not row.ok and metric.leaves_out(row))
+    hidden = dict.fromkeys(row.case_id for row in evidence.rows if not row.ok and metric.leaves_out(row, gated))
     if hidden:
         cases = f"{plural(len(hidden), 'case')} that did not pass"
         names = case_listing(hidden, evidence.rows, MOST_NAMED)
@@ -150,12 +171,12 @@ def _macro_f1(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
     if entry.macro_f1 is None:
         yield from _unchecked(key, _WHY_NO_FIGURE[LABELS], evidence)
         return
-    figure = f"the macro-F1, {percent(entry.macro_f1)},"
+    figure = f"the macro-F1, {percent(entry.macro_f1, bound)},"
     if entry.macro_f1 >= bound - ROUNDING:
         yield "pass", f"{figure} reaches {key} of {100 * bound:g}%"
     else:
         yield "fail", f"{figure} is under {key} of {100 * bound:g}%"
-    yield from _gaps(LABELS, key, entry.names_left_out.get(LABELS.key, ()), evidence)
+    yield from _gaps(LABELS, key, LABELS.of(entry), entry.names_left_out.get(LABELS.key, ()), evidence)
 
 
 def _must_pass(key: str, bound: str | Sequence[str], evidence: Evidence) -> Iterator[Finding]:
@@ -165,7 +186,9 @@ def _must_pass(key: str, bound: str | Sequence[str], evidence: Evidence) -> Iter
     for tag in tags:
         scores = case_scores(row for row in evidence.rows if tag in row.tags)
         failed = [case_id for case_id, score in scores.items() if score < 1]
-        if not scores:
+        if not scores and tag in evidence.probe_tags:
+            yield "pass", f"only probes have the tag {tag}"
+        elif not scores:
             yield from _unchecked(key, f"no case of this run has the tag {tag}", evidence)
         elif failed:
             names = case_listing(failed, evidence.rows, MOST_NAMED)
@@ -191,7 +214,7 @@ def _latency(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
     if seconds is None:
         yield from _unchecked(key, "no live or recorded reply was timed", evidence)
     else:
-        yield _at_most(f"the p95 latency, {seconds:g} s,", seconds, key, bound)
+        yield _at_most(f"the p95 latency, {rounded(seconds, bound, 6)} s,", seconds, key, bound)
 
 
 def _cost(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
@@ -199,7 +222,7 @@ def _cost(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
     if cost is None:
         yield from _unchecked(key, "the cost is unknown; it needs real replies and a price", evidence)
     else:
-        yield _at_most(f"the cost of 1,000 cases, ${cost:g},", cost, key, bound)
+        yield _at_most(f"the cost of 1,000 cases, ${rounded(cost, bound, 6)},", cost, key, bound)
 
 
 def _at_most(words: str, figure: float, key: str, bound: float) -> Finding:

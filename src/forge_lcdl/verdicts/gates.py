@@ -108,11 +108,12 @@ def rate_finding(rate: float, interval: Sequence[float], gate: Gate, more_cases:
     needed = f"{100 * gate.min_pass_rate:g}%"
     if gate.confidence is None:
         if rate >= gate.min_pass_rate - ROUNDING:
-            return "pass", f"the pass rate, {percent(rate)}, reaches the gate of {needed}"
-        return "fail", f"the pass rate, {percent(rate)}, is under the gate of {needed}"
+            return "pass", f"the pass rate, {percent(rate, gate.min_pass_rate)}, reaches the gate of {needed}"
+        return "fail", f"the pass rate, {percent(rate, gate.min_pass_rate)}, is under the gate of {needed}"
 
     low, high = interval
-    span = f"the {100 * gate.confidence:g}% interval, {percent(low)} to {percent(high)},"
+    ends = f"{percent(low, gate.min_pass_rate)} to {percent(high, gate.min_pass_rate)}"
+    span = f"the {100 * gate.confidence:g}% interval, {ends},"
     if low >= gate.min_pass_rate:
         return "pass", f"{span} is above the gate of {needed}"
     if high < gate.min_pass_rate:

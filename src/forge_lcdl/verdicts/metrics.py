@@ -1,11 +1,11 @@
 """Metrics, which map one model's rows to estimates. With repeats the unit is still the case."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from forge_lcdl.verdicts.results import CaseResult, Estimates, ModelSummary
+from forge_lcdl.verdicts.results import WHOLE, CaseResult, Estimates, ModelSummary
 from forge_lcdl.verdicts.stats import wilson_interval
 
 LABEL_TASKS = ("llm_boolean_gate", "llm_enum_route")
@@ -27,13 +27,13 @@ class Breakdown(NamedTuple):
         key: Where an entry keeps the estimates.
         noun: What one name stands for.
         figure: The key of the estimated figure.
-        leaves_out: Whether a row might belong in the estimates, but does not say enough to be counted.
+        leaves_out: Whether a row might belong in the estimates of these names, but does not say enough to be counted.
     """
 
     key: str
     noun: str
     figure: str
-    leaves_out: Callable[[CaseResult], bool]
+    leaves_out: Callable[[CaseResult, Collection[str]], bool]
 
     def of(self, entry: ModelSummary) -> Estimates:
         """The entry's estimates, which are empty where the metric does not apply."""
@@ -44,17 +44,43 @@ class Breakdown(NamedTuple):
         return sorted(estimates, key=lambda name: (estimates[name][self.figure], -estimates[name]["cases"]))
 
 
-def _label_is_unknown(row: CaseResult) -> bool:
+def _label_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
     if row.label:
         return row.label["expected"] is None
     expects_nothing = row.fields == {}
     return not expects_nothing
 
 
+def _field_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
+    """Whether the row lacks one of these fields, and has a miss around or inside it that none of them counts."""
+    if row.fields is None:
+        return True
+    if row.ok:
+        return False
+    for path, is_right in row.fields.items():
+        if is_right or path in names:
+            continue
+        if any(_overlap(path, name) for name in names if name not in row.fields):
+            return True
+    return False
+
+
+def _overlap(path: str, other: str) -> bool:
+    return path == WHOLE or other.startswith(f"{path}.") or path.startswith(f"{other}.")
+
+
+def _score_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
+    if row.outcome not in _VALID:
+        return False  # it scores 0 under every name
+    if not row.scores:
+        return True
+    return not row.ok and any(name not in row.scores for name in names)
+
+
 LABELS = Breakdown("labels", "label", "recall", _label_is_unknown)
-FIELDS = Breakdown("fields", "field", "pass_rate", lambda row: row.fields is None)
-SLICES = Breakdown("slices", "slice", "pass_rate", lambda row: False)
-SCORES = Breakdown("scores", "score", "mean", lambda row: row.outcome in _VALID and not row.scores)
+FIELDS = Breakdown("fields", "field", "pass_rate", _field_is_unknown)
+SLICES = Breakdown("slices", "slice", "pass_rate", lambda row, names: False)
+SCORES = Breakdown("scores", "score", "mean", _score_is_unknown)
 BREAKDOWNS = (LABELS, FIELDS, SLICES, SCORES)
 
 
@@ -74,6 +100,15 @@ def by_model(rows: Iterable[CaseResult]) -> dict[str | None, list[CaseResult]]:
     for row in rows:
         grouped[row.model_id].append(row)
     return dict(grouped)
+
+
+def tags_without_model(rows: Iterable[CaseResult]) -> set[str]:
+    """The tags of the rows that asked no model, as a probe's do not."""
+    tags: set[str] = set()
+    for row in rows:
+        if row.model_id is None:
+            tags.update(row.tags)
+    return tags
 
 
 def cost_per_thousand(entry: ModelSummary) -> float | None:
@@ -142,6 +177,7 @@ def field_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
     """How often each expected path matched, if there are several."""
     matches = ((row.case_id, row.fields) for row in rows if row.fields)
     estimates = _estimates(matches, FIELDS.figure, confidence)
+    estimates.pop(WHOLE, None)
     if len(estimates) < 2:
         return {}
     return estimates

@@ -9,11 +9,27 @@ from forge_lcdl.verdicts.results import CaseResult, Estimates
 
 # The id of a case that was given none.
 _HASHED_ID = re.compile(r"row-[0-9a-f]{10}")
+# Figures that are this close differ only by floating point.
+_SAME = 1e-9
 
 
-def percent(share: float) -> str:
-    """A share as a percentage, never rounded to 0% or 100% unless it is."""
-    text = f"{100 * share:.1f}"
+def rounded(figure: float, bound: float | None, digits: int, style: str = "g") -> str:
+    """A figure with this many digits, or as many more as keep it on its own side of the bound."""
+    text = f"{figure:.{digits}{style}}"
+    if bound is None or abs(figure - bound) <= _SAME:
+        return text
+    side = 1 if figure > bound else -1
+    while side * (float(text) - bound) <= _SAME and float(text) != figure:
+        digits += 1
+        text = f"{figure:.{digits}{style}}"
+    return text
+
+
+def percent(share: float, bound: float | None = None) -> str:
+    """A share as a percentage, never rounded to 0%, 100% or its bound unless it is."""
+    if bound is not None:
+        bound *= 100
+    text = rounded(100 * share, bound, 1, "f")
     if text == "0.0" and share != 0:
         text = "0.1"
     elif text == "100.0" and share != 1:
@@ -41,11 +57,11 @@ def case_listing(case_ids: Iterable[str], rows: Sequence[CaseResult], most: int)
     return listing(names, most)
 
 
-def estimate_text(metric: Breakdown, estimates: Estimates, name: str) -> str:
+def estimate_text(metric: Breakdown, estimates: Estimates, name: str, bound: float | None = None) -> str:
     """One name with its figure and its number of cases, such as "billing 40% of 10"."""
     estimate = estimates[name]
     figure = estimate[metric.figure]
     shown = one_line(name, 48) or '""'
     if metric is SCORES:
-        return f"{shown} {figure:.3g}"
-    return f"{shown} {percent(figure)} of {estimate['cases']:,}"
+        return f"{shown} {rounded(figure, bound, 3)}"
+    return f"{shown} {percent(figure, bound)} of {estimate['cases']:,}"

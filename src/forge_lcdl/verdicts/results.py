@@ -12,6 +12,8 @@ REPORT_VERSION = 1
 FAKE_MODEL = "fake"
 # The model's misses, which a gate may tolerate, and faults, which leave a run incomplete.
 MISSES = ("wrong_answer", "invalid_output")
+# In a row's `fields`, the path of the whole output or marked test. It is no field.
+WHOLE = ""
 FAULTS = ("gateway_error", "error")
 OUTCOMES = ("passed", *MISSES, *FAULTS)
 

@@ -33,6 +33,7 @@ class Ending(NamedTuple):
         warnings: What a reader should know of how the run went.
         planned_names: The "labels", "fields" and "slices" of the whole suite, as far as they are known before a run.
         has_selection: Whether a filter or a skip left some of the suite's cases out.
+        probe_tags: The tags that only probes have, and that the probes' own entry answers for in this run.
     """
 
     not_run: int = 0
@@ -45,6 +46,7 @@ class Ending(NamedTuple):
     warnings: Sequence[str] = ()
     planned_names: Mapping[str, Collection[str]] = {}
     has_selection: bool = False
+    probe_tags: Collection[str] = ()
 
 
 def summarise(
@@ -56,7 +58,7 @@ def summarise(
     answers = metrics.label_answers(rows)
     entry = _with_answer_checks(entry, rows, answers)
     entry = with_breakdowns(entry, rows, answers, gate.level)
-    entry = _with_names_left_out(entry, ending.planned_names)
+    entry = _with_names_left_out(entry, ending)
     if ending.stopped_early:
         entry = _with_savings(entry, rows, ending.never_asked)
     if baseline:
@@ -117,19 +119,22 @@ def with_breakdowns(
     )
     cases_left_out = {}
     for metric in BREAKDOWNS:
-        if not metric.of(entry):
+        estimates = metric.of(entry)
+        if not estimates:
             continue
-        case_ids = {row.case_id for row in rows if metric.leaves_out(row)}
+        case_ids = {row.case_id for row in rows if metric.leaves_out(row, estimates)}
         if case_ids:
             cases_left_out[metric.key] = len(case_ids)
     return replace(entry, cases_left_out=cases_left_out)
 
 
-def _with_names_left_out(entry: ModelSummary, planned_names: Mapping[str, Collection[str]]) -> ModelSummary:
+def _with_names_left_out(entry: ModelSummary, ending: Ending) -> ModelSummary:
     names_left_out = {}
     for metric in BREAKDOWNS:
         estimates = metric.of(entry)
-        absent = [name for name in planned_names.get(metric.key, ()) if name not in estimates]
+        absent = [name for name in ending.planned_names.get(metric.key, ()) if name not in estimates]
+        if metric is metrics.SLICES:
+            absent = [tag for tag in absent if tag not in ending.probe_tags]
         if estimates and absent:
             names_left_out[metric.key] = sorted(absent)
     return replace(entry, names_left_out=names_left_out)
@@ -146,7 +151,7 @@ def _findings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, endin
     if incomplete or entry.pass_rate is None:
         yield from incomplete
         return
-    findings = list(gate_findings(Evidence(entry, rows, gate)))
+    findings = list(gate_findings(Evidence(entry, rows, gate, ending.probe_tags)))
     if not findings:
         findings.append(rules.every_case_finding(len(rows) - entry.outcomes["passed"], len(rows)))
         if gate.needs_every_case:
@@ -269,6 +274,7 @@ def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -
         entries = [summarise(model_id, rows[model_id], gate, baseline, Ending()) for model_id in rows]
         return with_summary(result, entries)
 
+    probe_tags = metrics.tags_without_model(rows.get(None, ()))
     entries = []
     for old in result.summary:
         # What did not pair with the old baseline says nothing about the new one.
@@ -280,6 +286,7 @@ def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -
             adaptations=old.adaptations,
             warnings=warnings,
             planned_names=old.names_left_out,
+            probe_tags=probe_tags.difference(old.names_left_out.get("slices", ())),
         )
         entry = summarise(old.model_id, rows.get(old.model_id, []), gate, baseline, ending)
         if old.verdict == "incomplete":

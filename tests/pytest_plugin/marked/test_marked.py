@@ -264,6 +264,34 @@ def test_a_score_stays_when_the_test_then_fails(gateway, project, concurrent):
     assert column("label")[1] == {"field": "", "expected": "odd", "given": "even"}
 
 
+def test_a_modules_mark_is_a_tag(project):
+    project.makeini("[pytest]\nmarkers = crit")
+    values = "[pytest.param(1, marks=pytest.mark.crit), 0]"
+    marked("must_pass='crit'", "assert number", values, before="pytestmark = pytest.mark.crit")
+    project.runpytest(OUT)
+    assert column("tags") == [["crit"], ["crit"]]
+    assert report()["verdict"] == "fail"
+
+
+@pytest.mark.parametrize(
+    "gate", ["min_score=0.9", "min_score={'b': 0.9}", "min_field_rate=1", "min_field_rate={'b': 1}"]
+)
+def test_a_name_that_a_failed_test_never_reached_is_inconclusive(project, gate):
+    first = "lcdl_case.score('a', 1); lcdl_case.expect({'a': 1}, {'a': 1})"
+    second = "lcdl_case.score('b', 1); lcdl_case.expect({'b': 1}, {'b': 1})"
+    marked(gate, f"{first}; assert number; {second}", "[0, 1]", "lcdl_case")
+    project.runpytest(OUT)
+    assert column("fields") == [{"a": True, "": False}, {"a": True, "b": True}]
+    assert report()["verdict"] == "inconclusive"
+
+
+def test_a_score_given_twice_is_an_error(project):
+    marked("", "lcdl_case.score('size', 0); lcdl_case.score('size', 1)", "[0]", "lcdl_case")
+    project.runpytest(OUT)
+    assert column("outcome") == ["error"]
+    assert '"size" twice' in column("error")[0]
+
+
 def test_a_bad_score_is_an_error_whatever_the_test_may_raise(project):
     marked("raises=Exception", "lcdl_case.score('size', number)", "[2]", "lcdl_case")
     project.runpytest(OUT)

@@ -6,6 +6,7 @@ import pytest
 
 from forge_lcdl._schema import ANY_SHAPE
 from forge_lcdl._secrets import Redactor
+from forge_lcdl._text import quote
 from forge_lcdl.chat.fake import ChatCall
 from forge_lcdl.engine.attempt import Stated
 from forge_lcdl.engine.scorers import BadScoreError, read_score
@@ -35,21 +36,24 @@ class LcdlCase:
         return [call for reply in self._chat.replies for call in reply.tool_calls]
 
     def expect(self, output: Any, expected: Any) -> None:
-        """Assert that the output matches, by a suite's rules and matchers. The case's row keeps the last pair."""
+        """Assert that the output matches, by a suite's rules and matchers. The row shows the last pair."""
         __tracebackhide__ = True
         output = as_data(output)
         expected = as_data(expected)
         for problem in expectation_problems(expected, ANY_SHAPE):
             raise pytest.UsageError(f"lcdl_case.expect: {problem}")
-        self._stated = self._stated._replace(output=output, expected=expected)
+        pairs = (*self._stated.pairs, (expected, output))
+        self._stated = self._stated._replace(output=output, expected=expected, pairs=pairs)
         if not matches(expected, output):
             raise AssertionError(mismatch(expected, output, self._redactor).message)
 
     def score(self, name: str, value: float) -> None:
-        """Put a score from 0 to 1 in the case's row. It fails no test, and a name's last value is kept."""
+        """Put a score from 0 to 1 in the case's row. It fails no test, and each name may be given once."""
         __tracebackhide__ = True
         try:
             number = read_score(name, value)
+            if name in self._stated.scores:
+                raise BadScoreError(f"{quote(name)} twice, but a case has one score under each name")
         except BadScoreError as error:
             cause = f"lcdl_case.score was given {error}"
             self._stated = self._stated._replace(bad_score=cause)

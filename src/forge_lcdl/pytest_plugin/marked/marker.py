@@ -37,8 +37,8 @@ def location_of(test: pytest.Function) -> str:
 
 
 def marks_of(item: pytest.Function) -> list[str]:
-    """The names of the user's own marks on the function and on this parameter set."""
-    names = [mark.name for mark in item.own_markers]
+    """The names of the user's own marks on this parameter set, the function, its classes and its module."""
+    names = dict.fromkeys(mark.name for mark in item.iter_markers())
     return [name for name in names if name not in _TOOLS_MARKS and not name.startswith("lcdl")]
 
 

@@ -20,7 +20,7 @@ from forge_lcdl.suites.datasets.cells import (
     read_expected_cell,
     readings,
 )
-from forge_lcdl.suites.datasets.slices import slice_tags, slice_value, unsliceable
+from forge_lcdl.suites.datasets.slices import slice_tags, slice_value, unify_spellings, unsliceable
 from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.tasks.spec import Task
 
@@ -61,7 +61,9 @@ class Dataset:
     def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each sound row's file and line, and its case with the keys that a suite file's cases have."""
         found = list(self._sound_rows(mistakes))
-        self.unsliced_columns = unsliceable(self._slice_columns, [case["_slices"] for _, case in found])
+        slice_values = [case["_slices"] for _, case in found]
+        unify_spellings(self._slice_columns, slice_values)
+        self.unsliced_columns = unsliceable(self._slice_columns, slice_values)
         for column in self.unsliced_columns:
             cause = "gives no slices, as nearly every row has a value of its own"
             self.warnings.append(f"{self._table.name}: the column {quote(column)} {cause}")

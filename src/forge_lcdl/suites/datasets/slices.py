@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from forge_lcdl.suites.datasets.cells import as_text, is_empty
+from forge_lcdl.suites.datasets.cells import as_text, is_empty, loose
 from forge_lcdl.tasks.accents import composed
 
 # A handful of rows may well differ in a column that is meant for slicing.
@@ -16,6 +16,18 @@ def slice_value(cell: Any) -> str:
     if is_empty(cell):
         return ""
     return composed(as_text(cell))
+
+
+def unify_spellings(columns: Sequence[str], rows: Sequence[dict[str, str]]) -> None:
+    """Give values that differ only in case, spacing or width the spelling of the first of them."""
+    for column in columns:
+        first_spellings: dict[str, str] = {}
+        spelling_of = {}
+        for value in dict.fromkeys(row[column] for row in rows):
+            spelling_of[value] = first_spellings.setdefault(loose(value), value)
+        if len(first_spellings) < len(spelling_of):
+            for row in rows:
+                row[column] = spelling_of[row[column]]
 
 
 def unsliceable(columns: Sequence[str], rows: Sequence[Mapping[str, str]]) -> list[str]:
