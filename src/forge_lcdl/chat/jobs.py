@@ -10,7 +10,7 @@ _FILES_PER_JOB = 3  # its connection, and room for what its case opens
 
 def usable_jobs(config: BenchmarkRunConfig) -> int:
     """`jobs`, or fewer where the process could not open a connection for each."""
-    if sys.platform == "win32":
+    if not config.live or sys.platform == "win32":
         return config.jobs
     import resource
 

@@ -1,6 +1,5 @@
 """Each model's settings, from the [tool.lcdl] table of pyproject.toml."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -83,6 +82,8 @@ def _read_table(path: Path) -> Any:
     try:
         if not path.is_file():
             return None
+        import tomllib
+
         return tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("lcdl")
     except (OSError, ValueError) as error:
         raise SetupError(f"{shown(path)}: {error}") from None

@@ -85,5 +85,5 @@ class SignReader:
             cases = plural(len(called & uncalled), "case")
             yield f"{cases} made a call for one model or repeat and none for another, as a cache would"
         jobs = usable_jobs(self._config)
-        if self._config.live and jobs < self._config.jobs:
+        if jobs < self._config.jobs:
             yield f"only {plural(jobs, 'call')} ran at a time, for the limit on open files (ulimit -n)"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl.pytest_plugin import hookspecs, options
-from forge_lcdl.pytest_plugin.activation import activate, active_session, start_interceptor
+from forge_lcdl.pytest_plugin.activation import activate, start_interceptor
 from forge_lcdl.pytest_plugin.fixtures import (
     _lcdl_environment,
     lcdl_case,
@@ -25,6 +25,7 @@ _MARKERS = (
     "lcdl_dogfood: a case that probes the library, and asks no model.",
     "lcdl_live: skipped unless the run is live (--live).",
 )
+_HAS_MARKED_TESTS = pytest.StashKey[bool]()  # on a module or class
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -73,6 +74,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, None, None]:
     yield
     if metafunc.definition.get_closest_marker(options.EVAL_MARKER):
+        assert metafunc.definition.parent
+        metafunc.definition.parent.stash[_HAS_MARKED_TESTS] = True
         activate(metafunc.config).marked_tests.parametrize(metafunc)
 
 
@@ -81,9 +84,8 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    session = active_session(collector.config)
-    if session:
-        session.marked_tests.adopt(collector, report)
+    if _HAS_MARKED_TESTS in collector.stash:
+        activate(collector.config).marked_tests.adopt(collector, report)
     return report
 
 

@@ -21,10 +21,6 @@ def start_interceptor(config: pytest.Config) -> "Interceptor":
     return config.stash[_INTERCEPTOR]
 
 
-def active_session(config: pytest.Config) -> "LcdlSession | None":
-    return config.stash.get(_SESSION, None)
-
-
 def activate(config: pytest.Config) -> "LcdlSession":
     if _SESSION not in config.stash:
         from forge_lcdl.pytest_plugin.session import LcdlSession

@@ -1,7 +1,7 @@
 """One suite's trials under pytest: how far they may run ahead, and which chat they get."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -12,8 +12,10 @@ from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink
-from forge_lcdl.pytest_plugin.marked.bodies import BodyExaminer
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite
+
+if TYPE_CHECKING:
+    from forge_lcdl.pytest_plugin.marked.bodies import BodyExaminer
 
 _CHAT_FIXTURES = {"lcdl_chat", "lcdl_fake_chat", "lcdl_profile"}
 _NEVER_SKIP = {"lcdl", "lcdl_eval", "parametrize"}
@@ -31,8 +33,11 @@ class Driver(Host):
         options = resources.config
         self.may_end_at_any_trial = bool(config.option.maxfail or config.getoption("stepwise", False))
         self.examiner: Examiner
+        self._bodies: BodyExaminer | None = None
         if suite.plan.info.is_marked_test:
-            self.examiner = BodyExaminer(suite, resources, item_chats)
+            from forge_lcdl.pytest_plugin.marked import bodies
+
+            self.examiner = self._bodies = bodies.BodyExaminer(suite, resources, item_chats)
         else:
             self.examiner = Examiner(suite.plan, resources)
         self._item_chats = item_chats
@@ -49,7 +54,7 @@ class Driver(Host):
     def may_start_early(self, trial: Trial) -> bool:
         # Any mark may make a plugin or conftest skip a case, so one case with that mark has to run first.
         item = self._suite.items[trial]
-        if isinstance(self.examiner, BodyExaminer) and not self.examiner.can_share_fixtures(item):
+        if self._bodies and not self._bodies.can_share_fixtures(item):
             return False
         return self._share.holds(item) and _marks_of(item) <= self._marks_that_ran
 
@@ -64,7 +69,7 @@ class Driver(Host):
             return
         if self._share.move_to(item):
             self.lookahead.look_again()
-        if isinstance(self.examiner, BodyExaminer) and self.examiner.borrow_from(item):
+        if self._bodies and self._bodies.borrow_from(item):
             self.lookahead.look_again()
         new_marks = _marks_of(item) - self._marks_that_ran
         if new_marks:

@@ -1,5 +1,6 @@
 """The plugin's parts, as this process needs them."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pytest
@@ -12,9 +13,6 @@ from forge_lcdl.pytest_plugin.collection import Collection
 from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_errors
-from forge_lcdl.pytest_plugin.marked.bodies import case_of
-from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
-from forge_lcdl.pytest_plugin.marked.collector import MarkedTests
 from forge_lcdl.pytest_plugin.masking import Masking
 from forge_lcdl.pytest_plugin.nodes import is_marked_test
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
@@ -23,6 +21,8 @@ from forge_lcdl.pytest_plugin.runtest import Runtest
 
 if TYPE_CHECKING:
     from forge_lcdl.intercept.interceptor import Interceptor
+    from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
+    from forge_lcdl.pytest_plugin.marked.collector import MarkedTests
 
 
 class LcdlSession:
@@ -35,7 +35,6 @@ class LcdlSession:
             resources = Resources(self._options, link.source, self._redactor, interceptor)
             self.item_chats = ItemChats(resources)
             self.collection = Collection(config, resources, link, self.item_chats)
-        self.marked_tests = MarkedTests(resources, self.collection.add_marked)
         self._resources = resources
         config.add_cleanup(resources.loop.close)
         self._register("collection", self.collection)
@@ -46,7 +45,15 @@ class LcdlSession:
 
             self._register("interception", Interception(interceptor, self.item_chats))
 
-    def case_of(self, item: pytest.Item) -> LcdlCase:
+    @cached_property
+    def marked_tests(self) -> "MarkedTests":
+        from forge_lcdl.pytest_plugin.marked.collector import MarkedTests
+
+        return MarkedTests(self._resources, self.collection.add_marked)
+
+    def case_of(self, item: pytest.Item) -> "LcdlCase":
+        from forge_lcdl.pytest_plugin.marked.bodies import case_of
+
         if not is_marked_test(item):
             pytest.fail(f"the lcdl_case fixture is for a test with @pytest.mark.{EVAL_MARKER}", pytrace=False)
         return case_of(item, self.item_chats, self._resources)

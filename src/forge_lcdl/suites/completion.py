@@ -6,20 +6,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forge_lcdl._config import StrPath
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._json import KeyPath, digest
 from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote, suggestion
-from forge_lcdl.suites.datasets.dataset import Dataset
-from forge_lcdl.suites.documents import Document
 from forge_lcdl.suites.locator import Locator
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list
 from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask
+
+if TYPE_CHECKING:
+    from forge_lcdl.suites.documents import Document
 
 # Keys that go from a case's mapping to its BenchmarkCase under the same name.
 _CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices")
@@ -30,7 +31,7 @@ _FUNCTION_KEYS = ("check", "score")
 
 
 def complete(
-    suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None = None
+    suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: "Document | None" = None
 ) -> BenchmarkSuite:
     """Import the suite's functions, read its dataset, and hand its shared settings down to the cases.
 
@@ -50,7 +51,7 @@ def path_from(folder: Path, path: StrPath) -> Path:
 
 
 class _Completion:
-    def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None) -> None:
+    def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: "Document | None") -> None:
         self._suite = suite
         self._folder = folder
         self._mistakes = mistakes
@@ -73,6 +74,8 @@ class _Completion:
         unsliced_columns = suite._unsliced_columns
         warnings = [*suite._file_warnings, *(locator.document.warnings if locator.document else ())]
         if suite.dataset:
+            from forge_lcdl.suites.datasets.dataset import Dataset
+
             dataset_file = path_from(self._folder, suite.dataset["path"])
             self._check_dataset_inputs(suite.dataset)
             dataset = Dataset(dataset_file, suite.dataset, self._task, suite.input)

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from forge_lcdl.suites.documents import Document
+if TYPE_CHECKING:
+    from forge_lcdl.suites.documents import Document
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Locator:
 
     suite_id: str
     # None for a suite that was written in Python.
-    document: Document | None = None
+    document: "Document | None" = None
     # How many of the cases stand in the suite itself. The dataset's rows come after them.
     written_cases: int = 0
     # The column of each field, under "input" and "expect".
