@@ -49,6 +49,7 @@ _KINDS = {
         Failure, "wrong_answer", "If the expectation is right, sharpen the prompt, add `examples` or try another model."
     ),
     "check_failed": _Kind(Failure, "wrong_answer", "Read the output beside the check: one of the two is wrong."),
+    "judged_wrong": _Kind(Failure, "wrong_answer", "Read the output beside the judge's reason: either may be wrong."),
     "probe_failed": _Kind(Failure, "wrong_answer", "Mend the library code or the contract that the probe names."),
     "not_json": _invalid(
         "Use a gateway that enforces a JSON schema, add `examples`, or set `max_attempts: 2`.",
@@ -97,6 +98,7 @@ _KINDS = {
     "stopped": _gateway("Deal with what stopped the run, then run again with --lcdl-resume."),
     "no_reply": _error("Give the case a `fake` reply, or record real replies with --live.", failure=ConfigFailure),
     "replay_miss": _error("Run that command once with a key, and keep the recording.", failure=ConfigFailure),
+    "bad_verdict": _error("Use a judge that can write JSON, or raise its `max_tokens` in [tool.lcdl.models]."),
     "not_saved": _error("Free some disk space, then run again with --lcdl-resume.", failure=ConfigFailure),
     "bad_request": _error("Mend the request that the message names.", failure=ConfigFailure),
     "bad_input": _error("Make the input fit the task's contract.", failure=ConfigFailure),

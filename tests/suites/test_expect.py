@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forge_lcdl._schema import Shape
-from forge_lcdl.suites.expect import differences, expectation_problems, matches
+from forge_lcdl.suites.expect import differences, matches
+from forge_lcdl.suites.expect_problems import expectation_problems
 
 scalars = st.none() | st.booleans() | st.integers(-5, 5) | st.floats(allow_nan=False) | st.text(max_size=3)
 values = st.recursive(
@@ -104,3 +105,26 @@ class TestAccents:
 
     def test_an_offered_label(self, written, given):
         assert list(expectation_problems(written, Shape.of({"enum": [given]}))) == []
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "holds"),
+    [
+        ({"$not": {"$contains": "refund"}}, "Sorry.", True),
+        ({"$not": {"$contains": "refund"}}, "A refund.", False),
+        ({"$not": {"$contains": "refund"}}, None, False),
+        ({"$not": {"$contains": "refund"}}, 7, False),
+        ({"$not": {"$min": 3}}, "2", False),
+        ({"$not": "spam"}, ["ham"], False),
+        ({"$not": {"label": "spam"}}, {}, False),
+        ({"label": {"$not": "spam"}}, {}, False),
+        ({"$not": None}, "", True),
+        ({"$max_length": 2}, "e\u0301a", True),
+        ({"$max_length": 2}, "abc", False),
+        ({"$max_length": 2}, 10, False),
+        ({"$contains": {"$ignore_case": "SORRY"}}, "So sorry.", True),
+        ({"$contains": {"$ignore_case": "SORRY"}}, "No.", False),
+    ],
+)
+def test_matchers_of_free_text(expected, got, holds):
+    assert matches(expected, got) is holds

@@ -59,19 +59,22 @@ class Call(NamedTuple):
     occurrence: int = 1  # tells apart equal requests of one caller
     timeout: float | None = None  # for requests and backoff, but not for queueing or rate-limit pauses
     app: AppRequest | None = None  # where it came through the loopback server
+    judge: str | None = None  # the model that it goes to, where it asks for a verdict on the caller's output
 
     @property
     def kept_model(self) -> str | None:
-        """The model that an app asked for, unless the caller's replaces it."""
+        """The judge, or the model that an app asked for, unless the caller's replaces it."""
+        if self.judge:
+            return self.judge
         if self.app and (self.caller.is_app or self.is_aside):
             return self.app.model
         return None
 
     @property
     def is_aside(self) -> bool:
-        """Whether it is for an embedding, or for a model that the one under test does not replace."""
+        """Whether it is for a judge, an embedding, or a model that the one under test does not replace."""
         if not self.app:
-            return False
+            return bool(self.judge)
         if self.app.api == "embeddings":
             return True
         swap = self.caller.scope.swap

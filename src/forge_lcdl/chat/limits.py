@@ -27,9 +27,10 @@ class Budget:
         self._spent = 0.0
         self._dearest: float | None = None
         self._cost_is_unknown = False
+        self._priced: set[Send] = set()  # the models that have shown what a call of theirs costs
 
     async def send(self, send: Send, call: Call) -> Reply:
-        while not self._exhausted() and self._might_overspend():
+        while not self._exhausted() and self._might_overspend(send):
             self._settled.clear()
             await self._settled.wait()
         reason = self._exhausted()
@@ -39,7 +40,7 @@ class Budget:
         self._in_flight += 1
         try:
             reply = await send(call)
-            self._charge(reply)
+            self._charge(reply, send)
             return reply
         finally:
             self._in_flight -= 1
@@ -56,17 +57,18 @@ class Budget:
             return f"the limit of ${self._max_cost:g} (--lcdl-max-cost) was reached"
         return None
 
-    def _might_overspend(self) -> bool:
+    def _might_overspend(self, send: Send) -> bool:
         """A call's cost is known only after it, so each in flight is reckoned at the dearest so far."""
         if self._max_cost is None or not self._in_flight:
             return False
-        if self._dearest is None:
+        if self._dearest is None or send not in self._priced:
             return True
         return self._spent + (self._in_flight + 1) * self._dearest > self._max_cost
 
-    def _charge(self, reply: Reply) -> None:
+    def _charge(self, reply: Reply, send: Send) -> None:
         # A failure that was free says nothing of what an answer costs.
         if reply.cost_usd or (reply.cost_usd == 0 and reply.is_from_model):
+            self._priced.add(send)
             self._spent += reply.cost_usd
             self._dearest = max(self._dearest or 0, reply.cost_usd)
         elif reply.ok:

@@ -123,7 +123,9 @@ class RecordedSource(Source):
             request["api"] = call.app.api
             conditions.pop("json_mode", None)  # it shapes only our own requests
             conditions |= beta_features(call.app.headers)
-        chat_model = asked if caller.is_app and not call.app else None
+        if call.judge:
+            request["judge"] = True
+        chat_model = asked if caller.is_app and not call.kept_model else None
         return Filed(call, self._recording(caller.scope), Lookup(slot, request, conditions, chat_model))
 
     def _recording(self, scope: Scope) -> Recording:

@@ -95,7 +95,10 @@ class Recording:
         if same_request:
             changed = changed_conditions(same_request[-1].get("sent"), lookup.conditions)
             return f"{' and '.join(changed)} since it was recorded"
-        entries = self._of_case(slot)
+        is_judges = "judge" in lookup.request
+        entries = [entry for entry in self._of_case(slot) if ("judge" in entry["request"]) == is_judges]
+        if is_judges and not entries:
+            return "it was not asked about this case then"
         if entries:
             fewest = min((list(changes(entry["request"], lookup.request)) for entry in entries), key=len)
             if fewest:

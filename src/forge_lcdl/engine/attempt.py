@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from forge_lcdl.chat.reply import CUT_OFF, LostCalls, Reply
 from forge_lcdl.engine.exceptions import failure_from, is_skip, is_xfail
+from forge_lcdl.engine.judge import Judgement
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.tool_calls import bad_arguments
 from forge_lcdl.engine.trial_chat import TrialChat
@@ -22,7 +23,7 @@ class Stated(NamedTuple):
     output: Any = None
     expected: Any = None
     scores: Mapping[str, float] = {}
-    bad_score: str | None = None  # why one was refused
+    mistake: str | None = None  # in how it was called, such as a score above 1
     pairs: Sequence[tuple[Any, Any]] = ()  # what was expected and the output, for each call of `expect`
 
 
@@ -32,11 +33,19 @@ class Attempt(NamedTuple):
     seconds: float = 0.0
     raised: BaseException | None = None
     stated: Stated | None = None  # only for a marked test
+    judgement: Judgement | None = None
+
+    @property
+    def every_reply(self) -> Sequence[Reply]:
+        """The model's replies, and then the judge's."""
+        if self.judgement:
+            return [*self.replies, *self.judgement.replies]
+        return self.replies
 
     @property
     def stop_reason(self) -> str | None:
         """Why the run would not ask for this trial, if it would not. Such a trial has no row."""
-        for reply in self.replies:
+        for reply in self.every_reply:
             if reply.failure_kind == "stopped":
                 return reply.body
         return None
@@ -44,7 +53,7 @@ class Attempt(NamedTuple):
     @property
     def is_skipped(self) -> bool:
         """Code may skip its case until it asks a model. After that, a skip could hide a wrong answer."""
-        return not self.replies and (is_skip(self.raised) or is_xfail(self.raised))
+        return not self.replies and not self.judgement and (is_skip(self.raised) or is_xfail(self.raised))
 
 
 class Work(NamedTuple):

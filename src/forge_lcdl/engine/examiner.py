@@ -13,16 +13,18 @@ from forge_lcdl.engine.attempt import Attempt, Work, has_timed_out, make_attempt
 from forge_lcdl.engine.case_work import work_of
 from forge_lcdl.engine.checks import check_name
 from forge_lcdl.engine.clock import Clock
+from forge_lcdl.engine.judge import Judge
 from forge_lcdl.engine.plan import Plan
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import make_row
-from forge_lcdl.engine.scoring import score
+from forge_lcdl.engine.scoring import is_ready_for_judge, score
 from forge_lcdl.engine.signs import Signs
-from forge_lcdl.engine.trial import Arm, Trial
+from forge_lcdl.engine.trial import Arm, Trial, Unnamed
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.env import LlmEnvProfile
-from forge_lcdl.result import Err, Failure
-from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.result import Err, Failure, Ok
+from forge_lcdl.suites.model import BenchmarkSuite, payload_of
+from forge_lcdl.suites.rubrics import rubrics_in
 from forge_lcdl.types import Chat
 from forge_lcdl.verdicts.results import CaseResult
 
@@ -53,7 +55,30 @@ class Examiner:
         """Get a trial's output, on any thread. `alone` says that no other trial runs beside it."""
         chat = self._chat(trial, timeout)
         loop = self._resources.loop if alone else None
-        return self._make_attempt(work_of(self.plan.suite, self.plan.case(trial), chat, loop), chat, alone=alone)
+        attempt = self._make_attempt(work_of(self.plan.suite, self.plan.case(trial), chat, loop), chat, alone=alone)
+        if self.plan.info.judge:
+            return self._judged(trial, attempt)
+        return attempt
+
+    def judge_of(self, trial: Trial) -> Judge | None:
+        """A new judge for the trial, if the suite has one. No fake or conftest's chat stands in for it."""
+        if not self.plan.info.judge:
+            return None
+        caller = self._caller(trial)
+        if trial.arm.model is Unnamed.DEFAULT:
+            caller = caller._replace(model=self._model_id(trial))
+        case_input = payload_of(self.plan.suite, self.plan.case(trial))
+        return Judge(self.plan.info.judge, self._resources.source, caller, case_input)
+
+    def _judged(self, trial: Trial, attempt: Attempt) -> Attempt:
+        case = self.plan.case(trial)
+        judge = self.judge_of(trial)
+        if not judge or not is_ready_for_judge(case, attempt, self._resources.redactor):
+            return attempt
+        assert isinstance(attempt.result, Ok)
+        for rubric in rubrics_in(case.expect):
+            judge.rule(rubric, rubric.part_of(attempt.result.value))
+        return attempt._replace(judgement=judge.judgement())
 
     def attempt_here(self, trial: Trial) -> Attempt:
         """Get a trial's output in its turn, on this thread."""

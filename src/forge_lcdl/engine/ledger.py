@@ -21,6 +21,7 @@ from forge_lcdl.engine.stopping import stop_rule_for
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
+from forge_lcdl.verdicts.judge_figures import judge_figures
 from forge_lcdl.verdicts.metrics import tags_without_model
 from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
@@ -74,6 +75,8 @@ class Ledger:
             caller = Caller(self.info.scope, arm.name, is_app=arm.is_app)
             self._source.prepare(caller)
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
+            if self.info.judge:
+                self._source.prepare(Caller(self.info.scope, self.info.judge))
 
     def add(self, trial: Trial, row: CaseResult, signs: Signs) -> None:
         self._signs.add(trial.arm, row, signs)
@@ -152,6 +155,9 @@ class Ledger:
         if asked_ahead and has_ended:
             cases = plural(asked_ahead, "case")
             ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
+        if self.info.judge:
+            judge, warnings = judge_figures(rows, self.info.labels, self.info.gate.level)
+            ending = ending._replace(judge=judge, warnings=[*ending.warnings, *warnings])
         ending = self._signs.read_arm(arm, rows, ending)
         return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
 
@@ -182,6 +188,7 @@ class Ledger:
             "models": list(filter(None, map(self.model_id, self._trials))),
             "params": self._redactor.values(info.params),
             "max_attempts": info.max_attempts,
+            "judge": info.judge,
             "recording": info.scope.recording and shown(info.scope.recording),
             "gate": {**vars(info.gate), "baseline": info.gate.baseline and shown(info.gate.baseline)},
             "gateways": {name: gateway.settings for name, gateway in gateways.items()},

@@ -16,10 +16,11 @@ from forge_lcdl.engine.naming import models_to_run
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Arm, CaseRef, Trial, Unnamed
 from forge_lcdl.suites.gate_names import Names, gate_problems, names_for_gate, with_text_names
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, suite_file_of, task_id_of
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, judge_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import check_suite
 from forge_lcdl.suites.warnings import suite_warnings
 from forge_lcdl.verdicts.gates import Gate
+from forge_lcdl.verdicts.samples import HumanLabel
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class SuiteInfo:
     max_attempts: int
     warnings: Sequence[str]
     is_marked_test: bool = False
+    judge: str | None = None
+    labels: Sequence[HumanLabel] | None = None  # people's, of a sample of the judged outputs
     planned_names: Names = field(default_factory=dict)  # only of the kinds that the gate judges
 
     @property
@@ -124,7 +127,7 @@ def settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[st
         volatile=tuple(suite.volatile),
     )
     gate = _settle_gate(suite, config)
-    return SuiteInfo(
+    info = SuiteInfo(
         scope=scope,
         name=suite.name,
         gate=gate,
@@ -134,7 +137,19 @@ def settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[st
         params=dict(suite.params),
         max_attempts=suite.max_attempts,
         warnings=suite_warnings(suite, has_gate=_counts_passes(gate)),
+        judge=judge_of(suite).get("model"),
     )
+    if "labels" in judge_of(suite):
+        return _with_labels(info, path_for(judge_of(suite)["labels"], suite.suite_id), config)
+    return info
+
+
+def _with_labels(info: SuiteInfo, sheet: Path, config: BenchmarkRunConfig) -> SuiteInfo:
+    from forge_lcdl.reporting.label_sheet import read_sheet  # with it comes the dataset reader
+
+    if config.stop_early:
+        raise SetupError(f"{info.suite_id}: stopping early cannot be used with a judge's labels, which need every case")
+    return replace(info, labels=read_sheet(sheet, info.suite_id), input_files=[*info.input_files, sheet])
 
 
 def _counts_passes(gate: Gate) -> bool:

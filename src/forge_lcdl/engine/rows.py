@@ -9,6 +9,7 @@ from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import clip_bytes, one_line
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.engine.attempt import Attempt
+from forge_lcdl.engine.judged_rows import judge_of_row
 from forge_lcdl.engine.naming import row_model_id
 from forge_lcdl.engine.row_figures import row_figures, without_answer
 from forge_lcdl.engine.scoring import Scored
@@ -18,6 +19,7 @@ from forge_lcdl.repair import classify_failure, outcome_of
 from forge_lcdl.result import Failure, Ok, TransportFailure
 from forge_lcdl.suites.model import BenchmarkCase
 from forge_lcdl.types import Usage
+from forge_lcdl.verdicts.metrics import known_total
 from forge_lcdl.verdicts.results import CaseResult
 
 MAX_FIELD_BYTES = 4096
@@ -33,7 +35,7 @@ def make_row(
     redactor: Redactor,
 ) -> CaseResult:
     failure = scored.failure
-    warnings = [*scored.warnings, *(reply.warning for reply in attempt.replies if reply.warning)]
+    warnings = [*scored.warnings, *(reply.warning for reply in attempt.every_reply if reply.warning)]
     outcome = outcome_of(failure) if failure else "passed"
     asked = [reply for reply in attempt.replies if reply.failure_kind not in _NEVER_ASKED]
     answered = [reply for reply in asked if reply.ok or reply.usage]
@@ -48,6 +50,12 @@ def make_row(
     summary = redactor.text(dumps(output)) if has_output else raw_output or ""
     tool_calls = calls_as_data(attempt.replies)
     figures = row_figures(trial, case, attempt, outcome, scored.scores, redactor)
+    kept_output = _bounded(output, redactor)
+    judge = None
+    if attempt.judgement:
+        judge = judge_of_row(
+            attempt.judgement, case.input, kept_output, redactor, decides=_judge_decides(attempt, failure)
+        )
     return CaseResult(
         case_id=trial.case.case_id,
         task_id=trial.case.task_id,
@@ -65,13 +73,13 @@ def make_row(
         source=_main_source(sources),
         served_model=_served_model(asked),
         usage=_usage(answered),
-        cost_usd=_total([reply.cost_usd for reply in answered]),
+        cost_usd=known_total([reply.cost_usd for reply in answered]),
         price_source=_price_source(answered),
         input=_bounded(case.input, redactor),
         expected=_bounded(expected, redactor),
         tool_calls=_bounded(tool_calls, redactor) if tool_calls else [],
         expected_calls=case.expect_calls and _bounded(case.expect_calls, redactor),
-        output=_bounded(output, redactor),
+        output=kept_output,
         output_summary=one_line(summary),
         raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
         case_digest=_case_digest(case),
@@ -81,7 +89,16 @@ def make_row(
         tags=figures.tags,
         fields=figures.fields,
         label=figures.label,
+        judge=judge,
     )
+
+
+def _judge_decides(attempt: Attempt, failure: Failure | None) -> bool:
+    if failure is None or failure.kind == "judged_wrong":
+        return True
+    # A marked test fails by its own assert, which is taken to be about the verdict where that was no.
+    is_objected_to = bool(attempt.judgement and attempt.judgement.objections)
+    return bool(attempt.stated) and failure.kind == "check_failed" and is_objected_to
 
 
 def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
@@ -109,13 +126,13 @@ def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
         return row
     usage = None
     if row.usage and earlier.usage:
-        usage = {name: _total([count, earlier.usage.get(name)]) for name, count in row.usage.items()}
+        usage = {name: known_total([count, earlier.usage.get(name)]) for name, count in row.usage.items()}
     has_answer = row.usage or row.raw_output is not None
     return replace(
         row,
         attempts=row.attempts + earlier.attempts,
         usage=usage if has_answer else earlier.usage,
-        cost_usd=_total([row.cost_usd, earlier.cost_usd]) if has_answer else earlier.cost_usd,
+        cost_usd=known_total([row.cost_usd, earlier.cost_usd]) if has_answer else earlier.cost_usd,
         warnings=[*row.warnings, "the case was rerun after the model had answered, so it had a second chance"],
     )
 
@@ -166,17 +183,10 @@ def _price_source(replies: Sequence[Reply]) -> str | None:
 def _usage(replies: Sequence[Reply]) -> dict[str, int | None] | None:
     usage = {}
     for name in Usage.__slots__:
-        usage[name] = _total([reply.usage and getattr(reply.usage, name) for reply in replies])
+        usage[name] = known_total([reply.usage and getattr(reply.usage, name) for reply in replies])
     if all(count is None for count in usage.values()):
         return None
     return usage
-
-
-def _total(parts: Sequence[Any]) -> Any:
-    """Unknown if any part is, since a partial sum would pass for the whole."""
-    if not parts or None in parts:
-        return None
-    return round(sum(parts), 12)
 
 
 def _error_line(failure: Failure, redactor: Redactor) -> str:

@@ -8,6 +8,7 @@ from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.reply import Reply
 from forge_lcdl.engine.attempt import Attempt, first_fault
 from forge_lcdl.engine.checks import run_check
+from forge_lcdl.engine.judged_rows import objection
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.row_figures import VALID
 from forge_lcdl.engine.scorers import run_scorers
@@ -32,9 +33,14 @@ def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resource
     """Find why an attempt's output is not right, if it is not, and give a valid output its scores."""
     scored = _right_or_wrong(suite, case, attempt, resources)
     stated = attempt.stated
-    if stated and stated.bad_score and not first_fault(attempt.replies):
+    judgement = attempt.judgement
+    if judgement and judgement.failure and not first_fault(attempt.replies):
+        return scored._replace(failure=judgement.failure)  # also where a test caught the exception
+    if judgement and judgement.objections and not stated and not scored.failure:
+        scored = scored._replace(failure=objection(judgement.objections, resources.redactor))
+    if stated and stated.mistake and not first_fault(attempt.replies):
         # Also where the test caught the exception, or `raises` names it.
-        return scored._replace(failure=failure_of("exception", stated.bad_score))
+        return scored._replace(failure=failure_of("exception", stated.mistake))
     if scored.failure and outcome_of(scored.failure) not in VALID:
         return scored
     if stated:
@@ -47,6 +53,13 @@ def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resource
     if not scores:
         return scored
     return scored._replace(scores=scores)
+
+
+def is_ready_for_judge(case: BenchmarkCase, attempt: Attempt, redactor: Redactor) -> bool:
+    """Whether the output meets all else that the case expects, so that a verdict is worth its cost."""
+    if isinstance(attempt.result, Err) or not matches(case.expect, attempt.result.value):
+        return False
+    return case.expect_calls is None or not _wrong_calls(case.expect_calls, attempt.replies, redactor)
 
 
 def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:

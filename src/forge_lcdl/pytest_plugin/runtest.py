@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import pytest
 
+from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.exceptions import failure_from, is_skip, user_frames
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import as_error, as_rerun
@@ -68,6 +69,9 @@ class Runtest:
                 self._drivers[suite] = Driver(suite, self._config, self._resources, self._link, self._item_chats)
             item.stash[_PROGRESS] = _Progress(self._drivers[suite], trial)
         return item.stash[_PROGRESS]
+
+    def examiner_of(self, item: pytest.Item) -> Examiner:
+        return self._progress(item).driver.examiner
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:

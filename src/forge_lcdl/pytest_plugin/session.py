@@ -14,7 +14,7 @@ from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.masking import Masking
-from forge_lcdl.pytest_plugin.nodes import is_marked_test
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, is_marked_test
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
 from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
 from forge_lcdl.pytest_plugin.runtest import Runtest
@@ -38,7 +38,8 @@ class LcdlSession:
         self._resources = resources
         config.add_cleanup(resources.loop.close)
         self._register("collection", self.collection)
-        self._register("runtest", Runtest(config, resources, link, self.item_chats))
+        self._runtest = Runtest(config, resources, link, self.item_chats)
+        self._register("runtest", self._runtest)
         self._register("masking", Masking(self._redactor))
         if interceptor:
             from forge_lcdl.pytest_plugin.interception import Interception
@@ -52,11 +53,13 @@ class LcdlSession:
         return MarkedTests(self._resources, self.collection.add_marked)
 
     def case_of(self, item: pytest.Item) -> "LcdlCase":
-        from forge_lcdl.pytest_plugin.marked.bodies import case_of
+        from forge_lcdl.pytest_plugin.marked.bodies import BodyExaminer
 
         if not is_marked_test(item):
             pytest.fail(f"the lcdl_case fixture is for a test with @pytest.mark.{EVAL_MARKER}", pytrace=False)
-        return case_of(item, self.item_chats, self._resources)
+        examiner = self._runtest.examiner_of(item)
+        assert isinstance(examiner, BodyExaminer)
+        return examiner.case_of(item.stash[ASSIGNMENT].trial)
 
     def _link_to_controller(self) -> ControllerLink:
         if is_worker(self._config):

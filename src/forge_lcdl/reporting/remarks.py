@@ -39,7 +39,7 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
     yield from _recommendation(result)
     yield from result.notes
     figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
-    yield from _of_each_model(result, _reasons, _warnings, *figures, _left_out)
+    yield from _of_each_model(result, _reasons, _warnings, _judge, *figures, _left_out)
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
@@ -99,6 +99,20 @@ def _warnings(entry: ModelSummary) -> Iterator[str]:
         yield f"warning: {warning}"
     if entry.adaptations:
         yield f"adapted to the gateway: {'; '.join(entry.adaptations)}"
+
+
+def _judge(entry: ModelSummary) -> Iterator[str]:
+    judge = entry.judge
+    if not judge:
+        return
+    line = f"judged by {judge['model_id']}"
+    if judge["cost_usd"]:
+        line += f" for {money(judge['cost_usd'])}"
+    if judge["labelled"]:
+        low, high = map(percent, judge["interval"])
+        line += f"; people agree on {percent(judge['agreement'])} of {plural(judge['labelled'], 'output')}"
+        line += f", so the corrected rate is {percent(judge['corrected_rate'])} ({low} to {high})"
+    yield line
 
 
 def _weak_spots(gate: Gate, entry: ModelSummary) -> Iterator[str]:

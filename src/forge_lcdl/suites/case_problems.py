@@ -8,8 +8,9 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._json import dumps, is_number
 from forge_lcdl._schema import ANY_SHAPE, Problem, Shape
 from forge_lcdl._text import quote, suggestion
-from forge_lcdl.suites.expect import expectation_problems, misplaced_matchers
+from forge_lcdl.suites.expect_problems import expectation_problems, misplaced_matchers
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, payload_of, task_of
+from forge_lcdl.suites.rubrics import judge_problems
 from forge_lcdl.suites.tool_calls import expected_call_problems, fake_call_problems
 
 _MARK = re.compile(r"[^\W\d_][\w-]*")
@@ -76,6 +77,7 @@ def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Pr
     except (TypeError, ValueError) as error:
         yield Problem((), f"input must be an object, and it and expect must be JSON data: {error}")
         return
+    yield from judge_problems(case.expect, has_judge=bool(suite.judge), path=("expect",))
     shape = ANY_SHAPE
     if not suite.target:
         try:

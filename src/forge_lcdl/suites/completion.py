@@ -50,6 +50,13 @@ def path_from(folder: Path, path: StrPath) -> Path:
     return (folder / Path(portable).expanduser()).resolve()
 
 
+def judge_from(folder: Path, judge: Any) -> Any:
+    """A suite's `judge`, with the full path of its labels."""
+    if isinstance(judge, Mapping) and "labels" in judge:
+        return {**judge, "labels": path_from(folder, judge["labels"])}
+    return judge
+
+
 class _Completion:
     def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: "Document | None") -> None:
         self._suite = suite

@@ -1,4 +1,4 @@
-"""Comparing an output with a case's `expect`."""
+"""Comparing an output with a case's `expect`. Here `$judge` holds of any value, as the judge is asked afterwards."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from forge_lcdl._json import KeyPath, is_number
-from forge_lcdl._schema import ANY_SHAPE, TYPE_WORDS, Problem, Shape, json_type
-from forge_lcdl._text import listing, plural, quote, suggestion
+from forge_lcdl._schema import TYPE_WORDS, Problem, json_type
+from forge_lcdl._text import plural, quote
 from forge_lcdl.tasks.accents import caseless, composed
 
 _DEFAULT_TOLERANCE = 1e-6
@@ -35,16 +35,20 @@ def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
             yield from differences(wanted, item, (*path, index))
     elif isinstance(expected, list | tuple) and isinstance(got, list):
         yield str(_length_difference(expected, got, path))
-    elif not _equal(expected, got):
+    elif not is_equal(expected, got):
         yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
 
 
 def _matcher_differences(matcher: dict[str, Any], got: Any, path: KeyPath) -> Iterator[str]:
-    broken = [name for name in matcher if not _MATCHERS[name].holds(matcher, got)]
+    broken = [name for name in matcher if not MATCHERS[name].holds(matcher, got)]
     if not broken:
         return
+    if broken == ["$max_length"] and isinstance(got, str | list):
+        yield str(Problem(path, f"expected a length of at most {matcher['$max_length']:,}, got {_length(got):,}"))
+        return
     if not isinstance(got, list) or not {"$unordered", "$contains"}.issuperset(broken):
-        yield str(Problem(path, f"expected {quote(matcher)}, got {quote(got)}"))
+        unmet = {name: argument for name, argument in matcher.items() if name in broken or name == "$tolerance"}
+        yield str(Problem(path, f"expected {quote(unmet)}, got {quote(got)}"))
         return
     if "$unordered" in broken:
         yield str(Problem(path, _unordered_difference(matcher["$unordered"], got)))
@@ -84,7 +88,7 @@ def _some_items(items: Sequence[Any], places: list[int]) -> str:
     return text
 
 
-def _equal(expected: Any, got: Any) -> bool:
+def is_equal(expected: Any, got: Any) -> bool:
     if isinstance(expected, str) and isinstance(got, str):
         return composed(expected) == composed(got)
     return bool(expected == got) and isinstance(expected, bool) == isinstance(got, bool)
@@ -94,7 +98,7 @@ def as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
     """The object's own spelling of a key, whose accents may be encoded in another way."""
     if key in got:
         return key
-    return next((given for given in got if _equal(key, given)), key)
+    return next((given for given in got if is_equal(key, given)), key)
 
 
 def matches(expected: Any, got: Any) -> bool:
@@ -102,7 +106,7 @@ def matches(expected: Any, got: Any) -> bool:
     # The same walk as `differences`, without the cost of wording what it finds.
     if isinstance(expected, dict):
         if is_matcher(expected):
-            return all(_MATCHERS[name].holds(expected, got) for name in expected)
+            return all(MATCHERS[name].holds(expected, got) for name in expected)
         if not isinstance(got, dict):
             return False
         for key, value in expected.items():
@@ -112,14 +116,82 @@ def matches(expected: Any, got: Any) -> bool:
         return True
     if isinstance(expected, list | tuple) and isinstance(got, list):
         return len(expected) == len(got) and all(map(matches, expected, got))
-    return _equal(expected, got)
+    return is_equal(expected, got)
 
 
 def _contains(matcher: Any, got: Any) -> bool:
     part = matcher["$contains"]
     if isinstance(got, list):
         return any(matches(part, item) for item in got)
-    return isinstance(got, str) and isinstance(part, str) and composed(part) in composed(got)
+    text = sought_text(part)
+    if not isinstance(got, str) or text is None:
+        return False
+    if isinstance(part, str):
+        return composed(text) in composed(got)
+    return caseless(text) in caseless(got)
+
+
+def sought_text(part: Any) -> str | None:
+    """What `$contains` looks for in text, or None if this argument can only match an item of a list."""
+    if isinstance(part, dict) and part.keys() == {"$ignore_case"}:
+        part = part["$ignore_case"]
+    return part if isinstance(part, str) else None
+
+
+def _length(got: str | list[Any]) -> int:
+    if isinstance(got, str):
+        return len(composed(got))
+    return len(got)
+
+
+def _max_length(matcher: Any, got: Any) -> bool:
+    return isinstance(got, str | list) and _length(got) <= matcher["$max_length"]
+
+
+def _not(matcher: Any, got: Any) -> bool:
+    if is_judged(matcher["$not"]):
+        return got is not None
+    return _refutes(matcher["$not"], got)
+
+
+def is_judged(expected: Any) -> bool:
+    """Whether this is a `$judge` matcher on its own."""
+    return isinstance(expected, dict) and expected.keys() == {"$judge"}
+
+
+def _refutes(expected: Any, got: Any) -> bool:
+    """Whether `got` plainly differs. A value that is missing, or of another type, neither matches nor differs."""
+    if is_matcher(expected):
+        return any(_refutes_matcher(name, expected, got) for name in expected)
+    if expected is None:
+        return got is not None
+    if _kind(expected) != _kind(got):
+        return False
+    if isinstance(expected, dict):
+        members = [(value, as_spelt_in(got, key)) for key, value in expected.items()]
+        return any(key in got and _refutes(value, got[key]) for value, key in members)
+    if isinstance(expected, list | tuple):
+        return len(expected) != len(got) or any(map(_refutes, expected, got))
+    return not is_equal(expected, got)
+
+
+def _refutes_matcher(name: str, matcher: Any, got: Any) -> bool:
+    argument = matcher[name]
+    if name == "$not":
+        return matches(argument, got)
+    if MATCHERS[name].holds(matcher, got) or json_type(got) not in MATCHERS[name].value_types:
+        return False
+    if name == "$one_of":
+        return any(_refutes(option, got) for option in argument)
+    if name == "$contains" and isinstance(got, list):
+        return all(_refutes(argument, item) for item in got)
+    if name == "$contains":
+        return sought_text(argument) is not None
+    return True
+
+
+def _kind(value: Any) -> str:
+    return "number" if is_number(value) else json_type(value)
 
 
 def _places_matching(expected: Any, items: list[Any]) -> list[int]:
@@ -183,7 +255,7 @@ class _Matcher(NamedTuple):
 
 
 _NUMBER = ("number", "integer")
-_MATCHERS = {
+MATCHERS = {
     "$one_of": _Matcher(_one_of, ("array",), tuple(TYPE_WORDS)),
     "$contains": _Matcher(_contains, tuple(TYPE_WORDS), ("string", "array")),
     "$regex": _Matcher(_regex, ("string",), ("string",)),
@@ -193,96 +265,7 @@ _MATCHERS = {
     "$max": _Matcher(lambda matcher, got: is_number(got) and got <= matcher["$max"], _NUMBER, _NUMBER),
     "$approx": _Matcher(_approx, _NUMBER, _NUMBER),
     "$tolerance": _Matcher(lambda matcher, got: True, _NUMBER, tuple(TYPE_WORDS)),  # $approx reads it
+    "$max_length": _Matcher(_max_length, ("integer",), ("string", "array")),
+    "$not": _Matcher(_not, tuple(TYPE_WORDS), tuple(TYPE_WORDS)),
+    "$judge": _Matcher(lambda matcher, got: got is not None, ("string",), tuple(TYPE_WORDS)),
 }
-
-
-def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
-    """Why no valid output could ever match: a malformed matcher, or a value that the schema rules out."""
-    if is_matcher(expected):
-        yield from _matcher_problems(expected, shape, path)
-        return
-    kind = json_type(expected)
-    if shape.choices is not None and kind not in ("object", "array"):
-        if not any(_equal(expected, choice) for choice in shape.choices):
-            texts = [choice for choice in shape.choices if isinstance(choice, str)]
-            hint = suggestion(str(expected), texts) or f" (known: {listing(map(quote, shape.choices))})"
-            yield Problem(path, f"{quote(expected)} is not one of the offered values{hint}")
-    elif not _allows(shape, kind):
-        wanted = " or ".join(TYPE_WORDS[name] for name in sorted(shape.types))
-        yield Problem(path, f"must be {wanted}, not {quote(expected)}")
-    elif kind == "object":
-        for key, value in expected.items():
-            yield from _member_problems(key, value, shape, path)
-    elif kind == "array":
-        for index, value in enumerate(expected):
-            yield from _member_problems(index, value, shape, path)
-
-
-def misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
-    """Each matcher that stands where no value is of a type that it matches. `expected` must be well formed."""
-    if is_matcher(expected):
-        for name, argument in expected.items():
-            yield from _misplacements(name, argument, shape, path)
-    elif isinstance(expected, dict):
-        for key, value in expected.items():
-            yield from misplaced_matchers(value, shape.at((key,)), (*path, key))
-    elif isinstance(expected, list | tuple):
-        for index, value in enumerate(expected):
-            yield from misplaced_matchers(value, shape.at((index,)), (*path, index))
-
-
-def _misplacements(name: str, argument: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
-    if not any(_allows(shape, kind) for kind in _MATCHERS[name].value_types):
-        here = " or ".join(TYPE_WORDS[kind] for kind in sorted(shape.types))
-        yield Problem(path, f"{name} never matches {here}")
-    elif name == "$one_of":
-        for option in argument:
-            yield from misplaced_matchers(option, shape, path)
-    elif name == "$unordered":
-        yield from misplaced_matchers(argument, shape, path)
-    elif name == "$contains" and shape.types == {"array"}:
-        yield from misplaced_matchers(argument, shape.at((0,)), path)
-    elif name == "$contains" and shape.types == {"string"} and not isinstance(argument, str):
-        yield Problem(path, f"$contains takes text here, not {quote(argument)}")
-
-
-def _allows(shape: Shape, kind: str) -> bool:
-    if not shape.types or kind in shape.types:
-        return True
-    return kind == "integer" and "number" in shape.types
-
-
-def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
-    shape = holder.at((as_spelt_in(dict.fromkeys(holder.keys), key),))
-    if shape.is_possible:
-        yield from expectation_problems(expected, shape, (*path, key))
-    else:
-        cause = f"the output has no field {quote(key)}{suggestion(str(key), holder.keys)}"
-        yield Problem((*path, key), cause, "unknown_field")
-
-
-def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> Iterator[Problem]:
-    for name, argument in matcher.items():
-        if name not in _MATCHERS:
-            yield Problem(path, f"unknown matcher {quote(name)}{suggestion(str(name), _MATCHERS)}")
-            continue
-        kinds = _MATCHERS[name].argument_types
-        if json_type(argument) not in kinds:
-            yield Problem(path, f"{name} takes {TYPE_WORDS[kinds[0]]}, not {quote(argument)}")
-        elif name == "$regex":
-            try:
-                re.compile(composed(argument))
-            except re.error as error:
-                yield Problem(path, f"$regex {quote(argument)} is not valid: {error}")
-        elif name == "$tolerance" and ("$approx" not in matcher or argument < 0):
-            yield Problem(path, "$tolerance goes with $approx, and must not be negative")
-        elif name == "$one_of":
-            if not argument:
-                yield Problem(path, "$one_of must not be empty")
-            for option in argument:
-                yield from expectation_problems(option, shape, path)
-        elif name == "$unordered":
-            yield from expectation_problems(argument, shape, path)
-        elif name == "$contains":
-            items = shape.at((0,)) if shape.types == {"array"} else ANY_SHAPE
-            yield from expectation_problems(argument, items, path)

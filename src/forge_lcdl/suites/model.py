@@ -65,6 +65,7 @@ class BenchmarkSuite:
     swap: str | None = None
     volatile: Sequence[str] = ()
     concurrent: bool = False
+    judge: str | Mapping[str, Any] | None = None
     # A checked suite has a tuple of classes here.
     raises: Sequence[type[Exception] | str] | type[Exception] = ()
     # What it was loaded from: the suite file, then any dataset. Empty for a suite that was written in Python.
@@ -108,6 +109,13 @@ def tags_of(case: BenchmarkCase) -> list[str]:
     if case.marks:
         return [tag for tag in tags if tag not in ("skip", "xfail", "lcdl_live")]
     return list(tags)
+
+
+def judge_of(suite: BenchmarkSuite) -> Mapping[str, Any]:
+    """The judge's settings, which a suite may give as its model's name alone. They are empty if it has no judge."""
+    if isinstance(suite.judge, str):
+        return {"model": suite.judge}
+    return suite.judge or {}
 
 
 def raises_of(suite: BenchmarkSuite) -> tuple[type[Exception], ...]:

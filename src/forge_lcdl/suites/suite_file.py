@@ -6,7 +6,7 @@ from pathlib import Path
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._schema import Problem, problems, shipped_schema
-from forge_lcdl.suites.completion import complete, path_from
+from forge_lcdl.suites.completion import complete, judge_from, path_from
 from forge_lcdl.suites.documents import Document, read_document
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.validation import TASK_OR_TARGET, check_cases
@@ -62,6 +62,8 @@ def _as_written(path: Path, document: Document) -> BenchmarkSuite:
         settings["recording"] = path_from(folder, data["recording"])
     if "baseline" in data.get("gate", {}):
         settings["gate"] = {**data["gate"], "baseline": path_from(folder, data["gate"]["baseline"])}
+    if "judge" in data:
+        settings["judge"] = judge_from(folder, data["judge"])
     files = [path]
     if "dataset" in data:
         files.append(path_from(folder, data["dataset"]["path"]))

@@ -6,7 +6,8 @@ from typing import Any
 from forge_lcdl._json import KeyPath, dumps
 from forge_lcdl._schema import Problem, Schema, Shape, problems
 from forge_lcdl._text import quote
-from forge_lcdl.suites.expect import expectation_problems, misplaced_matchers
+from forge_lcdl.suites.expect_problems import expectation_problems, misplaced_matchers
+from forge_lcdl.suites.rubrics import judge_places
 
 _CALLS: Schema = {
     "type": "array",
@@ -36,6 +37,9 @@ def expected_call_problems(expected: Any) -> Iterator[Problem]:
         dumps(expected)
     except (TypeError, ValueError) as error:
         yield Problem(path, f"must be JSON data: {error}")
+        return
+    for place in judge_places(expected):
+        yield Problem((*path, *place), "$judge goes in `expect`: tool calls are not judged")
         return
     shape = Shape.of(_CALLS)
     found = list(expectation_problems(expected, shape, path))

@@ -32,6 +32,7 @@ _KEYS_APART_FROM_CASES = {
     "swap",
     "volatile",
     "concurrent",
+    "judge",
 }
 _FUNCTION_KEYS = {"target", "check", "score"}
 _TARGET_KEYS = ("concurrent", "raises")

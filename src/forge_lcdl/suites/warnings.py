@@ -6,7 +6,7 @@ from typing import Any
 
 from forge_lcdl._json import canonical, path_text
 from forge_lcdl._text import listing, one_line, plural
-from forge_lcdl.suites.expect import is_matcher
+from forge_lcdl.suites.expect import is_matcher, sought_text
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, task_of
 from forge_lcdl.tasks.outputs import broken_formats
 
@@ -69,8 +69,11 @@ def _has_vacuous_part(expected: Any) -> bool:
 def _is_vacuous_matcher(name: str, argument: Any) -> bool:
     if name == "$regex":
         return _matches_anything(argument)
-    if name == "$contains" and isinstance(argument, str):
-        return not argument.strip()
+    if name == "$not":
+        return False
+    text = sought_text(argument)
+    if name == "$contains" and text is not None:
+        return not text.strip()
     return _has_vacuous_part(argument)
 
 

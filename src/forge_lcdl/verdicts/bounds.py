@@ -6,7 +6,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from forge_lcdl._text import listing, plural
-from forge_lcdl.verdicts.gates import ROUNDING, Finding, Gate, baseline_finding, early_finding, rate_finding
+from forge_lcdl.verdicts.gates import (
+    ROUNDING,
+    Finding,
+    Gate,
+    baseline_finding,
+    corrected_finding,
+    early_finding,
+    rate_finding,
+)
 from forge_lcdl.verdicts.metrics import FIELDS, LABELS, SCORES, SLICES, Breakdown, case_scores, cost_per_thousand
 from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent, rounded
 from forge_lcdl.verdicts.results import CaseResult, ModelSummary
@@ -71,7 +79,11 @@ def _unchecked(key: str, why: str, evidence: Evidence) -> Iterator[Finding]:
 def _pass_rate(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
     entry = evidence.entry
     assert entry.pass_rate is not None
-    if entry.stopped_early:
+    if entry.judge and entry.judge["uncorrected_because"]:
+        return  # the judge's own rate must not decide in the corrected one's place
+    if entry.judge and entry.judge["labelled"]:
+        yield corrected_finding(entry.judge["corrected_rate"], entry.judge["interval"], evidence.gate)
+    elif entry.stopped_early:
         yield early_finding(entry.pass_rate, entry.cases, evidence.gate)
     else:
         yield rate_finding(entry.pass_rate, entry.interval, evidence.gate, entry.cases_needed)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from forge_lcdl._text import plural
 from forge_lcdl.verdicts.naming import case_listing
-from forge_lcdl.verdicts.results import CaseResult, Comparison
+from forge_lcdl.verdicts.results import CaseResult, Comparison, ModelSummary, SuiteResult
 
 _CASES_NAMED = 3
 
@@ -37,6 +37,14 @@ def pairing_warnings(compared: Comparison | None) -> list[str]:
         rows = plural(compared.repeats_left_out, "row")
         warnings.append(f"the baseline has fewer repeats, so the comparison leaves out {rows} of this run")
     return warnings
+
+
+def other_judge_warnings(entry: ModelSummary, baseline: SuiteResult | None) -> list[str]:
+    """A warning if a change since the baseline may be the judge's, and not the model's."""
+    if not baseline or not entry.judge:
+        return []
+    judges = {old.judge["model_id"] for old in baseline.summary if old.judge} - {entry.judge["model_id"]}
+    return [f"the baseline had another judge, {judge}, so a change may be the judge's" for judge in sorted(judges)]
 
 
 def _which(rows: Sequence[CaseResult]) -> str:

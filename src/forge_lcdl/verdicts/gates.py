@@ -104,24 +104,34 @@ def every_case_finding(failed: int, rows: int) -> Finding:
 
 def rate_finding(rate: float, interval: Sequence[float], gate: Gate, more_cases: int | None) -> Finding:
     """Judge a pass rate against the gate: by its interval if the gate has a confidence, else as it is."""
+    advice = "at this very rate no number of cases"
+    if more_cases:
+        advice = f"about {plural(more_cases, 'more case')}"
+    return _rate_finding(rate, interval, gate, "the", f"{advice} would decide")
+
+
+def corrected_finding(rate: float, interval: Sequence[float], gate: Gate) -> Finding:
+    """The same for a rate that people's labels have corrected."""
+    return _rate_finding(rate, interval, gate, "the corrected", "a larger sample of labels would narrow it")
+
+
+def _rate_finding(rate: float, interval: Sequence[float], gate: Gate, which: str, advice: str) -> Finding:
     assert gate.min_pass_rate is not None
     needed = f"{100 * gate.min_pass_rate:g}%"
     if gate.confidence is None:
+        figure = f"{which} pass rate, {percent(rate, gate.min_pass_rate)},"
         if rate >= gate.min_pass_rate - ROUNDING:
-            return "pass", f"the pass rate, {percent(rate, gate.min_pass_rate)}, reaches the gate of {needed}"
-        return "fail", f"the pass rate, {percent(rate, gate.min_pass_rate)}, is under the gate of {needed}"
+            return "pass", f"{figure} reaches the gate of {needed}"
+        return "fail", f"{figure} is under the gate of {needed}"
 
     low, high = interval
     ends = f"{percent(low, gate.min_pass_rate)} to {percent(high, gate.min_pass_rate)}"
-    span = f"the {100 * gate.confidence:g}% interval, {ends},"
+    span = f"{which} {100 * gate.confidence:g}% interval, {ends},"
     if low >= gate.min_pass_rate:
         return "pass", f"{span} is above the gate of {needed}"
     if high < gate.min_pass_rate:
         return "fail", f"{span} is under the gate of {needed}"
-    advice = "at this very rate no number of cases"
-    if more_cases:
-        advice = f"about {plural(more_cases, 'more case')}"
-    return "inconclusive", f"{span} spans the gate of {needed}; {advice} would decide"
+    return "inconclusive", f"{span} spans the gate of {needed}; {advice}"
 
 
 def early_finding(rate: float, cases: int, gate: Gate) -> Finding:

@@ -111,6 +111,13 @@ def tags_without_model(rows: Iterable[CaseResult]) -> set[str]:
     return tags
 
 
+def known_total(parts: Sequence[Any]) -> Any:
+    """The sum, or None if any part is unknown, since a partial sum would pass for the whole."""
+    if not parts or None in parts:
+        return None
+    return round(sum(parts), 12)
+
+
 def cost_per_thousand(entry: ModelSummary) -> float | None:
     """What 1,000 rows cost on this model, in US dollars, if its cost is known."""
     if entry.cost_usd is None:

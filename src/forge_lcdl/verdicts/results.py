@@ -51,6 +51,7 @@ class CaseResult:
         location: Where the case is written.
         price_source: Where the cost came from: "settings", "gateway" or "genai-prices".
         warnings: What may make this row mislead, in short texts.
+        judge: The judge's "model_id", "cost_usd" and "verdicts", if it was asked.
     """
 
     case_id: str
@@ -85,6 +86,7 @@ class CaseResult:
     tags: Sequence[str] = field(default_factory=list)
     fields: Mapping[str, bool] | None = None
     label: Mapping[str, str | None] | None = None
+    judge: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -149,6 +151,8 @@ class ModelSummary:
         scores: Each score's "cases", "mean" and "interval".
         cases_left_out: How many cases the "labels", "fields" or "scores" could not count, where there are any.
         names_left_out: The suite's "labels", "fields" or "slices" that no row of this run has, where there are any.
+        judge: The judge's "model_id" and "cost_usd", and with people's labels: how many rows are "labelled", the
+            "agreement", and the "corrected_rate" with its "interval".
     """
 
     model_id: str | None
@@ -183,6 +187,7 @@ class ModelSummary:
     scores: Estimates | None = None
     cases_left_out: Mapping[str, int] = field(default_factory=dict)
     names_left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    judge: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

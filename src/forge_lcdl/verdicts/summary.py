@@ -10,10 +10,10 @@ from forge_lcdl._text import listing, plural, quote
 from forge_lcdl.verdicts import gates as rules
 from forge_lcdl.verdicts import metrics
 from forge_lcdl.verdicts.bounds import Evidence, gate_findings, selection_warnings
-from forge_lcdl.verdicts.cautions import cut_off_warnings, pairing_warnings, row_warnings
+from forge_lcdl.verdicts.cautions import cut_off_warnings, other_judge_warnings, pairing_warnings, row_warnings
 from forge_lcdl.verdicts.compare import compare
 from forge_lcdl.verdicts.gates import Finding, Gate
-from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, by_model, case_scores, cost_per_thousand
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, by_model, case_scores, cost_per_thousand, known_total
 from forge_lcdl.verdicts.naming import percent
 from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percentile, wilson_interval
@@ -34,6 +34,7 @@ class Ending(NamedTuple):
         planned_names: The "labels", "fields" and "slices" of the whole suite, as far as they are known before a run.
         has_selection: Whether a filter or a skip left some of the suite's cases out.
         probe_tags: The tags that only probes have, and that the probes' own entry answers for in this run.
+        judge: The entry's `judge`, for which people's labels were needed.
     """
 
     not_run: int = 0
@@ -47,6 +48,7 @@ class Ending(NamedTuple):
     planned_names: Mapping[str, Collection[str]] = {}
     has_selection: bool = False
     probe_tags: Collection[str] = ()
+    judge: Mapping[str, Any] | None = None
 
 
 def summarise(
@@ -65,6 +67,7 @@ def summarise(
         entry = replace(entry, baseline=compare(model_id, rows, baseline))
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
     entry = _with_warnings(entry, rows, gate, ending)
+    entry = replace(entry, warnings=list(dict.fromkeys([*entry.warnings, *other_judge_warnings(entry, baseline)])))
 
     findings = list(_findings(entry, rows, gate, ending))
     verdict = rules.worst(found for found, _ in findings)
@@ -99,6 +102,7 @@ def _figures(model_id: str | None, rows: Sequence[CaseResult], gate: Gate, endin
         not_run=ending.not_run,
         stopped_early=ending.stopped_early,
         adaptations=list(ending.adaptations),
+        judge=ending.judge,
         verdict="incomplete",
         reasons=[],
     )
@@ -152,11 +156,13 @@ def _findings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, endin
         yield from incomplete
         return
     findings = list(gate_findings(Evidence(entry, rows, gate, ending.probe_tags)))
-    if not findings:
+    if not findings and gate.min_pass_rate is None:
         findings.append(rules.every_case_finding(len(rows) - entry.outcomes["passed"], len(rows)))
         if gate.needs_every_case:
             findings.append(("pass", f"not held to {listing(gate.needs_every_case)}, for want of a model"))
     yield from findings
+    if entry.judge and entry.judge["uncorrected_because"]:
+        yield "inconclusive", f"the judge's rate is not corrected: {entry.judge['uncorrected_because']}"
     if entry.valid_rate == 0:
         yield "fail", rules.NO_VALID_REPLY
 
@@ -176,7 +182,8 @@ def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, 
 
 def _cases_needed(entry: ModelSummary, gate: Gate) -> int | None:
     """About how many more cases would decide an interval that spans the gate."""
-    if not gate.confidence or not gate.min_pass_rate or entry.pass_rate is None:
+    is_corrected = entry.judge and entry.judge["labelled"]  # then the labels' number counts most
+    if not gate.confidence or not gate.min_pass_rate or entry.pass_rate is None or is_corrected:
         return None
     low, high = entry.interval
     if not low < gate.min_pass_rate <= high:
@@ -194,20 +201,13 @@ def _with_spending(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSumm
     price_sources = sorted({row.price_source for row in rows if row.price_source})
     return replace(
         entry,
-        prompt_tokens=_total([usage.get("prompt_tokens") for usage in usages]),
-        completion_tokens=_total([usage.get("completion_tokens") for usage in usages]),
-        cost_usd=_total([row.cost_usd for row in answered]),
+        prompt_tokens=known_total([usage.get("prompt_tokens") for usage in usages]),
+        completion_tokens=known_total([usage.get("completion_tokens") for usage in usages]),
+        cost_usd=known_total([row.cost_usd for row in answered]),
         price_source=" and ".join(price_sources) or None,
         latency_p50_seconds=_latency(times, 0.5),
         latency_p95_seconds=_latency(times, 0.95),
     )
-
-
-def _total(parts: Sequence[Any]) -> Any:
-    """Unknown if any part is, since a partial sum would pass for the whole."""
-    if not parts or None in parts:
-        return None
-    return round(sum(parts), 12)
 
 
 def _latency(times: Sequence[float], share: float) -> float | None:
@@ -287,6 +287,7 @@ def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -
             warnings=warnings,
             planned_names=old.names_left_out,
             probe_tags=probe_tags.difference(old.names_left_out.get("slices", ())),
+            judge=old.judge,
         )
         entry = summarise(old.model_id, rows.get(old.model_id, []), gate, baseline, ending)
         if old.verdict == "incomplete":

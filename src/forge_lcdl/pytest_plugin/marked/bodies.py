@@ -19,7 +19,7 @@ from forge_lcdl.engine.trial import Trial
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.marked.arguments import argument_names, is_direct_parameter, is_ours
-from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase, stated_in
+from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase, with_statements
 from forge_lcdl.pytest_plugin.marked.parameters import own_copy, parameters_of
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite
 from forge_lcdl.result import Err, Failure, Ok
@@ -31,12 +31,6 @@ if TYPE_CHECKING:
 
 _CASE = pytest.StashKey[LcdlCase]()
 _starting = threading.Lock()
-
-
-def case_of(item: pytest.Item, item_chats: ItemChats, resources: Resources) -> LcdlCase:
-    """A new `lcdl_case` for an item that runs in its turn."""
-    item.stash[_CASE] = LcdlCase(item_chats.trial_chat(item), resources.redactor)
-    return item.stash[_CASE]
 
 
 class BodyExaminer(Examiner):
@@ -58,6 +52,12 @@ class BodyExaminer(Examiner):
             self.overrides = self.overrides._replace(profile=self._item_chats.own_profile(self._lender["lcdl_profile"]))
         return has_changed
 
+    def case_of(self, trial: Trial) -> LcdlCase:
+        """A new `lcdl_case` for a trial that runs in its turn."""
+        item = self._item(trial)
+        item.stash[_CASE] = LcdlCase(self._item_chats.trial_chat(item), self.judge_of(trial), self._resources.redactor)
+        return item.stash[_CASE]
+
     def can_share_fixtures(self, item: pytest.Function) -> bool:
         return self._are_lent(_fixture_parameters(item))
 
@@ -70,7 +70,7 @@ class BodyExaminer(Examiner):
         item = self._item(trial)
         fake = FakeChat()
         chat = self._chat(trial, timeout, fake)
-        case = LcdlCase(chat, self._resources.redactor)
+        case = LcdlCase(chat, self.judge_of(trial), self._resources.redactor)
         profile = self._lender.get("lcdl_profile")
         ours = {"lcdl_case": case, "lcdl_chat": chat, "lcdl_fake_chat": fake, "lcdl_runner": TaskRunner(chat, profile)}
         values = dict(self._lender)
@@ -78,21 +78,20 @@ class BodyExaminer(Examiner):
         # As it was collected: pytest-asyncio wraps the function of the item whose turn it is.
         function = getattr(item.instance, item.originalname) if item.cls else self.plan.suite.target
         work = self._work(item, function, values, chat, _on_the_concurrent_loop)
-        return self._make_attempt(work, chat, alone=False)._replace(stated=stated_in(case))
+        return with_statements(self._make_attempt(work, chat, alone=False), case)
 
     def attempt_here(self, trial: Trial) -> Attempt:
         """Run a body in its turn, with the fixtures that pytest has set up."""
         item = self._item(trial)
         chat = self._item_chats.trial_chat(item)
         chat.clock = chat.clock.without_own_time()
-        case = item.stash.get(_CASE, None) or LcdlCase(chat, self._resources.redactor)
-        if _CASE in item.stash:
-            del item.stash[_CASE]
+        case = item.stash.get(_CASE, None) or self.case_of(trial)
+        del item.stash[_CASE]
         function = item.obj
         if inspect.iscoroutinefunction(function) and "anyio_backend" in item.funcargs:
             function = partial(_leave_to_anyio, item)
         work = self._work(item, function, item.funcargs, chat, self._resources.loop.run)
-        return self._make_attempt(work, chat, alone=True)._replace(stated=stated_in(case))
+        return with_statements(self._make_attempt(work, chat, alone=True), case)
 
     def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
         """A fixture may have called the app, and then a failed call is the real cause."""

@@ -1,5 +1,6 @@
 """What the `lcdl_case` fixture gives."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
@@ -8,20 +9,42 @@ from forge_lcdl._schema import ANY_SHAPE
 from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import quote
 from forge_lcdl.chat.fake import ChatCall
-from forge_lcdl.engine.attempt import Stated
+from forge_lcdl.engine.attempt import Attempt, Stated
+from forge_lcdl.engine.judge import Judge, Ruling
+from forge_lcdl.engine.judged_rows import objection
 from forge_lcdl.engine.scorers import BadScoreError, read_score
 from forge_lcdl.engine.scoring import mismatch
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
-from forge_lcdl.suites.expect import expectation_problems, matches
+from forge_lcdl.result import Failure
+from forge_lcdl.suites.expect import matches
+from forge_lcdl.suites.expect_problems import expectation_problems
+from forge_lcdl.suites.rubrics import Rubric, judge_problems, rubrics_in
 from forge_lcdl.types import ToolCall
+
+_NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"model": "NAME"}'
+
+
+@dataclass(frozen=True, repr=False)
+class JudgeVerdict:
+    """What `lcdl_case.judge` returns. It is truthy if the text meets the rubric."""
+
+    passed: bool
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"<the judge says {'yes' if self.passed else 'no'}: {quote(self.reason, 200)}>"
 
 
 class LcdlCase:
     """The case that a marked test is running."""
 
-    def __init__(self, chat: TrialChat, redactor: Redactor) -> None:
+    def __init__(self, chat: TrialChat, judge: Judge | None, redactor: Redactor) -> None:
         self._chat = chat
+        self._judge = judge
         self._redactor = redactor
         self._stated = Stated()
 
@@ -42,10 +65,37 @@ class LcdlCase:
         expected = as_data(expected)
         for problem in expectation_problems(expected, ANY_SHAPE):
             raise pytest.UsageError(f"lcdl_case.expect: {problem}")
+        for problem in judge_problems(expected, has_judge=True):
+            raise pytest.UsageError(f"lcdl_case.expect: {problem}")
         pairs = (*self._stated.pairs, (expected, output))
         self._stated = self._stated._replace(output=output, expected=expected, pairs=pairs)
         if not matches(expected, output):
             raise AssertionError(mismatch(expected, output, self._redactor).message)
+        rulings = [self._ruling(rubric, rubric.part_of(output)) for rubric in rubrics_in(expected)]
+        objections = [ruling for ruling in rulings if not ruling.is_as_wanted]
+        if objections:
+            raise AssertionError(objection(objections, self._redactor).message)
+
+    def judge(self, text: Any, rubric: str) -> JudgeVerdict:
+        """Ask the marker's judge whether the text meets the rubric. The row keeps its verdict and its reason."""
+        __tracebackhide__ = True
+        if not isinstance(rubric, str) or not rubric.strip():
+            raise pytest.UsageError(f"lcdl_case.judge takes a text and then a rubric, which cannot be {quote(rubric)}")
+        if text is None:
+            return JudgeVerdict(False, "there is no text to judge")
+        ruling = self._ruling(Rubric(rubric), as_data(text))
+        return JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason))
+
+    def _ruling(self, rubric: Rubric, judged: Any) -> Ruling:
+        __tracebackhide__ = True
+        if self._judge is None:
+            self._stated = self._stated._replace(mistake=_NO_JUDGE)
+            raise pytest.UsageError(_NO_JUDGE)
+        with self._chat.clock.paused():  # the judge's time is not the model's
+            ruling = self._judge.rule(rubric, judged)
+        if isinstance(ruling, Failure):
+            raise pytest.UsageError(ruling.message)
+        return ruling
 
     def score(self, name: str, value: float) -> None:
         """Put a score from 0 to 1 in the case's row. It fails no test, and each name may be given once."""
@@ -56,10 +106,12 @@ class LcdlCase:
                 raise BadScoreError(f"{quote(name)} twice, but a case has one score under each name")
         except BadScoreError as error:
             cause = f"lcdl_case.score was given {error}"
-            self._stated = self._stated._replace(bad_score=cause)
+            self._stated = self._stated._replace(mistake=cause)
             raise pytest.UsageError(cause) from None
         self._stated = self._stated._replace(scores={**self._stated.scores, name: number})
 
 
-def stated_in(case: LcdlCase) -> Stated:
-    return case._stated
+def with_statements(attempt: Attempt, case: LcdlCase) -> Attempt:
+    """The attempt, with what its test told `lcdl_case` and asked of the judge."""
+    judgement = case._judge.judgement() if case._judge else None
+    return attempt._replace(stated=case._stated, judgement=judgement)

@@ -10,11 +10,11 @@ from forge_lcdl._files import shown
 from forge_lcdl._schema import shipped_schema
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
-from forge_lcdl.suites.completion import path_from
+from forge_lcdl.suites.completion import judge_from, path_from
 from forge_lcdl.suites.model import BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 
-_SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent")
+_SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent", "judge")
 # These tell pytest or a plugin how to run a test, and say nothing of the case.
 _TOOLS_MARKS = {
     "parametrize",
@@ -60,6 +60,7 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
         volatile=tuple(settings.get("volatile", ())),
         raises=tuple(raises) if is_list(raises) else (raises,),
         concurrent=settings.get("concurrent", False),
+        judge=judge_from(folder, settings.get("judge")),
         files=[Path(test.path)],
     )
 

@@ -82,6 +82,11 @@ def as_text(cell: Any) -> str:
     return dumps(cell)
 
 
+def as_boolean(cell: Any) -> bool | None:
+    """What a cell says, if it is a kind of yes or no."""
+    return _BOOLEANS.get(loose(as_text(cell)))
+
+
 def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
     """The value of a cell that is not empty. `decimal_mark` settles a number that could be read two ways."""
     types = shape.types

@@ -25,7 +25,7 @@ from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.tasks.spec import Task
 
 # As fields of `dataset.expect`, these compare a text task's whole output with the cell's text.
-_TEXT_MATCHERS = ("$contains", "$ignore_case", "$regex")
+_TEXT_MATCHERS = ("$contains", "$ignore_case", "$regex", "$judge")
 _CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
 
 

@@ -16,6 +16,7 @@ from forge_lcdl._files import shown
 from forge_lcdl._interrupts import Terminated
 from forge_lcdl._text import one_line
 from forge_lcdl._version import __version__
+from forge_lcdl.cli.label import label
 from forge_lcdl.engine.resources import interception
 from forge_lcdl.engine.run import Run
 from forge_lcdl.reporting.files import check_outputs, output_paths, write_outputs
@@ -82,6 +83,11 @@ def _parser() -> argparse.ArgumentParser:
         run.add_argument(flag, **settings)
         if flag in ("--baseline", "--html", "--markdown"):
             show.add_argument(flag, **settings)
+    sheet = add("label", label, "Draw a random sample of a report's judged outputs, for a person to label.")
+    sheet.add_argument("report", metavar="REPORT", help="A JSON report of a whole run.")
+    sheet.add_argument("--sample", metavar="N", type=int, required=True, help="How many outputs of each model.")
+    sheet.add_argument("--out", metavar="PATH", required=True, help="The CSV file to write.")
+    sheet.add_argument("--seed", metavar="N", type=int, default=0, help="Seeds the sample. Default: 0.")
     return parser
 
 
@@ -89,7 +95,7 @@ def _check_dependencies() -> None:
     missing = [name for name in _NEEDED if not find_spec(name)]
     if not missing:
         return
-    checkout = Path(__file__).parents[2]
+    checkout = Path(__file__).parents[3]
     source = shown(checkout) if (checkout / "pyproject.toml").is_file() else "<a checkout of forge-lcdl>"
     command = f"python -m pip install -e {source}"
     raise SetupError(f"missing dependencies: {', '.join(missing)}\ninstall them with: {command}")

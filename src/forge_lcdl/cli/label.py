@@ -1,0 +1,37 @@
+"""`forge-lcdl label`: a sample of a report's judged outputs, for a person to label."""
+
+import argparse
+from pathlib import Path
+
+from forge_lcdl._errors import SetupError
+from forge_lcdl._files import shown
+from forge_lcdl._text import plural
+from forge_lcdl.reporting.json_file import read_suite_result_json
+from forge_lcdl.reporting.label_sheet import write_sheet
+from forge_lcdl.verdicts.metrics import by_model
+from forge_lcdl.verdicts.samples import draw_sample
+
+
+def label(arguments: argparse.Namespace) -> int:
+    out = Path(arguments.out)
+    if arguments.sample < 1:
+        raise SetupError(f"sample must be a whole number, 1 or more, not {arguments.sample}")
+    if out.suffix.lower() != ".csv":
+        raise SetupError(f"the sheet is written as CSV, so --out must end in .csv, and not be {shown(out)}")
+    result = read_suite_result_json(arguments.report)
+    name = f"the report {shown(arguments.report)}"
+    sample = []
+    for rows in by_model(result.case_results).values():
+        sample += draw_sample(result.suite_id, rows, arguments.sample, arguments.seed)
+    if not sample:
+        raise SetupError(f"{name} has no row that a judge decided")
+    is_partial = result.deselected or result.not_run or result.verdict == "incomplete"
+    if is_partial:
+        raise SetupError(f"{name} is of a selection or an incomplete run, so its sample would not stand for the suite")
+
+    sample.sort(key=lambda drawn: (drawn[0].trial, drawn[0].output))  # so that the order gives no model away
+    write_sheet(out, sample)
+    print(f"wrote {plural(len(sample), 'output')} to {shown(out)}")
+    print('In each line, put yes in the column "human" if the output meets the whole rubric, and no if not.')
+    print("Then name the file as `labels` in the suite's `judge`.")
+    return 0

@@ -1,0 +1,104 @@
+"""Asking a suite's judge about one trial's output. It is one more caller of the run's source."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from forge_lcdl.chat.call import Call, Caller, Source
+from forge_lcdl.chat.reply import Reply
+from forge_lcdl.engine.clock import Clock
+from forge_lcdl.engine.trial_chat import TrialChat
+from forge_lcdl.repair import failure_of, outcome_of
+from forge_lcdl.result import Err, Failure, Ok
+from forge_lcdl.suites.rubrics import Rubric
+from forge_lcdl.tasks.judge_v1 import JudgeTask
+from forge_lcdl.tasks.task_runner import ask
+from forge_lcdl.types import Message
+from forge_lcdl.verdicts.results import FAULTS
+
+_TASK = JudgeTask()
+_ATTEMPTS = 2
+
+
+class Ruling(NamedTuple):
+    """What the judge said of one value, under one rubric."""
+
+    rubric: Rubric
+    judged: Any
+    is_met: bool
+    reason: str
+
+    @property
+    def is_as_wanted(self) -> bool:
+        return self.is_met == self.rubric.wanted
+
+
+class Judgement(NamedTuple):
+    """All that the judge did in one trial. `failure` says why it gave no verdict on some rubric."""
+
+    model: str
+    rulings: Sequence[Ruling]
+    replies: Sequence[Reply]
+    failure: Failure | None
+
+    @property
+    def objections(self) -> list[Ruling]:
+        return [ruling for ruling in self.rulings if not ruling.is_as_wanted]
+
+
+class _JudgeChat(TrialChat):
+    def __init__(self, source: Source, caller: Caller, model: str) -> None:
+        super().__init__(source, caller, Clock(None))
+        self._model = model
+
+    def _call_of(self, messages: list[Message], options: dict[str, Any]) -> Call:
+        return super()._call_of(messages, options)._replace(judge=self._model)
+
+
+class Judge:
+    """The judge of one trial. `caller` is the trial's, under which the replies are filed."""
+
+    def __init__(self, model: str, source: Source, caller: Caller, case_input: Mapping[str, Any]) -> None:
+        self._model = model
+        self._chat = _JudgeChat(source, caller, model)
+        self._input = {name: value for name, value in case_input.items() if name != "examples"}
+        self._rulings: list[Ruling] = []
+        self._failure: Failure | None = None
+
+    def rule(self, rubric: Rubric, judged: Any) -> Ruling | Failure:
+        """Ask about one value. After one failure nothing more is asked, as the trial is lost anyway."""
+        if self._failure:
+            return self._failure
+        result = self._ask({"input": self._input, "output": judged, "rubric": rubric.text})
+        if isinstance(result, Err):
+            self._failure = result.error
+            return result.error
+        ruling = Ruling(rubric, judged, result.value["pass"], result.value["reason"])
+        self._rulings.append(ruling)
+        return ruling
+
+    def judgement(self) -> Judgement | None:
+        """None if it was never asked."""
+        if not self._rulings and not self._failure:
+            return None
+        return Judgement(self._model, list(self._rulings), list(self._chat.replies), self._failure)
+
+    def _ask(self, payload: Mapping[str, Any]) -> Ok[Any] | Err:
+        scope = self._chat.caller.scope
+        if scope.mode == "fake":
+            return Err(failure_of("replay_miss", _how_to_record(scope.selector)))
+        result = ask(_TASK, payload, self._chat, {}, _ATTEMPTS)
+        if isinstance(result, Ok):
+            return result
+        failure = result.error
+        if outcome_of(failure) in FAULTS:
+            return Err(failure_of(failure.kind, f"the judge {self._model}: {failure.message}"))
+        # What would be a miss of the model under test says nothing of that model here.
+        return Err(failure_of("bad_verdict", f"the judge {self._model} gave no readable verdict: {failure.message}"))
+
+
+def _how_to_record(selector: Sequence[str]) -> str:
+    command = "live=True"
+    if selector:
+        command = shlex.join(["pytest", *selector, "--live"])
+    return f"a judge is never faked. Give the suite a `recording`, and record it with: {command}"

@@ -1,0 +1,107 @@
+"""Mistakes in an expectation: a malformed matcher, or a value that no valid output could have."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from forge_lcdl._json import KeyPath
+from forge_lcdl._schema import ANY_SHAPE, TYPE_WORDS, Problem, Shape, json_type
+from forge_lcdl._text import listing, quote, suggestion
+from forge_lcdl.suites.expect import MATCHERS, as_spelt_in, is_equal, is_matcher, sought_text
+from forge_lcdl.tasks.accents import composed
+
+
+def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+    """Why no valid output could ever match: a malformed matcher, or a value that the schema rules out."""
+    if is_matcher(expected):
+        yield from _matcher_problems(expected, shape, path)
+        return
+    kind = json_type(expected)
+    if shape.choices is not None and kind not in ("object", "array"):
+        if not any(is_equal(expected, choice) for choice in shape.choices):
+            texts = [choice for choice in shape.choices if isinstance(choice, str)]
+            hint = suggestion(str(expected), texts) or f" (known: {listing(map(quote, shape.choices))})"
+            yield Problem(path, f"{quote(expected)} is not one of the offered values{hint}")
+    elif not _allows(shape, kind):
+        wanted = " or ".join(TYPE_WORDS[name] for name in sorted(shape.types))
+        yield Problem(path, f"must be {wanted}, not {quote(expected)}")
+    elif kind == "object":
+        for key, value in expected.items():
+            yield from _member_problems(key, value, shape, path)
+    elif kind == "array":
+        for index, value in enumerate(expected):
+            yield from _member_problems(index, value, shape, path)
+
+
+def misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+    """Each matcher that stands where no value is of a type that it matches. `expected` must be well formed."""
+    if is_matcher(expected):
+        for name, argument in expected.items():
+            yield from _misplacements(name, argument, shape, path)
+    elif isinstance(expected, dict):
+        for key, value in expected.items():
+            yield from misplaced_matchers(value, shape.at((key,)), (*path, key))
+    elif isinstance(expected, list | tuple):
+        for index, value in enumerate(expected):
+            yield from misplaced_matchers(value, shape.at((index,)), (*path, index))
+
+
+def _misplacements(name: str, argument: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
+    if not any(_allows(shape, kind) for kind in MATCHERS[name].value_types):
+        here = " or ".join(TYPE_WORDS[kind] for kind in sorted(shape.types))
+        yield Problem(path, f"{name} never matches {here}")
+    elif name == "$one_of":
+        for option in argument:
+            yield from misplaced_matchers(option, shape, path)
+    elif name in ("$unordered", "$not"):
+        yield from misplaced_matchers(argument, shape, path)
+    elif name == "$contains" and shape.types == {"array"}:
+        yield from misplaced_matchers(argument, shape.at((0,)), path)
+    elif name == "$contains" and shape.types == {"string"} and sought_text(argument) is None:
+        yield Problem(path, f"$contains takes text here, not {quote(argument)}")
+
+
+def _allows(shape: Shape, kind: str) -> bool:
+    if not shape.types or kind in shape.types:
+        return True
+    return kind == "integer" and "number" in shape.types
+
+
+def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
+    shape = holder.at((as_spelt_in(dict.fromkeys(holder.keys), key),))
+    if shape.is_possible:
+        yield from expectation_problems(expected, shape, (*path, key))
+    else:
+        cause = f"the output has no field {quote(key)}{suggestion(str(key), holder.keys)}"
+        yield Problem((*path, key), cause, "unknown_field")
+
+
+def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> Iterator[Problem]:
+    for name, argument in matcher.items():
+        if name not in MATCHERS:
+            yield Problem(path, f"unknown matcher {quote(name)}{suggestion(str(name), MATCHERS)}")
+            continue
+        kinds = MATCHERS[name].argument_types
+        if json_type(argument) not in kinds:
+            yield Problem(path, f"{name} takes {TYPE_WORDS[kinds[0]]}, not {quote(argument)}")
+        elif name == "$regex":
+            try:
+                re.compile(composed(argument))
+            except re.error as error:
+                yield Problem(path, f"$regex {quote(argument)} is not valid: {error}")
+        elif name == "$tolerance" and ("$approx" not in matcher or argument < 0):
+            yield Problem(path, "$tolerance goes with $approx, and must not be negative")
+        elif name == "$one_of":
+            if not argument:
+                yield Problem(path, "$one_of must not be empty")
+            for option in argument:
+                yield from expectation_problems(option, shape, path)
+        elif name == "$max_length" and argument < 0:
+            yield Problem(path, "$max_length must not be negative")
+        elif name == "$judge" and not argument.strip():
+            yield Problem(path, "$judge takes a rubric, which says what a good output is like")
+        elif name in ("$unordered", "$not"):
+            yield from expectation_problems(argument, shape, path)
+        elif name == "$contains":
+            items = shape.at((0,)) if shape.types == {"array"} else ANY_SHAPE
+            yield from expectation_problems(argument, items, path)
