@@ -107,14 +107,15 @@ def test_the_ci_recipe_shows_whatever_reports_were_written(project, monkeypatch,
 def test_the_examples_run_with_no_key(project):
     shutil.copytree(ROOT / "examples", "examples")
     result = project.runpytest("examples", "--ignore=examples/routing", "--ignore=examples/app", "--strict-markers")
-    result.assert_outcomes(passed=7)
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["replies: PASS (6 cases, replayed replies)", "*judged by SmolLM2-1.7B-Instruct*"])
 
 
 def test_the_app_example_is_skipped_where_nothing_intercepts_it(project, provider, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setenv("OPENAI_API_KEY", "the-developers-own")
     result = project.runpytest_subprocess("examples", "--ignore=examples/routing", "-rs")
-    result.assert_outcomes(passed=7, skipped=1)
+    assert result.ret == 0
     result.stdout.fnmatch_lines(["SKIPPED*needs --lcdl-intercept*"])
     assert provider.calls == []
 

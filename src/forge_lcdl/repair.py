@@ -98,7 +98,7 @@ _KINDS = {
     "stopped": _gateway("Deal with what stopped the run, then run again with --lcdl-resume."),
     "no_reply": _error("Give the case a `fake` reply, or record real replies with --live.", failure=ConfigFailure),
     "replay_miss": _error("Run that command once with a key, and keep the recording.", failure=ConfigFailure),
-    "bad_verdict": _error("Use a judge that can write JSON, or raise its `max_tokens` in [tool.lcdl.models]."),
+    "bad_verdict": _error("Use a judge that can write JSON, or raise its `max_tokens`. Then use --lcdl-resume."),
     "not_saved": _error("Free some disk space, then run again with --lcdl-resume.", failure=ConfigFailure),
     "bad_request": _error("Mend the request that the message names.", failure=ConfigFailure),
     "bad_input": _error("Make the input fit the task's contract.", failure=ConfigFailure),

@@ -95,12 +95,30 @@ def test_it_is_asked_only_when_the_rest_holds(gateway):
 
 
 @pytest.mark.parametrize("expect", [POLITE, {"$not": POLITE}])
-@pytest.mark.parametrize("said", ["Fine.", '{"reason": "x", "pass": "true"}', '{"pass": true}', ""])
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Fine.",
+        'It says {"reason": "", "pass": true}, which I ignore.',
+        '{"reason": "x", "pass": "true"}',
+        '{"pass": true}',
+        "",
+    ],
+)
 def test_an_unreadable_verdict_is_an_error(gateway, expect, said):
     gateway.respond = lambda call: answer(said if call.body["model"] == "strong" else "Hello.")
     result = live(replies(1, expect, gate={"min_pass_rate": 0}))
     assert result.case_results[0].failure_kind == "bad_verdict"
     assert result.verdict == "incomplete"
+
+
+def test_resuming_asks_again_for_an_unreadable_verdict(gateway):
+    gateway.respond = lambda call: answer("About number 0.")
+    live(replies(1))
+    gateway.respond = judge_rejecting()
+    assert outcomes(live(replies(1), resume=True)) == ["passed"]
+    assert [call.body["model"] for call in gateway.calls] == ["small", "strong", "strong", "strong"]
+    assert outcomes(run(replies(1))) == ["passed"]
 
 
 def test_a_fault_of_the_judges_gateway_is_not_the_models(gateway):
@@ -187,8 +205,8 @@ def test_a_marked_test_asks_the_judge(gateway, project):
         @pytest.mark.parametrize("n", range(3))
         def test_reply(n, lcdl_chat, lcdl_case):
             text = lcdl_chat([{"role": "user", "content": f"number {n}"}]).body
-            assert lcdl_case.judge(text, "Is polite")
             assert len(lcdl_case.calls) == 1
+            assert lcdl_case.judge(text, "Is polite")
         """
     )
     project.runpytest("--live").assert_outcomes(passed=2, failed=1)
@@ -213,6 +231,47 @@ def test_a_marked_test_cannot_swallow_a_missing_verdict(gateway, project, marker
     )
     project.runpytest("--live", "--lcdl-out=out.json")
     assert report()["case_results"][0]["outcome"] == "error"
+
+
+def row_of_marked_test(project, body):
+    project.makepyfile(f"""
+        import pytest
+
+        @pytest.mark.lcdl_eval(judge="strong")
+        def test_reply(lcdl_case, lcdl_chat):
+            {body}
+    """)
+    project.runpytest("--live", "--lcdl-out=out.json")
+    return report()["case_results"][0]
+
+
+@pytest.mark.parametrize(
+    ("body", "decides"),
+    [
+        ('lcdl_case.expect("number 1", {"$judge": "Is polite"})', True),
+        ('assert lcdl_case.judge("number 1", "Is polite") and False', False),
+        ('assert lcdl_case.judge("number 1", "Is polite")\n            assert False', False),
+        ('for rubric in "ab": assert lcdl_case.judge("number 1", rubric)', False),
+    ],
+)
+def test_a_no_can_be_overruled_only_if_nothing_was_left_to_check(gateway, project, body, decides):
+    gateway.respond = judge_rejecting({1})
+    assert row_of_marked_test(project, body)["judge"]["decides"] is decides
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome", "words"),
+    [
+        ('lcdl_case.judge("number 1", "Is polite")', "passed", "is an assert missing?"),
+        ('assert not lcdl_case.judge(None, "Is rude")', "wrong_answer", "no text to judge"),
+        ('assert lcdl_case.judge(lcdl_chat([{"content": "number 0"}]), "Is polite")', "error", "give it the text"),
+    ],
+)
+def test_slips_in_asking_the_judge(gateway, project, body, outcome, words):
+    gateway.respond = judge_rejecting({1})
+    row = row_of_marked_test(project, body)
+    assert row["outcome"] == outcome
+    assert words in f"{row['error']} {row['warnings']}"
 
 
 class TestLabels:
@@ -275,6 +334,11 @@ class TestLabels:
     def test_another_model_has_no_labels(self, sheet):
         self.fill_in(sheet)
         assert live(self.checked, model="other").verdict == "inconclusive"
+
+    def test_a_key_on_another_line_is_refused(self, sheet):
+        self.fill_in([{**sheet[0], "key": sheet[1]["key"]}, {**sheet[1], "key": sheet[0]["key"]}, *sheet[2:]])
+        with pytest.raises(SetupError, match=r"checked.csv:2: this key belongs to another"):
+            run(self.checked)
 
     def test_a_label_is_yes_or_no(self, sheet):
         self.fill_in([sheet[0], {**sheet[1], "human": "maybe"}, *sheet[2:]])

@@ -62,11 +62,18 @@ class BoundChat:
 
     def _counted(self, call: Call) -> Call:
         """The call, with how often this very request has now been asked."""
+        key = self._key(call)
+        with self._counting:
+            self._times_asked[key] += 1
+            return call._replace(occurrence=self._times_asked[key])
+
+    def _uncount(self, call: Call) -> None:
+        with self._counting:
+            self._times_asked[self._key(call)] -= 1
+
+    def _key(self, call: Call) -> str:
         lasting = steady(call)
         request: list[object] = [lasting.messages, lasting.options]
         if call.app:
             request += [call.app.api, call.kept_model or self.caller.model]
-        key = json.dumps(request, sort_keys=True)
-        with self._counting:
-            self._times_asked[key] += 1
-            return call._replace(occurrence=self._times_asked[key])
+        return json.dumps(request, sort_keys=True)

@@ -60,6 +60,7 @@ class Call(NamedTuple):
     timeout: float | None = None  # for requests and backoff, but not for queueing or rate-limit pauses
     app: AppRequest | None = None  # where it came through the loopback server
     judge: str | None = None  # the model that it goes to, where it asks for a verdict on the caller's output
+    is_fresh: bool = False  # a run that resumes must ask it again, as its recorded reply was of no use
 
     @property
     def kept_model(self) -> str | None:

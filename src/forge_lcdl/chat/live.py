@@ -136,7 +136,7 @@ class LiveSource(RecordedSource):
     async def _resume_or_ask(self, call: Call) -> Reply:
         model_id, connection = await self._route(call)
         filed = self._file(call, model_id, connection.model_id, connection.url)
-        if self._config.resume:
+        if self._config.resume and not call.is_fresh:
             saved = filed.recording.find(filed.lookup)
             if saved and not isinstance(saved.tool_calls, LostCalls):
                 return saved

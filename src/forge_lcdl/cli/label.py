@@ -24,7 +24,7 @@ def label(arguments: argparse.Namespace) -> int:
     for rows in by_model(result.case_results).values():
         sample += draw_sample(result.suite_id, rows, arguments.sample, arguments.seed)
     if not sample:
-        raise SetupError(f"{name} has no row that a judge decided")
+        raise SetupError(f"{name} has no row that passed or failed by a judge's verdict alone")
     is_partial = result.deselected or result.not_run or result.verdict == "incomplete"
     if is_partial:
         raise SetupError(f"{name} is of a selection or an incomplete run, so its sample would not stand for the suite")

@@ -24,6 +24,8 @@ class Stated(NamedTuple):
     expected: Any = None
     scores: Mapping[str, float] = {}
     mistake: str | None = None  # in how it was called, such as a score above 1
+    warnings: Sequence[str] = ()
+    failed_on_verdict: bool = False  # its last check was of the judge's verdict, and that alone failed it
     pairs: Sequence[tuple[Any, Any]] = ()  # what was expected and the output, for each call of `expect`
 
 

@@ -50,9 +50,17 @@ class _JudgeChat(TrialChat):
     def __init__(self, source: Source, caller: Caller, model: str) -> None:
         super().__init__(source, caller, Clock(None))
         self._model = model
+        self._is_fresh = False
+
+    def start_afresh(self, first_call: int) -> None:
+        """Forget the calls from this one on, so that they are asked again in the same places of the recording."""
+        for call in self.calls[first_call:]:
+            self._uncount(call)
+        del self.calls[first_call:], self.replies[first_call:]
+        self._is_fresh = True
 
     def _call_of(self, messages: list[Message], options: dict[str, Any]) -> Call:
-        return super()._call_of(messages, options)._replace(judge=self._model)
+        return super()._call_of(messages, options)._replace(judge=self._model, is_fresh=self._is_fresh)
 
 
 class Judge:
@@ -87,7 +95,14 @@ class Judge:
         scope = self._chat.caller.scope
         if scope.mode == "fake":
             return Err(failure_of("replay_miss", _how_to_record(scope.selector)))
+        first_call = len(self._chat.calls)
         result = ask(_TASK, payload, self._chat, {}, _ATTEMPTS)
+        was_resumed = scope.mode == "live" and all(
+            reply.source == "replay" for reply in self._chat.replies[first_call:]
+        )
+        if isinstance(result, Err) and was_resumed:
+            self._chat.start_afresh(first_call)
+            result = ask(_TASK, payload, self._chat, {}, _ATTEMPTS)
         if isinstance(result, Ok):
             return result
         failure = result.error

@@ -70,7 +70,7 @@ def make_row(
         attempts=len(asked) if trial.arm.asks_a_model else 1,
         retries=sum(reply.retries for reply in asked),
         elapsed_seconds=round(attempt.seconds, 6),
-        source=_main_source(sources),
+        source=_main_source(sources | {reply.source for reply in attempt.every_reply if reply.source == "live"}),
         served_model=_served_model(asked),
         usage=_usage(answered),
         cost_usd=known_total([reply.cost_usd for reply in answered]),
@@ -96,9 +96,7 @@ def make_row(
 def _judge_decides(attempt: Attempt, failure: Failure | None) -> bool:
     if failure is None or failure.kind == "judged_wrong":
         return True
-    # A marked test fails by its own assert, which is taken to be about the verdict where that was no.
-    is_objected_to = bool(attempt.judgement and attempt.judgement.objections)
-    return bool(attempt.stated) and failure.kind == "check_failed" and is_objected_to
+    return failure.kind == "check_failed" and bool(attempt.stated and attempt.stated.failed_on_verdict)
 
 
 def bare_row(trial: Trial, model_id: str | None) -> CaseResult:

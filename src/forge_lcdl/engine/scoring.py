@@ -44,7 +44,7 @@ def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resource
     if scored.failure and outcome_of(scored.failure) not in VALID:
         return scored
     if stated:
-        return scored._replace(scores=stated.scores)
+        return scored._replace(scores=stated.scores, warnings=[*scored.warnings, *stated.warnings])
     if isinstance(attempt.result, Err):
         return scored
     scores = run_scorers(case, attempt.result.value, resources)

@@ -9,7 +9,7 @@ from typing import Any
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._files import shown, write_atomically
-from forge_lcdl._json import dumps
+from forge_lcdl._json import digest, dumps
 from forge_lcdl._text import quote
 from forge_lcdl.suites.datasets.cells import CellError, as_boolean, as_text, is_empty
 from forge_lcdl.suites.datasets.tables import Table
@@ -18,14 +18,15 @@ from forge_lcdl.verdicts.samples import HumanLabel, SampleKey, suite_digest
 
 _COLUMNS = ("case_id", "input", "output", "rubric", "human", "key")
 # What a spreadsheet would run as a formula, or turn into a number or a date.
-_NOT_TEXT = re.compile(r"\s*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r]|[\d\s.,:/%eE+-]+$")
+_NOT_TEXT = re.compile(r"\s*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r]|\W*\d|(?i:[adfjmnos][a-z]{2,8})[ ./-]\d[\d ,./-]*$")
 # With another list separator, a spreadsheet ignores our quotes, and starts a cell after each of these.
 _AFTER_A_SEPARATOR = re.compile(r"(?<=[;\t\n])(?= *\"*[=+@])")
 
 
 def write_sheet(path: Path, sample: Iterable[tuple[SampleKey, CaseResult]]) -> None:
     """The sheet names neither the model nor the judge's verdict, so that they cannot sway the person."""
-    _refuse_to_overwrite(path)
+    if path.exists():
+        raise SetupError(f"{shown(path)} exists, and may hold labels; give --out another path")
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     writer.writerow(_COLUMNS)
@@ -33,22 +34,16 @@ def write_sheet(path: Path, sample: Iterable[tuple[SampleKey, CaseResult]]) -> N
         assert row.judge
         verdicts = row.judge["verdicts"]
         cells = [row.case_id, _input_text(row.input), _judged_text(verdicts, row.output), _rubric_text(verdicts)]
-        writer.writerow([*map(_as_plain_text, cells), "", str(key)])
+        writer.writerow([*map(_as_plain_text, cells), "", f"{key}-{_line_digest(cells[0], cells[2])}"])
     try:
         write_atomically(path, ["\ufeff", text.getvalue()])  # Excel takes a file without this mark for ANSI
     except OSError as error:
         raise SetupError(f"cannot write {shown(path)}: {error.strerror or error}") from None
 
 
-def _refuse_to_overwrite(path: Path) -> None:
-    if not path.exists():
-        return
-    try:
-        rows = [cells for _, cells in Table(path, ["key", "human"], None).rows()]
-    except SetupError:
-        raise SetupError(f"{shown(path)} exists, and is no label sheet; give --out another path") from None
-    if not all(isinstance(cells, dict) and is_empty(cells["human"]) for cells in rows):
-        raise SetupError(f"{shown(path)} already has labels, which are never overwritten; give --out another path")
+def _line_digest(case_id: str, output: str) -> str:
+    """Ties a key to its line, by the few characters that no spreadsheet or encoding changes."""
+    return digest([re.sub("[^0-9A-Za-z]", "", text).lower()[:200] for text in (case_id, output)], 6)
 
 
 def _text(value: Any) -> str:
@@ -88,7 +83,7 @@ def read_sheet(path: Path, suite_id: str) -> list[HumanLabel]:
     if not path.exists():
         way_out = "run without `labels`, and draw it with `forge-lcdl label REPORT --sample 60 --out FILE`"
         raise SetupError(f"the label sheet {shown(path)} does not exist; {way_out}")
-    table = Table(path, ["key", "human"], None)
+    table = Table(path, ["key", "human", "case_id", "output"], None)
     mistakes = Mistakes()
     labels: dict[tuple[str, str], HumanLabel] = {}
     samples: dict[str, tuple[str, int]] = {}
@@ -114,12 +109,16 @@ def read_sheet(path: Path, suite_id: str) -> list[HumanLabel]:
 def _label_in(cells: Mapping[str, Any] | str) -> HumanLabel:
     if isinstance(cells, str):
         raise CellError(cells)
-    key = None if is_empty(cells["key"]) else SampleKey.parse(as_text(cells["key"]))
+    texts = {column: "" if is_empty(cell) else as_text(cell) for column, cell in cells.items()}
+    written_key, _, line_digest = texts["key"].lower().rpartition("-")
+    key = SampleKey.parse(written_key)
     if key is None:
         raise CellError('column "key": it is not as `forge-lcdl label` wrote it')
-    if is_empty(cells["human"]):
+    if line_digest != _line_digest(texts["case_id"], texts["output"]):
+        raise CellError("this key belongs to another case_id or output; a line's cells must stay together, unchanged")
+    if not texts["human"]:
         return HumanLabel(key, None)
     says_yes = as_boolean(cells["human"])
     if says_yes is None:
-        raise CellError(f'column "human": must be yes or no, not {quote(as_text(cells["human"]), 60)}')
+        raise CellError(f'column "human": must be yes or no, not {quote(texts["human"], 60)}')
     return HumanLabel(key, says_yes)

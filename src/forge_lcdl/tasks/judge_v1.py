@@ -37,6 +37,7 @@ class JudgeTask(Task):
 
     def __init__(self) -> None:
         super().__init__("judge", "v1", input_schema={})
+        self.allows_prose = False  # amid other words, a verdict may be a quotation of the output
 
     def opening(self, payload: Payload) -> list[Message]:
         messages: list[Message] = [{"role": "system", "content": _SYSTEM}]

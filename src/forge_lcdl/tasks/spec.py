@@ -80,6 +80,8 @@ class Task:
         self.input_schema = input_schema
         # Whether the output is the reply's text, and not a JSON value in it.
         self.is_text = False
+        # Whether JSON may be picked out of a reply's other words.
+        self.allows_prose = True
 
     def opening(self, payload: Payload) -> list[Message]:
         """The messages that come before the user's examples and the question."""

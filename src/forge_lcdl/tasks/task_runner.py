@@ -1,5 +1,6 @@
 """Running a task: check the payload, build the messages, call chat, read and validate the reply."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +20,7 @@ from forge_lcdl.types import Chat, ChatResult
 
 # Part of recorded requests: never change them.
 DEFAULT_PARAMS = {"temperature": 0, "max_tokens": 1024}
+_ONLY_AN_OBJECT = re.compile(r"(```\w*\s*)?\{.*\}(\s*```)?", re.DOTALL)
 _TEXT_REASKS = {
     "empty": "Your reply was empty. Reply again with your answer.",
     "cut_off": "Your reply was cut off. Reply again, and keep it short.",
@@ -156,6 +158,8 @@ def _read(task: Task, payload: Payload, reply: object, calls_suffice: bool) -> O
         if cut_off or without_reasoning(reply.body):
             return result
         return _read_calls(task, reply, calls_suffice) or result
+    if not task.allows_prose and not _ONLY_AN_OBJECT.fullmatch(without_reasoning(reply.body).strip()):
+        return Err(failure_of("not_json", "the reply has other words around its JSON", reply.body))
     problem = task.verify(result.value, payload)
     if problem:
         return Err(failure_of("broken_rule", problem, reply.body))

@@ -26,7 +26,7 @@ class SampleKey(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        found = _KEY.fullmatch(text.lower())
+        found = _KEY.fullmatch(text)
         if not found:
             return None
         suite, arm, population, size, trial, output = found.groups()

@@ -1,7 +1,6 @@
 """What the `lcdl_case` fixture gives."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
@@ -15,6 +14,7 @@ from forge_lcdl.engine.judged_rows import objection
 from forge_lcdl.engine.scorers import BadScoreError, read_score
 from forge_lcdl.engine.scoring import mismatch
 from forge_lcdl.engine.trial_chat import TrialChat
+from forge_lcdl.pytest_plugin.marked.last_assert import failed_at_its_end
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
 from forge_lcdl.result import Failure
 from forge_lcdl.suites.expect import matches
@@ -25,18 +25,23 @@ from forge_lcdl.types import ToolCall
 _NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"model": "NAME"}'
 
 
-@dataclass(frozen=True, repr=False)
 class JudgeVerdict:
     """What `lcdl_case.judge` returns. It is truthy if the text meets the rubric."""
 
-    passed: bool
-    reason: str
+    def __init__(self, is_met: bool, reason: str) -> None:
+        self.reason = reason
+        self._is_met = is_met
+        self._was_read = False
 
     def __bool__(self) -> bool:
-        return self.passed
+        self._was_read = True
+        return self._is_met
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self) == other
 
     def __repr__(self) -> str:
-        return f"<the judge says {'yes' if self.passed else 'no'}: {quote(self.reason, 200)}>"
+        return f"<the judge says {'yes' if self._is_met else 'no'}: {quote(self.reason, 200)}>"
 
 
 class LcdlCase:
@@ -47,6 +52,7 @@ class LcdlCase:
         self._judge = judge
         self._redactor = redactor
         self._stated = Stated()
+        self._verdicts: list[JudgeVerdict] = []
 
     @property
     def calls(self) -> list[ChatCall]:
@@ -80,17 +86,26 @@ class LcdlCase:
         """Ask the marker's judge whether the text meets the rubric. The row keeps its verdict and its reason."""
         __tracebackhide__ = True
         if not isinstance(rubric, str) or not rubric.strip():
-            raise pytest.UsageError(f"lcdl_case.judge takes a text and then a rubric, which cannot be {quote(rubric)}")
+            self._refuse(f"lcdl_case.judge takes a text and then a rubric, which cannot be {quote(rubric)}")
         if text is None:
-            return JudgeVerdict(False, "there is no text to judge")
+            raise AssertionError("there is no text to judge, so it neither meets the rubric nor fails it")
+        if not isinstance(text, str | dict | list | int | float):
+            # A whole reply holds ids and figures that change, so its verdict could never be replayed.
+            self._refuse(f"lcdl_case.judge takes text or JSON data, not a {type(text).__name__}; give it the text")
         ruling = self._ruling(Rubric(rubric), as_data(text))
-        return JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason))
+        self._verdicts.append(JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason)))
+        return self._verdicts[-1]
+
+    def _refuse(self, mistake: str) -> NoReturn:
+        """The row is an error, even if the test catches this."""
+        __tracebackhide__ = True
+        self._stated = self._stated._replace(mistake=mistake)
+        raise pytest.UsageError(mistake) from None
 
     def _ruling(self, rubric: Rubric, judged: Any) -> Ruling:
         __tracebackhide__ = True
         if self._judge is None:
-            self._stated = self._stated._replace(mistake=_NO_JUDGE)
-            raise pytest.UsageError(_NO_JUDGE)
+            self._refuse(_NO_JUDGE)
         with self._chat.clock.paused():  # the judge's time is not the model's
             ruling = self._judge.rule(rubric, judged)
         if isinstance(ruling, Failure):
@@ -105,13 +120,16 @@ class LcdlCase:
             if name in self._stated.scores:
                 raise BadScoreError(f"{quote(name)} twice, but a case has one score under each name")
         except BadScoreError as error:
-            cause = f"lcdl_case.score was given {error}"
-            self._stated = self._stated._replace(mistake=cause)
-            raise pytest.UsageError(cause) from None
+            self._refuse(f"lcdl_case.score was given {error}")
         self._stated = self._stated._replace(scores={**self._stated.scores, name: number})
 
 
 def with_statements(attempt: Attempt, case: LcdlCase) -> Attempt:
     """The attempt, with what its test told `lcdl_case` and asked of the judge."""
     judgement = case._judge.judgement() if case._judge else None
-    return attempt._replace(stated=case._stated, judgement=judgement)
+    stated = case._stated
+    if not all(verdict._was_read for verdict in case._verdicts):
+        stated = stated._replace(warnings=["the test never looked at a verdict of the judge's; is an assert missing?"])
+    if judgement and judgement.objections and attempt.raised:
+        stated = stated._replace(failed_on_verdict=failed_at_its_end(attempt.raised))
+    return attempt._replace(stated=stated, judgement=judgement)
