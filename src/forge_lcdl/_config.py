@@ -48,6 +48,7 @@ class BenchmarkRunConfig:
     model: str | Sequence[str] = _option(
         (), "NAME", "Run each case on this model; repeatable. Default: the suite's models, else LLM_MODEL."
     )
+    variant: str | Sequence[str] = _option((), "NAME", "Run only this variant of a suite; repeatable.")
     repeat: int = _option(1, "N", "Ask each case N times.", _COUNT)
     jobs: int = _option(4, "N", "Live calls in flight, in total across workers. Default: 4.", _COUNT)
     recording: StrPath | None = _option(None, "PATH", "Save live replies here. Offline, replay them from here.")
@@ -60,14 +61,17 @@ class BenchmarkRunConfig:
     min_pass_rate: float | None = _option(None, "R", "Pass when this share of the cases passes (0 to 1).", _RATE)
     confidence: float | None = _option(None, "C", "Judge by the pass rate's interval at this level (0.95).", _LEVEL)
     baseline: StrPath | None = _option(None, "PATH", "Fail if the results are worse than this earlier report's.")
-    stop_early: bool = _option(False, None, "Stop a model once it is clearly above or below the minimum pass rate.")
-    seed: int = _option(0, "N", "Seeds the order of cases when stopping early. Default: 0.", _SEED)
+    stop_early: bool = _option(False, None, "Stop a model once it clearly passes or fails the rate and baseline.")
+    choose: bool = _option(False, None, "Find the cheapest model or variant that passes, with as few calls as can be.")
+    sample: int | None = _option(None, "N", "Run only N cases of each suite, drawn by the seed.", _COUNT)
+    seed: int = _option(0, "N", "Seeds a sample, and the order of cases when stopping early. Default: 0.", _SEED)
+    dry_run: bool = _option(False, None, "Say how many calls a live run would make, and their cost. Needs no key.")
 
     def __post_init__(self) -> None:
-        names = [self.model] if isinstance(self.model, str) else self.model or ()
-        object.__setattr__(self, "model", tuple(dict.fromkeys(name.strip() for name in names)))
-        if "" in self.model:
-            raise SetupError("model must not be empty")
+        for name in ("model", "variant"):
+            object.__setattr__(self, name, _distinct_names(name, getattr(self, name)))
+        if self.dry_run:
+            object.__setattr__(self, "live", True)  # it is planned as the run that it foretells
         for option in fields(self):
             value = getattr(self, option.name)
             if value is None:
@@ -76,6 +80,19 @@ class BenchmarkRunConfig:
                 _check_value(option, value)
         if self.resume and not self.live:
             raise SetupError("resume needs --live. To replay a recording offline, only name the recording.")
+
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether a stop rule may leave cases unasked."""
+        return self.stop_early or self.choose
+
+
+def _distinct_names(option: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given or ()
+    distinct = tuple(dict.fromkeys(name.strip() for name in names))
+    if "" in distinct:
+        raise SetupError(f"{option} must not be empty")
+    return distinct
 
 
 def _check_value(option: Field[Any], value: Any) -> None:

@@ -36,6 +36,7 @@ class Caller(NamedTuple):
     repeat: int = 1
     profile: LlmEnvProfile | None = None  # in place of the environment's
     is_app: bool = False  # no model is under test: an app's requests keep their own, and are filed under APP_MODEL
+    variant: str | None = None
 
 
 class AppRequest(NamedTuple):

@@ -70,8 +70,9 @@ def differ(old: Entry, new: Entry) -> bool:
 def disagree(entries: list[Entry]) -> bool:
     """Whether the last of these replies to one request has, or once had, a rival that says something else."""
     last = entries[-1]
-    of_suite = [entry for entry in entries if entry["suite"] == last["suite"]]
-    return any(entry.get("had_rival") or differ(entry, last) for entry in of_suite)
+    whose = (last["suite"], last.get("variant"))
+    rivals = [entry for entry in entries if (entry["suite"], entry.get("variant")) == whose]
+    return any(entry.get("had_rival") or differ(entry, last) for entry in rivals)
 
 
 def _answer(entry: Entry) -> list[Any]:

@@ -90,6 +90,9 @@ class LiveSource(RecordedSource):
                 found[connection.model_id] = GatewayUse(upstream.settings_in_force(), upstream.adaptations)
         return found
 
+    def knows_cost(self, caller: Caller) -> bool:
+        return caller.is_app or background_loop().run(self._connection(caller)).upstream.has_price
+
     def was_sent(self, caller: Caller) -> bool:
         return _trial_key(caller) in self._sent
 
@@ -207,4 +210,4 @@ def _reply_in(sending: Future[Reply]) -> Reply:
 
 
 def _trial_key(caller: Caller) -> tuple[object, ...]:
-    return caller.scope.suite_id, caller.model, caller.case_id, caller.repeat
+    return caller.scope.suite_id, caller.model, caller.variant, caller.case_id, caller.repeat

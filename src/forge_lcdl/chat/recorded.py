@@ -76,6 +76,11 @@ class RecordedSource(Source):
         """The gateways that a suite has been connected to, by model id."""
         return {}
 
+    def knows_cost(self, caller: Caller) -> bool:
+        """False if the caller's replies are sure to have no cost."""
+        replies = self._recording(caller.scope).replies_under(APP_MODEL if caller.is_app else caller.model or "")
+        return not replies or any(reply.cost_usd is not None for reply in replies)
+
     def was_sent(self, caller: Caller) -> bool:
         """Whether any call of this caller has gone to a gateway."""
         return False
@@ -115,7 +120,7 @@ class RecordedSource(Source):
         caller = call.caller
         settings = self._settings.of(caller.scope, asked)
         call = call._replace(options=_options_to_send(call, settings.params))
-        slot = Slot(caller.scope.suite_id, model_id, caller.case_id, caller.repeat, call.occurrence)
+        slot = Slot(caller.scope.suite_id, model_id, caller.case_id, caller.repeat, call.occurrence, caller.variant)
         lasting = steady(call)
         request = fingerprint(settings.model or asked, lasting.messages, lasting.options, self._redactor)
         conditions = conditions_of(settings, call.options, gateway_url)
@@ -139,17 +144,23 @@ class RecordedSource(Source):
         """Suites may share a file, and then they share the object."""
         if path.resolve() not in self._recordings:
             recording = Recording(path)
-            if self._config.live:
-                recording.prepare()
+            self._prepare_to_write(recording)
             self._recordings[path.resolve()] = recording
         return self._recordings[path.resolve()]
 
+    def _prepare_to_write(self, recording: Recording) -> None:
+        if self._config.live:
+            recording.prepare()
+
     def _default_path(self, scope: Scope) -> Path:
         folder = project_root(self._home) / ".lcdl_cache"
+        self._make_cache(folder)
+        return folder / path_for("{suite}.jsonl", scope.suite_id).name
+
+    def _make_cache(self, folder: Path) -> None:
         with suppress(OSError):  # the recording in it will fail with a message of its own
             folder.mkdir(exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
-        return folder / path_for("{suite}.jsonl", scope.suite_id).name
 
     def _how_to_record(self, caller: Caller) -> str:
         if not caller.scope.selector:
@@ -157,8 +168,18 @@ class RecordedSource(Source):
         words = ["pytest", *caller.scope.selector, "--live", "--lcdl-resume"]
         if self._config.intercept:
             words.append("--lcdl-intercept")
-        if caller.model and not caller.is_app:
+        if caller.model and not caller.is_app and not self._config.choose:
             words += ["--lcdl-model", caller.model]
+        if self._config.choose:  # which takes every model, and asks only what it needs
+            words += ["--lcdl-choose", *(f"--lcdl-model={name}" for name in self._config.model)]
+        if self._config.stop_early:
+            words.append("--lcdl-stop-early")
+        if self._config.may_stop_early and self._config.min_pass_rate is not None:
+            words += ["--lcdl-min-pass-rate", str(self._config.min_pass_rate)]
+        if self._config.sample:
+            words += ["--lcdl-sample", str(self._config.sample)]
+        if self._config.seed:
+            words += ["--lcdl-seed", str(self._config.seed)]
         if self._config.repeat > 1:
             words += ["--lcdl-repeat", str(self._config.repeat)]
         if self._named_recording:

@@ -33,6 +33,7 @@ class Slot(NamedTuple):
     case: str
     repeat: int
     occurrence: int
+    variant: str | None = None
 
 
 class Lookup(NamedTuple):
@@ -70,6 +71,30 @@ class Recording:
         entries = self._entries.get((model, case, repeat), [])
         return sorted({entry["chat_model"] for entry in entries if "chat_model" in entry})
 
+    def replies_of(self, model: str, case: str, repeat: int, variant: str | None) -> list[Reply]:
+        """One trial's replies, whatever was asked."""
+        entries = self._entries.get((model, case, repeat), [])
+        return [reply_of([entry]) for entry in entries if entry.get("variant") == variant]
+
+    def replies_under(self, model: str) -> list[Reply]:
+        """The replies that count to this model under test."""
+        entries = [entry for entry in self._all() if entry["model"] == model and "judge" not in entry["request"]]
+        return [reply_of([entry]) for entry in entries]
+
+    def replies_to(self, suite: str, model: str | None, *, of_judge: bool) -> list[Reply]:
+        """The replies to a suite's requests for this model, or for any."""
+        return [
+            reply_of([entry])
+            for entry in self._all()
+            if entry["suite"] == suite
+            and model in (None, entry["request"]["model"])
+            and ("judge" in entry["request"]) == of_judge
+        ]
+
+    def _all(self) -> Iterator[Entry]:
+        for entries in self._entries.values():
+            yield from entries
+
     def find(self, lookup: Lookup) -> Reply | None:
         entries = self._with_same_request(lookup)
         hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
@@ -84,8 +109,9 @@ class Recording:
             for entry in self._of_case(slot)
             if entry["occurrence"] == slot.occurrence and is_same(entry["request"], lookup.request)
         ]
-        # The suite's id only breaks ties, so that renaming a suite loses nothing.
-        return [entry for entry in entries if entry["suite"] == slot.suite] or entries
+        # The suite's id and the variant only break ties, so that renaming either loses nothing.
+        entries = [entry for entry in entries if entry["suite"] == slot.suite] or entries
+        return [entry for entry in entries if entry.get("variant") == slot.variant] or entries
 
     def why_missing(self, lookup: Lookup) -> str:
         slot = lookup.slot
@@ -99,6 +125,10 @@ class Recording:
         entries = [entry for entry in self._of_case(slot) if ("judge" in entry["request"]) == is_judges]
         if is_judges and not entries:
             return "it was not asked about this case then"
+        of_variant = [entry for entry in entries if entry.get("variant") == slot.variant]
+        if entries and slot.variant and not of_variant:
+            return f"the variant {slot.variant} was never recorded"
+        entries = of_variant or entries
         if entries:
             fewest = min((list(changes(entry["request"], lookup.request)) for entry in entries), key=len)
             if fewest:
@@ -126,6 +156,8 @@ class Recording:
     def save(self, lookup: Lookup, reply: Reply, *, in_selection: bool) -> None:
         """`in_selection` says that only some of the suite's cases are being asked. Raises OSError."""
         entry = {**lookup.slot._asdict(), "request": lookup.request, "sent": lookup.conditions}
+        if lookup.slot.variant is None:
+            del entry["variant"]
         if lookup.chat_model:
             entry["chat_model"] = lookup.chat_model
         entry = with_reply(entry, reply)
@@ -136,7 +168,7 @@ class Recording:
         self._journal.append(_line(entry).encode(errors="replace"))
 
     def _replaces_another(self, lookup: Lookup, entry: Entry) -> bool:
-        earlier = self._with_same_request(lookup)
+        earlier = [old for old in self._with_same_request(lookup) if old.get("variant") == lookup.slot.variant]
         return any(old.get("asked_again") or differ(old, entry) for old in earlier)
 
     def close(self) -> None:
@@ -160,7 +192,7 @@ class Recording:
                 by_identity[_identity(entry)].append(entry)
             for identity, rivals in by_identity.items():
                 last = rivals[-1]
-                slot = Slot(*(last[name] for name in Slot._fields))
+                slot = Slot(*(last[name] for name in Slot._fields if name in last))
                 if disagree(rivals) and _save_key(slot, last["request"]) not in self._saved_in_this_run:
                     contested[identity] = last
         return contested
@@ -228,5 +260,5 @@ def _line(entry: Entry) -> str:
 def _identity(entry: Entry) -> tuple[Any, ...]:
     """Equal for two replies to one request. It is also the order of the file."""
     request = entry["request"]
-    whose = (entry["suite"], entry["model"], entry["case"], entry["repeat"])
+    whose = (entry["suite"], entry["model"], entry["case"], entry.get("variant", ""), entry["repeat"])
     return (*whose, len(request["messages"]), canonical(request), entry["occurrence"])

@@ -22,6 +22,10 @@ def mode_of(config: BenchmarkRunConfig, recording: Path | None) -> Mode:
 
 def open_run_source(config: BenchmarkRunConfig, redactor: Redactor) -> RecordedSource:
     """The source that a run's suites share, for whatever is not faked. Under xdist only the controller has it."""
+    if config.dry_run:
+        from forge_lcdl.chat.dry import DrySource
+
+        return DrySource(config, redactor)
     if not config.live:
         return RecordedSource(config, redactor)
     from forge_lcdl.chat.live import LiveSource  # slow to import, and most runs are offline

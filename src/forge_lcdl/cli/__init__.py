@@ -24,8 +24,8 @@ from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json
 from forge_lcdl.reporting.terminal import failure_text, suite_lines, summary_lines
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve, same_suite
+from forge_lcdl.verdicts.conclusion import judge_again
 from forge_lcdl.verdicts.results import MISSES, SuiteResult
-from forge_lcdl.verdicts.summary import judge_again
 
 _NEEDED = ("aiohttp", "bs4", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
 _FAILURES_SHOWN = 5
@@ -110,6 +110,12 @@ def _run(arguments: argparse.Namespace) -> int:
     config = BenchmarkRunConfig(**given_options(arguments, ""))
     with interception(config) as interceptor:
         run = Run(_read_suites(arguments.suite), config, interceptor)
+        if config.dry_run:
+            for suite_id, lines in run.forecasts().items():
+                print(
+                    one_line(f"{suite_id}: {lines[0]}", 700), *(one_line(line, 700) for line in lines[1:]), sep="\n  "
+                )
+            return 0
         try:
             with _progress(run.size) as advance:
                 run.go(advance)

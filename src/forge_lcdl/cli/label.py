@@ -8,7 +8,7 @@ from forge_lcdl._files import shown
 from forge_lcdl._text import plural
 from forge_lcdl.reporting.json_file import read_suite_result_json
 from forge_lcdl.reporting.label_sheet import write_sheet
-from forge_lcdl.verdicts.metrics import by_model
+from forge_lcdl.verdicts.metrics import by_arm
 from forge_lcdl.verdicts.samples import draw_sample
 
 
@@ -21,7 +21,7 @@ def label(arguments: argparse.Namespace) -> int:
     result = read_suite_result_json(arguments.report)
     name = f"the report {shown(arguments.report)}"
     sample = []
-    for rows in by_model(result.case_results).values():
+    for rows in by_arm(result.case_results).values():
         sample += draw_sample(result.suite_id, rows, arguments.sample, arguments.seed)
     if not sample:
         raise SetupError(f"{name} has no row that passed or failed by a judge's verdict alone")

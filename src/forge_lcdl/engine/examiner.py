@@ -55,7 +55,9 @@ class Examiner:
         """Get a trial's output, on any thread. `alone` says that no other trial runs beside it."""
         chat = self._chat(trial, timeout)
         loop = self._resources.loop if alone else None
-        attempt = self._make_attempt(work_of(self.plan.suite, self.plan.case(trial), chat, loop), chat, alone=alone)
+        attempt = self._make_attempt(
+            work_of(self.plan.suite_for(trial), self.plan.case(trial), chat, loop), chat, alone=alone
+        )
         if self.plan.info.judge:
             return self._judged(trial, attempt)
         return attempt
@@ -67,7 +69,7 @@ class Examiner:
         caller = self._caller(trial)
         if trial.arm.model is Unnamed.DEFAULT:
             caller = caller._replace(model=self._model_id(trial))
-        case_input = payload_of(self.plan.suite, self.plan.case(trial))
+        case_input = payload_of(self.plan.suite_for(trial), self.plan.case(trial))
         return Judge(self.plan.info.judge, self._resources.source, caller, case_input)
 
     def _judged(self, trial: Trial, attempt: Attempt) -> Attempt:
@@ -91,7 +93,7 @@ class Examiner:
     def mark(self, trial: Trial, attempt: Attempt) -> Marked:
         """Check an attempt's output. Checks run here, one at a time and in their turn."""
         case = self.plan.case(trial)
-        scored = score(self.plan.suite, case, attempt, self._resources)
+        scored = score(self.plan.suite_for(trial), case, attempt, self._resources)
         row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
         signs = Signs(asked_its_model=any(not reply.is_aside for reply in attempt.replies))
         if case.check and scored.check_returned_none is not None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import plural
@@ -15,18 +16,34 @@ from forge_lcdl._version import __version__
 from forge_lcdl.chat.call import Caller
 from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.engine import naming
+from forge_lcdl.engine.choosing import Choose
 from forge_lcdl.engine.plan import SuiteInfo
+from forge_lcdl.engine.refusals import check_stopping, check_variant_names
+from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.engine.signs import SignReader, Signs
-from forge_lcdl.engine.stopping import stop_rule_for
+from forge_lcdl.engine.stopping import StopRule, StopWhenClear
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
+from forge_lcdl.verdicts.conclusion import with_summary
 from forge_lcdl.verdicts.judge_figures import judge_figures
 from forge_lcdl.verdicts.metrics import tags_without_model
 from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
-from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
+from forge_lcdl.verdicts.summary import Ending, summarise
 
-_FLAGS_IN_SNAPSHOT = ("live", "repeat", "jobs", "resume", "max_calls", "max_cost", "stop_early", "seed", "intercept")
+_FLAGS_IN_SNAPSHOT = (
+    "live",
+    "repeat",
+    "jobs",
+    "resume",
+    "max_calls",
+    "max_cost",
+    "stop_early",
+    "seed",
+    "intercept",
+    "choose",
+    "sample",
+)
 
 
 class Agenda(NamedTuple):
@@ -43,8 +60,8 @@ class Ledger:
     def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, source: RecordedSource, redactor: Redactor) -> None:
         self.info = agenda.info
         self.paths = output_paths(config, self.info.suite_id)
-        self.stop_rule = stop_rule_for(config, self.info.gate, agenda.trials)
-        self.stop_reasons: dict[Arm, str] = {}
+        self.stop_rule = StopRule()  # until `prepare`
+        self._stop_reasons: dict[Arm, str] = {}
         self._agenda = agenda
         self._config = config
         self._source = source
@@ -63,8 +80,10 @@ class Ledger:
 
     def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
+        check_stopping(self.info, list(filter(self._has_entry, self._trials)), self._config)
         if self.info.gate.baseline:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
+        self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
             return
         if len(self._agenda.trials) < self._agenda.total:
@@ -77,6 +96,17 @@ class Ledger:
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
             if self.info.judge:
                 self._source.prepare(Caller(self.info.scope, self.info.judge))
+            if self._config.choose and not self._source.knows_cost(caller):
+                way_out = "give it a `price` in [tool.lcdl.models] in pyproject.toml, and then ask it with --live"
+                raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
+
+    def _make_stop_rule(self) -> StopRule:
+        if not self._config.may_stop_early:
+            return StopRule()
+        trials = [trial for trial in self._agenda.trials if trial.number not in self._skipped]
+        if self._config.choose and trials:
+            return Choose(in_running_order(trials, self._config), self.info.gate)
+        return StopWhenClear(trials, self.info.gate, self._baseline)
 
     def add(self, trial: Trial, row: CaseResult, signs: Signs) -> None:
         self._signs.add(trial.arm, row, signs)
@@ -87,7 +117,14 @@ class Ledger:
         self._model_ids.setdefault(trial.arm, row.model_id)
 
     def skip(self, trial: Trial) -> None:
+        if trial.number not in self._skipped and trial.number not in self._rows:
+            self.stop_rule.skip(trial)
         self._skipped.add(trial.number)
+
+    def stop(self, arm: Arm, reason: str) -> None:
+        """Note that something other than the stop rule has ended an arm, such as a budget."""
+        self._stop_reasons[arm] = reason
+        self.stop_rule.halt(arm)
 
     def note(self, text: str) -> None:
         self._notes[text] = None
@@ -105,7 +142,8 @@ class Ledger:
         return result
 
     def result(self, *, has_ended: bool = True) -> SuiteResult:
-        entries = [self._entry(arm, has_ended) for arm in self._trials if self._has_entry(arm)]
+        entry_of = {arm: self._entry(arm, has_ended) for arm in self._trials if self._has_entry(arm)}
+        entries = list(entry_of.values())
         rows = [self._rows[number] for number in sorted(self._rows)]
         passed = sum(row.ok for row in rows)
         warnings = [f"warning: {warning}" for warning in self._signs.suite_warnings(rows)]
@@ -123,6 +161,7 @@ class Ledger:
             not_run=sum(entry.not_run for entry in entries),
             complete=has_ended and all(entry.stopped_early or not entry.not_run for entry in entries),
             notes=[*self._selection_notes(), *warnings, *self._notes],
+            choice=self.stop_rule.choice(entry_of),
             verdict="incomplete",
             summary=[],
             case_results=rows,
@@ -143,8 +182,10 @@ class Ledger:
         gateway = self._source.gateways(self.info.scope).get(self.model_id(arm) or "")
         ending = Ending(
             not_run=len(not_run),
-            reason=self.stop_reasons.get(arm) if has_ended else "the run is still going, or was killed",
+            reason=self._stop_reasons.get(arm) if has_ended else "the run is still going, or was killed",
             stopped_early=bool(not_run) and self.stop_rule.is_decided(arm),
+            settled=self.stop_rule.findings(arm, is_cut_short=bool(not_run)),
+            variant=arm.variant,
             never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
             adaptations=gateway.adaptations if gateway else (),
             planned_names=self._planned_names(),
@@ -176,6 +217,8 @@ class Ledger:
         if judged in (0, self._agenda.total):
             return []
         total = plural(self._agenda.total, "item")
+        if self._config.sample:
+            return [f"judged on a sample: {judged:,} of {total}, drawn by the seed {self._config.seed}"]
         return [f"judged on a selection: {judged:,} of {total}; the rest were deselected or skipped"]
 
     def _snapshot(self) -> dict[str, Any]:
@@ -183,6 +226,7 @@ class Ledger:
         gateways = self._source.gateways(info.scope)
         return {
             **{name: getattr(self._config, name) for name in _FLAGS_IN_SNAPSHOT},
+            "variants": list(dict.fromkeys(arm.variant for arm in self._trials if arm.variant)),
             "forge_lcdl_version": __version__,
             "suite_file": info.suite_file and shown(info.suite_file),
             "models": list(filter(None, map(self.model_id, self._trials))),
@@ -197,6 +241,7 @@ class Ledger:
 
 def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     """Check every suite first, so that a mistake in any leaves all older reports alone."""
+    check_variant_names([ledger.info for ledger in ledgers], config.variant if ledgers else ())
     inputs: dict[Path, str] = {}
     for ledger in ledgers:
         inputs |= _files_read(ledger.info)

@@ -1,6 +1,6 @@
 """Taking a suite's trials in order, while live calls for the next ones are already under way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 
@@ -10,6 +10,7 @@ from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.pool import Pool
+from forge_lcdl.engine.stopping import StopRule
 from forge_lcdl.engine.trial import Arm, Trial
 
 # Far enough that one slow call doesn't leave the other threads idle.
@@ -37,14 +38,15 @@ class Lookahead:
         examiner: Examiner,
         order: Sequence[Trial],
         config: BenchmarkRunConfig,
-        is_decided: Callable[[Arm], bool],
+        stop_rule: StopRule,
         host: Host,
     ) -> None:
-        self.order = order
+        self.order = list(order)
         self.stop_reasons: dict[Arm, str] = {}
         self._examiner = examiner
         self._config = config
-        self._is_decided = is_decided
+        self._stop_rule = stop_rule
+        self._follows_ranking = False
         self._host = host
         self._is_live = examiner.plan.info.scope.mode == "live"
         self._places = {trial.number: place for place, trial in enumerate(order)} if self._is_live else {}
@@ -53,10 +55,11 @@ class Lookahead:
         self._started: dict[Trial, Future[Attempt]] = {}
         self._frontier = 0  # the place of the first trial that has not been considered for an early start
         self._taken = 0
+        self._last_arm: Arm | None = None
 
     def is_dropped(self, trial: Trial) -> bool:
         """Whether this trial's arm has been stopped, so that it will have no row."""
-        if self._is_decided(trial.arm):
+        if self._stop_rule.is_decided(trial.arm):
             for later in list(self._started):
                 if later.arm == trial.arm:
                     self.forget(later)
@@ -71,6 +74,10 @@ class Lookahead:
 
     def take(self, trial: Trial, *, alone: bool = False) -> Attempt:
         """Get a trial's output. `alone` does it on this thread, and starts nothing else."""
+        if self._follows_ranking and trial.arm != self._last_arm:
+            self._taken = 0  # each arm may end soon, so each starts with few
+            self.look_again()
+        self._last_arm = trial.arm
         self._taken += 1
         if alone or not self.runs_ahead(trial):
             attempt = self._examiner.attempt_here(trial)
@@ -83,6 +90,18 @@ class Lookahead:
         elif self._may_escape_budget() and any(reply.ok and reply.source is None for reply in attempt.replies):
             self.stop_reasons[trial.arm] = "a conftest's own lcdl_chat cannot be held to a limit on calls or cost"
         return attempt
+
+    def follow_ranking(self, after: Trial) -> bool:
+        """Once the stop rule has ranked the arms, put the later trials in that order. Returns whether it did so now."""
+        if self._follows_ranking or self._stop_rule.ranking is None:
+            return False
+        self._follows_ranking = True
+        self._last_arm = None
+        rank = {arm: place for place, arm in enumerate(self._stop_rule.ranking)}
+        start = self.order.index(after) + 1
+        self.order[start:] = sorted(self.order[start:], key=lambda trial: rank.get(trial.arm, -1))
+        self._places = {trial.number: place for place, trial in enumerate(self.order)}
+        return True
 
     def look_again(self) -> None:
         """The host has changed its mind about which trials may start early."""
@@ -126,11 +145,11 @@ class Lookahead:
 
     def _window(self) -> int:
         """How many trials may be under way. A run that may end soon starts with few, as each is paid for."""
-        if self._host.may_end_at_any_trial or self._config.stop_early or self._may_escape_budget():
+        if self._host.may_end_at_any_trial or self._config.may_stop_early or self._may_escape_budget():
             return min(self._jobs, 2 + self._taken // 2)
         return self._jobs * WINDOW_PER_JOB
 
     def _is_wanted(self, trial: Trial) -> bool:
-        if trial.arm in self.stop_reasons or self._is_decided(trial.arm):
+        if trial.arm in self.stop_reasons or self._stop_rule.is_decided(trial.arm):
             return False
-        return self.runs_ahead(trial) and self._host.may_start_early(trial)
+        return self.runs_ahead(trial) and self._stop_rule.is_sure_to_need(trial) and self._host.may_start_early(trial)

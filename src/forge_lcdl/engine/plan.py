@@ -1,13 +1,12 @@
 """What a run of one suite will do: its settings after the flags, and its trials. pytest and the runner share it."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import Mistakes, SetupError
+from forge_lcdl._errors import Mistakes
 from forge_lcdl._files import shown
 from forge_lcdl._paths import path_for
 from forge_lcdl.chat.call import Caller, Scope
@@ -18,6 +17,7 @@ from forge_lcdl.engine.trial import Arm, CaseRef, Trial, Unnamed
 from forge_lcdl.suites.gate_names import Names, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, judge_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import check_suite
+from forge_lcdl.suites.variants import variant_suites
 from forge_lcdl.suites.warnings import suite_warnings
 from forge_lcdl.verdicts.gates import Gate
 from forge_lcdl.verdicts.samples import HumanLabel
@@ -37,6 +37,7 @@ class SuiteInfo:
     max_attempts: int
     warnings: Sequence[str]
     is_marked_test: bool = False
+    variants: Sequence[str] = ()  # all that the suite has
     judge: str | None = None
     labels: Sequence[HumanLabel] | None = None  # people's, of a sample of the judged outputs
     planned_names: Names = field(default_factory=dict)  # only of the kinds that the gate judges
@@ -46,7 +47,8 @@ class SuiteInfo:
         return self.scope.suite_id
 
     def caller(self, trial: Trial) -> Caller:
-        return Caller(self.scope, trial.arm.name, trial.case.case_id, trial.repeat, is_app=trial.arm.is_app)
+        arm = trial.arm
+        return Caller(self.scope, arm.name, trial.case.case_id, trial.repeat, is_app=arm.is_app, variant=arm.variant)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +56,14 @@ class Plan:
     suite: BenchmarkSuite
     info: SuiteInfo
     trials: Sequence[Trial]  # in the suite's order
+    variants: Mapping[str, BenchmarkSuite] = field(default_factory=dict)
+
+    def suite_for(self, trial: Trial) -> BenchmarkSuite:
+        """The suite as the trial's variant asks it."""
+        return self.variants.get(trial.arm.variant or "", self.suite)
 
     def case(self, trial: Trial) -> BenchmarkCase:
-        return self.suite.cases[trial.case.position]
+        return self.suite_for(trial).cases[trial.case.position]
 
 
 def make_plan(suite: BenchmarkSuite, resources: Resources, *, is_registered: bool, has_own_chat: bool = False) -> Plan:
@@ -66,7 +73,8 @@ def make_plan(suite: BenchmarkSuite, resources: Resources, *, is_registered: boo
     info = settle(suite, config, _selector(suite, is_registered))
     info = with_planned_names(info, suite)
     arms = arms_of(suite, info, resources, has_own_chat=has_own_chat)
-    return Plan(suite, info, _make_trials(suite, arms, config.repeat))
+    variants = variant_suites(suite)
+    return Plan(suite, info, _make_trials(suite, variants, arms, config.repeat), variants)
 
 
 def with_planned_names(info: SuiteInfo, suite: BenchmarkSuite, marker_place: str | None = None) -> SuiteInfo:
@@ -87,19 +95,13 @@ def with_planned_names(info: SuiteInfo, suite: BenchmarkSuite, marker_place: str
 def arms_of(suite: BenchmarkSuite, info: SuiteInfo, resources: Resources, *, has_own_chat: bool = False) -> list[Arm]:
     has_app = resources.config.intercept and suite.target is not None
     models = models_to_run(info.scope, info.named_models, resources.source, has_own_chat=has_own_chat, has_app=has_app)
-    return [Arm(model) for model in models]
+    variants: Sequence[str | None] = picked_variants(info.variants, resources.config) or [None]
+    return [Arm(model, variant) for model in models for variant in variants]
 
 
-def in_running_order(trials: Sequence[Trial], config: BenchmarkRunConfig) -> list[Trial]:
-    """A run that may stop early takes its cases in a random order. Any other takes them as they come."""
-    if not config.stop_early:
-        return list(trials)
-    return sorted(trials, key=lambda trial: (_draw(trial.case.case_id, config.seed), trial.number))
-
-
-def _draw(case_id: str, seed: int) -> bytes:
-    """A case's place in the random order, which depends on the seed and its id alone."""
-    return hashlib.sha256(f"{seed}:{case_id}".encode(errors="replace")).digest()
+def picked_variants(known: Sequence[str], config: BenchmarkRunConfig) -> Sequence[str]:
+    """Those that the flags name, or else all. A name that picks nothing is refused once the run's suites are known."""
+    return [name for name in known if name in config.variant] or known
 
 
 def _selector(suite: BenchmarkSuite, is_registered: bool) -> tuple[str, ...]:
@@ -137,18 +139,17 @@ def settle(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[st
         params=dict(suite.params),
         max_attempts=suite.max_attempts,
         warnings=suite_warnings(suite, has_gate=_counts_passes(gate)),
+        variants=[str(name) for name in suite.variants],
         judge=judge_of(suite).get("model"),
     )
     if "labels" in judge_of(suite):
-        return _with_labels(info, path_for(judge_of(suite)["labels"], suite.suite_id), config)
+        return _with_labels(info, path_for(judge_of(suite)["labels"], suite.suite_id))
     return info
 
 
-def _with_labels(info: SuiteInfo, sheet: Path, config: BenchmarkRunConfig) -> SuiteInfo:
+def _with_labels(info: SuiteInfo, sheet: Path) -> SuiteInfo:
     from forge_lcdl.reporting.label_sheet import read_sheet  # with it comes the dataset reader
 
-    if config.stop_early:
-        raise SetupError(f"{info.suite_id}: stopping early cannot be used with a judge's labels, which need every case")
     return replace(info, labels=read_sheet(sheet, info.suite_id), input_files=[*info.input_files, sheet])
 
 
@@ -166,18 +167,12 @@ def _settle_gate(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> Gate:
             settings[name] = getattr(config, name)
     if settings.get("baseline"):
         settings["baseline"] = path_for(settings["baseline"], suite.suite_id)
-    gate = Gate(**settings)
-    if config.stop_early and gate.needs_every_case:
-        keys = " and ".join(gate.needs_every_case)
-        raise SetupError(f"{suite.suite_id}: stopping early cannot be used with {keys}, for which every case must run")
-    if config.stop_early and gate.min_pass_rate is None:
-        raise SetupError(f"{suite.suite_id}: stopping early needs a gate: set min_pass_rate or --lcdl-min-pass-rate")
-    if config.stop_early and gate.baseline:
-        raise SetupError(f"{suite.suite_id}: stopping early cannot be used with a baseline, which needs every case")
-    return gate
+    return Gate(**settings)
 
 
-def _make_trials(suite: BenchmarkSuite, arms: Sequence[Arm], repeats: int) -> list[Trial]:
+def _make_trials(
+    suite: BenchmarkSuite, variants: Mapping[str, BenchmarkSuite], arms: Sequence[Arm], repeats: int
+) -> list[Trial]:
     trials: list[Trial] = []
     for position, case in enumerate(suite.cases):
         reference = CaseRef(position, case.case_id, task_id_of(suite, case), case.contract_version)
@@ -185,6 +180,9 @@ def _make_trials(suite: BenchmarkSuite, arms: Sequence[Arm], repeats: int) -> li
             trials.append(Trial(reference, Arm(Unnamed.PROBE), repeat=1, number=len(trials)))
             continue
         for arm in arms:
+            if arm.variant:
+                variant = variants[arm.variant]
+                reference = reference._replace(task_id=task_id_of(variant, variant.cases[position]))
             for repeat in range(1, repeats + 1):
                 trials.append(Trial(reference, arm, repeat, number=len(trials)))
     return trials

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from forge_lcdl._config import BenchmarkRunConfig
@@ -9,11 +10,14 @@ from forge_lcdl._interrupts import sigterm_as_interrupt
 from forge_lcdl._secrets import Redactor
 from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.chat.source import open_run_source
+from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.ledger import Agenda, Ledger, open_ledgers
 from forge_lcdl.engine.lookahead import Host, Lookahead
-from forge_lcdl.engine.plan import in_running_order, make_plan
+from forge_lcdl.engine.plan import make_plan
+from forge_lcdl.engine.refusals import check_variant_names
 from forge_lcdl.engine.resources import Resources, interception
+from forge_lcdl.engine.selection import in_running_order, sampled
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import is_built_in
@@ -27,11 +31,14 @@ def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None
     """Run a suite, write the reports that `config` names, and return the result.
 
     With no `config` the run is offline. A failed case or gate raises nothing: look at the result's `verdict`.
-    A mistake in the suite or the settings raises SetupError, before any call.
+    A mistake in the suite or the settings raises SetupError, before any call. A dry run gives a result with no rows,
+    whose `notes` say what a live run would spend.
     """
     config = config or BenchmarkRunConfig()
     with interception(config) as interceptor:
         run = Run([suite], config, interceptor)
+        if config.dry_run:
+            return replace(run.ledgers[0].result(has_ended=False), notes=run.forecasts()[suite.suite_id])
         run.go()
     return run.results[0]
 
@@ -39,22 +46,30 @@ def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None
 class _SuiteRun:
     def __init__(self, suite: BenchmarkSuite, resources: Resources, source: RecordedSource) -> None:
         config = resources.config
-        plan = make_plan(suite, resources, is_registered=is_built_in(suite))
+        self.plan = plan = make_plan(suite, resources, is_registered=is_built_in(suite))
         # These two marks are all that pytest would act on without a conftest or another plugin.
         skipping_marks = {"skip"} if config.live else {"skip", "lcdl_live"}
         skipped = {trial for trial in plan.trials if skipping_marks.intersection(plan.case(trial).marks)}
-        order = in_running_order([trial for trial in plan.trials if trial not in skipped], config)
-        self.ledger = Ledger(
-            Agenda(plan.info, plan.trials, len(plan.trials), skipped), config, source, resources.redactor
-        )
+        wanted = sampled([trial for trial in plan.trials if trial not in skipped], config)
+        self.order = in_running_order(wanted, config)
+        agenda = Agenda(plan.info, plan.trials, len(plan.trials), skipped)
+        if config.sample:
+            agenda = Agenda(plan.info, wanted, len(plan.trials), ())
+        self.ledger = Ledger(agenda, config, source, resources.redactor)
+        self._config = config
         self._examiner = Examiner(plan, resources)
-        self.lookahead = Lookahead(self._examiner, order, config, self.ledger.stop_rule.is_decided, Host())
 
-    def take(self, trial: Trial) -> None:
-        if self.lookahead.is_dropped(trial):
-            return
-        attempt = self.lookahead.take(trial)
-        self.ledger.stop_reasons.update(self.lookahead.stop_reasons)
+    def take_all(self, advance: Callable[[], object]) -> None:
+        with closing(Lookahead(self._examiner, self.order, self._config, self.ledger.stop_rule, Host())) as lookahead:
+            for trial in lookahead.order:
+                if not lookahead.is_dropped(trial):
+                    self._enter(trial, lookahead.take(trial))
+                if trial.arm in lookahead.stop_reasons:
+                    self.ledger.stop(trial.arm, lookahead.stop_reasons[trial.arm])
+                lookahead.follow_ranking(after=trial)
+                advance()
+
+    def _enter(self, trial: Trial, attempt: Attempt) -> None:
         if attempt.is_skipped:
             self.ledger.skip(trial)
         elif not attempt.stop_reason:
@@ -73,7 +88,7 @@ class Run:
         self._resources = Resources(config, self._source, redactor, interceptor)
         self._suites = [_SuiteRun(suite, self._resources, self._source) for suite in suites]
         self.ledgers = [suite.ledger for suite in self._suites]
-        self.size = sum(len(suite.lookahead.order) for suite in self._suites)
+        self.size = sum(len(suite.order) for suite in self._suites)
         self.results: list[SuiteResult] = []
 
     def go(self, advance: Callable[[], object] = lambda: None) -> None:
@@ -84,15 +99,16 @@ class Run:
             open_ledgers(self.ledgers, self._config)
             stack.callback(self._finish)
             stack.enter_context(sigterm_as_interrupt())
-            self._take_all(advance)
+            for suite in self._suites:
+                suite.take_all(advance)
             self._source.close(at_once=False)
 
-    def _take_all(self, advance: Callable[[], object]) -> None:
-        for suite in self._suites:
-            with closing(suite.lookahead):
-                for trial in suite.lookahead.order:
-                    suite.take(trial)
-                    advance()
+    def forecasts(self) -> dict[str, list[str]]:
+        """For a dry run, in place of `go`: by suite id, what a live run would spend."""
+        from forge_lcdl.engine.forecast import forecast
+
+        check_variant_names([suite.plan.info for suite in self._suites], self._config.variant)
+        return {suite.plan.info.suite_id: forecast(suite.plan, suite.order, self._resources) for suite in self._suites}
 
     def _finish(self) -> None:
         for ledger in self.ledgers:

@@ -51,6 +51,10 @@ def pytest_load_initial_conftests(
 def pytest_cmdline_main(config: pytest.Config) -> None:
     if config.option.lcdl_list:
         config.option.collectonly = True
+    if config.option.lcdl_dry_run:
+        config.option.lcdl_live = True
+        if config.pluginmanager.has_plugin("xdist"):  # nothing runs, so no worker is needed
+            vars(config.option).update(numprocesses=0, distload=False, dist="no", tx=[])
 
 
 @pytest.hookimpl(trylast=True)  # after the conftests, which may register suites

@@ -14,7 +14,17 @@ _FAILURES_SHOWN = 30
 # The category, letter and word of the rest, which pytest counts but doesn't detail.
 _MORE_FAILED = pytest.TestShortLogReport("more failed", "F", ("FAILED", {"red": True}))
 _MORE_ERRORS = pytest.TestShortLogReport("more errors", "E", ("ERROR", {"red": True}))
-_TOTALS = ("passed", "failed", "deselected", "skipped", "not_run", "complete", "verdict", "recommended_model")
+_TOTALS = (
+    "passed",
+    "failed",
+    "deselected",
+    "skipped",
+    "not_run",
+    "complete",
+    "verdict",
+    "recommended_model",
+    "recommended_variant",
+)
 
 
 class Closing:

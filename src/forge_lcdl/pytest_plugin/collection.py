@@ -12,12 +12,13 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._text import quote
 from forge_lcdl.engine.ledger import Agenda
 from forge_lcdl.engine.naming import known_model_id
-from forge_lcdl.engine.plan import Plan, in_running_order, make_plan
+from forge_lcdl.engine.plan import Plan, make_plan
 from forge_lcdl.engine.resources import Resources
+from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.pytest_plugin.anchor import Anchor
 from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, node_name
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, is_skipped, node_name
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE
 from forge_lcdl.pytest_plugin.roles import is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
@@ -44,6 +45,10 @@ class Collection:
         self._has_suites = False
         if self._selection.suite_ids:
             config.pluginmanager.register(Anchor(config, self._registered_suite_nodes), "lcdl-anchor")
+
+    @property
+    def suites(self) -> list[CollectedSuite]:
+        return list(self._suites.values())
 
     def _ask_hooks(self) -> None:
         for returned in reversed(self._config.hook.pytest_lcdl_suites(config=self._config)):
@@ -147,7 +152,7 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)  # after every plugin has had its say on the order
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._note_selected(session.items)
-        if self._options.stop_early:
+        if self._options.may_stop_early:
             self._put_in_running_order(session.items)
         if self._config.pluginmanager.has_plugin("socket"):
             self._let_past_pytest_socket(session.items)
@@ -210,7 +215,7 @@ class Collection:
         return mistakes
 
     def _manifest_of(self, suite: CollectedSuite) -> SuiteManifest:
-        skipped = [trial for trial, item in suite.items.items() if _is_skipped(item)]
+        skipped = [trial for trial, item in suite.items.items() if is_skipped(item)]
         agenda = Agenda(suite.plan.info, list(suite.items), len(suite.plan.trials), skipped, suite.uses_environment)
         items = suite.items.values()
         trials = {item.nodeid: trial for trial, item in suite.items.items()}
@@ -224,13 +229,15 @@ class Collection:
 
 
 def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
-    """The case's id, then its model and its repeat where there are several."""
+    """The case's id, then its model, variant and repeat where there are several."""
     has_several_models = len({trial.arm.model for trial in plan.trials if trial.arm.asks_a_model}) > 1
     names = []
     for trial in plan.trials:
         name = node_name(trial.case.case_id)
         if trial.arm.asks_a_model and has_several_models:
             name += f"@{node_name(known_model_id(trial.arm) or '')}"
+        if trial.arm.variant and len(plan.info.variants) > 1:
+            name += f"@{node_name(trial.arm.variant)}"
         if trial.arm.asks_a_model and options.repeat > 1:
             name += f"@{trial.repeat}"
         names.append(name)
@@ -240,10 +247,4 @@ def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
 def _is_ordinary_test_with_chat(item: pytest.Item) -> bool:
     if ASSIGNMENT in item.stash:
         return False
-    return ENVIRONMENT_FIXTURE in getattr(item, "fixturenames", ()) and not _is_skipped(item)
-
-
-def _is_skipped(item: pytest.Item) -> bool:
-    if item.get_closest_marker("skip"):
-        return True
-    return any(mark.args[:1] == (True,) for mark in item.iter_markers("skipif"))
+    return ENVIRONMENT_FIXTURE in getattr(item, "fixturenames", ()) and not is_skipped(item)

@@ -15,13 +15,15 @@ from forge_lcdl.engine.exceptions import describe_exception
 from forge_lcdl.engine.ledger import Ledger, open_ledgers
 from forge_lcdl.engine.rows import as_error, bare_row
 from forge_lcdl.engine.signs import Signs
-from forge_lcdl.engine.trial import Arm, Trial
+from forge_lcdl.engine.stopping import StopRule
+from forge_lcdl.engine.trial import Trial
 from forge_lcdl.pytest_plugin.last_failed import LastFailed
 from forge_lcdl.pytest_plugin.manifest import Manifest, News, Share, SuiteManifest, mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.nodes import VERDICT
 from forge_lcdl.pytest_plugin.options import typed_gate_flags
 from forge_lcdl.pytest_plugin.roles import has_workers
 from forge_lcdl.repair import failure_of
+from forge_lcdl.reporting.wording import model_name
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
 
@@ -45,8 +47,10 @@ class Controller:
         if manifest.mistake and not has_workers(self._config):
             raise pytest.UsageError(manifest.mistake)
 
-    def is_decided(self, suite_id: str, arm: Arm) -> bool:
-        return suite_id in self.ledgers and self.ledgers[suite_id].stop_rule.is_decided(arm)
+    def stop_rule(self, suite_id: str) -> StopRule:
+        if suite_id in self.ledgers:
+            return self.ledgers[suite_id].stop_rule
+        return StopRule()
 
     def is_trial(self, nodeid: str) -> bool:
         return nodeid in self._trials
@@ -56,7 +60,7 @@ class Controller:
         if self.manifest.mistake:
             raise pytest.UsageError(self.manifest.mistake)
         only_looks = self._config.option.collectonly or self._config.getoption("setuponly", False)
-        if self._has_begun or only_looks:
+        if self._has_begun or only_looks or self.options.dry_run:
             return
         self._has_begun = True
         suites = self.manifest.suites
@@ -122,7 +126,7 @@ class Controller:
         if "note" in news:
             ledger.note(news["note"])
         if "stop_reason" in news:
-            ledger.stop_reasons[trial.arm] = news["stop_reason"]
+            ledger.stop(trial.arm, news["stop_reason"])
         if "is_skipped" in news:
             ledger.skip(trial)
         if "row" in news:
@@ -167,7 +171,7 @@ class Controller:
         lines = []
         for entry in result.summary:
             if entry.verdict != "pass":
-                whose = f"{entry.model_id}: " if len(result.summary) > 1 else ""
+                whose = f"{model_name(entry)}: " if len(result.summary) > 1 else ""
                 lines.append(one_line(whose + "; ".join(entry.reasons), 1000))
         if tolerates_misses and result.failed and result.verdict != "incomplete":
             for_free = " (--lcdl-resume reuses these replies)" if self.options.live else ""

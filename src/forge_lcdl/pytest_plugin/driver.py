@@ -1,6 +1,5 @@
 """One suite's trials under pytest: how far they may run ahead, and which chat they get."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -41,8 +40,8 @@ class Driver(Host):
         else:
             self.examiner = Examiner(suite.plan, resources)
         self._item_chats = item_chats
-        is_decided = partial(link.is_decided, suite.plan.info.suite_id)
-        self.lookahead = Lookahead(self.examiner, list(suite.items), options, is_decided, host=self)
+        stop_rule = link.stop_rule(suite.plan.info.suite_id)
+        self.lookahead = Lookahead(self.examiner, list(suite.items), options, stop_rule, host=self)
         self.session_timeout: float | None = None  # pytest-timeout's
         self.serial_because: str | None = None
         self.knows_its_chat = False

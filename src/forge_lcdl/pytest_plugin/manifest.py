@@ -9,7 +9,8 @@ import pytest
 from forge_lcdl._errors import SetupError
 from forge_lcdl.chat.call import Caller, Source
 from forge_lcdl.engine.ledger import Agenda
-from forge_lcdl.engine.trial import Arm, Trial
+from forge_lcdl.engine.stopping import StopRule
+from forge_lcdl.engine.trial import Trial
 
 
 class SuiteManifest(NamedTuple):
@@ -56,7 +57,7 @@ class ControllerLink(Protocol):
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None: ...
 
-    def is_decided(self, suite_id: str, arm: Arm) -> bool: ...
+    def stop_rule(self, suite_id: str) -> StopRule: ...
 
 
 @contextmanager

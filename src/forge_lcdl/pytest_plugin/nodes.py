@@ -58,6 +58,13 @@ def is_marked_test(item: pytest.Item) -> bool:
     return ASSIGNMENT in item.stash and item.stash[ASSIGNMENT].suite.plan.info.is_marked_test
 
 
+def is_skipped(item: pytest.Item) -> bool:
+    """Whether a mark is sure to skip the item."""
+    if item.get_closest_marker("skip"):
+        return True
+    return any(mark.args[:1] == (True,) for mark in item.iter_markers("skipif"))
+
+
 def _case() -> None:
     """Stands for the test function: a case is a `Function`, so that fixtures apply to it."""
 

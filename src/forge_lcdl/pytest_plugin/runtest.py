@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import pytest
 
-from forge_lcdl.engine.examiner import Examiner
 from forge_lcdl.engine.exceptions import failure_from, is_skip, user_frames
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import as_error, as_rerun
@@ -64,14 +63,14 @@ class Runtest:
 
     def _progress(self, item: pytest.Item) -> _Progress:
         if _PROGRESS not in item.stash:
-            suite, trial = item.stash[ASSIGNMENT]
-            if suite not in self._drivers:
-                self._drivers[suite] = Driver(suite, self._config, self._resources, self._link, self._item_chats)
-            item.stash[_PROGRESS] = _Progress(self._drivers[suite], trial)
+            item.stash[_PROGRESS] = _Progress(self.driver_of(item), item.stash[ASSIGNMENT].trial)
         return item.stash[_PROGRESS]
 
-    def examiner_of(self, item: pytest.Item) -> Examiner:
-        return self._progress(item).driver.examiner
+    def driver_of(self, item: pytest.Item) -> Driver:
+        suite = item.stash[ASSIGNMENT].suite
+        if suite not in self._drivers:
+            self._drivers[suite] = Driver(suite, self._config, self._resources, self._link, self._item_chats)
+        return self._drivers[suite]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:

@@ -16,8 +16,10 @@ from forge_lcdl.pytest_plugin.manifest import ControllerLink, mistakes_as_usage_
 from forge_lcdl.pytest_plugin.masking import Masking
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, is_marked_test
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
+from forge_lcdl.pytest_plugin.reordering import Reordering
 from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
 from forge_lcdl.pytest_plugin.runtest import Runtest
+from forge_lcdl.pytest_plugin.sampling import Sampling
 
 if TYPE_CHECKING:
     from forge_lcdl.intercept.interceptor import Interceptor
@@ -41,6 +43,14 @@ class LcdlSession:
         self._runtest = Runtest(config, resources, link, self.item_chats)
         self._register("runtest", self._runtest)
         self._register("masking", Masking(self._redactor))
+        if self._options.choose:
+            self._register("reordering", Reordering(self._runtest))
+        if self._options.dry_run:
+            from forge_lcdl.pytest_plugin.dry_run import DryRun
+
+            self._register("dry-run", DryRun(self.collection, resources))
+        if self._options.sample:
+            self._register("sampling", Sampling(self._options))
         if interceptor:
             from forge_lcdl.pytest_plugin.interception import Interception
 
@@ -57,7 +67,7 @@ class LcdlSession:
 
         if not is_marked_test(item):
             pytest.fail(f"the lcdl_case fixture is for a test with @pytest.mark.{EVAL_MARKER}", pytrace=False)
-        examiner = self._runtest.examiner_of(item)
+        examiner = self._runtest.driver_of(item).examiner
         assert isinstance(examiner, BodyExaminer)
         return examiner.case_of(item.stash[ASSIGNMENT].trial)
 

@@ -12,10 +12,11 @@ from forge_lcdl._files import shown, write_atomically
 from forge_lcdl._schema import problems, shipped_schema
 from forge_lcdl._text import CUT_MARK, quote
 from forge_lcdl.suites.figures import answer_figures
+from forge_lcdl.verdicts.conclusion import judge_again
 from forge_lcdl.verdicts.gates import stored_gate as stored_gate
-from forge_lcdl.verdicts.metrics import by_model, label_answers
+from forge_lcdl.verdicts.metrics import arm_of, by_arm, label_answers
 from forge_lcdl.verdicts.results import REPORT_VERSION, CaseResult, Comparison, ModelSummary, SuiteResult, as_dict
-from forge_lcdl.verdicts.summary import judge_again, with_breakdowns
+from forge_lcdl.verdicts.summary import with_breakdowns
 
 
 def write_suite_result_json(path: StrPath, result: SuiteResult) -> None:
@@ -79,11 +80,11 @@ def _read(path: StrPath, name: str) -> SuiteResult:
 
 def _with_figures(result: SuiteResult) -> SuiteResult:
     """A report that was stored without figures by label and field gets them from its rows. Its verdicts stay."""
-    rows_of = by_model(result.case_results)
+    rows_of = by_arm(result.case_results)
     confidence = stored_gate(result).level
     entries = []
     for entry in result.summary:
-        rows = rows_of.get(entry.model_id, [])
+        rows = rows_of.get(arm_of(entry), [])
         entries.append(with_breakdowns(entry, rows, label_answers(rows), confidence))
     return replace(result, summary=entries)
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from forge_lcdl._text import markdown_text, quote
 from forge_lcdl.reporting.remarks import remarks
 from forge_lcdl.reporting.wording import headline, model_table
+from forge_lcdl.verdicts.metrics import arm_of
+from forge_lcdl.verdicts.naming import arm_name
 from forge_lcdl.verdicts.results import SuiteResult
 
 _MOST_FAILURES = 20
@@ -40,7 +42,7 @@ def _failure_blocks(result: SuiteResult) -> list[str]:
     shown = failed[:_MOST_FAILURES]
     table = [["case", "model", "input", "outcome", "cause"]]
     for row in shown:
-        table.append([row.case_id, row.model_id or "", quote(row.input), row.outcome, row.error or ""])
+        table.append([row.case_id, arm_name(*arm_of(row)), quote(row.input), row.outcome, row.error or ""])
     return [
         f"<details><summary>Not passed: {len(shown)} of {len(failed):,} shown</summary>",
         _table(table),

@@ -14,8 +14,8 @@ from forge_lcdl.reporting import wording
 from forge_lcdl.reporting.remarks import remarks
 from forge_lcdl.reporting.terminal import hint_for
 from forge_lcdl.verdicts.gates import stored_gate
-from forge_lcdl.verdicts.metrics import LABEL_TASKS, by_model, cost_per_thousand, label_answers
-from forge_lcdl.verdicts.naming import percent
+from forge_lcdl.verdicts.metrics import LABEL_TASKS, arm_of, by_arm, cost_per_thousand, label_answers
+from forge_lcdl.verdicts.naming import arm_name, percent
 from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
 
 _ASSETS = Path(__file__).parent / "assets"
@@ -105,15 +105,15 @@ def _linear_ticks(high: float) -> list[float]:
     return [step * number for number in range(5)]
 
 
-def _confusion_matrices(result: SuiteResult) -> dict[str | None, dict[str, Any]]:
+def _confusion_matrices(result: SuiteResult) -> dict[str, dict[str, Any]]:
     """A matrix for each model whose answers are labels."""
     matrices = {}
-    for model_id, rows in by_model(result.case_results).items():
+    for arm, rows in by_arm(result.case_results).items():
         pairs = [(answer.expected, _label_text(answer.given)) for answer in label_answers(rows)]
         labels = {expected for expected, _ in pairs}
         is_too_large = len(labels) > _MOST_OWN_LABELS and rows[0].task_id not in LABEL_TASKS
         if pairs and not is_too_large:
-            matrices[model_id] = _confusion_matrix(pairs)
+            matrices[arm_name(*arm)] = _confusion_matrix(pairs)
     return matrices
 
 
@@ -160,14 +160,14 @@ def _cases(result: SuiteResult) -> dict[str, Any]:
     changes = _changes(result.summary)
     rows = []
     for row in result.case_results:
-        change = changes.get((row.model_id, row.case_id), "")
+        change = changes.get((arm_name(*arm_of(row)), row.case_id), "")
         rows.append(_case(row, change))
     examples = {row.failure_kind: row for row in result.case_results if row.failure_kind}
     hints = {kind: hint_for(row) for kind, row in examples.items()}
     return {"rows": rows, "hints": hints}
 
 
-def _changes(entries: Sequence[ModelSummary]) -> dict[tuple[str | None, str], str]:
+def _changes(entries: Sequence[ModelSummary]) -> dict[tuple[str, str], str]:
     """How each case has changed since the baseline, by model and case id."""
     changes = {}
     for entry in entries:
@@ -175,7 +175,7 @@ def _changes(entries: Sequence[ModelSummary]) -> dict[tuple[str | None, str], st
             continue
         for change in ("broke", "fixed", "edited"):
             for case_id in getattr(entry.baseline, change):
-                changes[entry.model_id, case_id] = change
+                changes[wording.model_name(entry), case_id] = change
     return changes
 
 
@@ -189,7 +189,7 @@ def _case(row: CaseResult, change: str) -> dict[str, str]:
     return {
         "id": name,
         "where": row.location or "",
-        "model": row.model_id or "",
+        "model": arm_name(*arm_of(row)),
         "outcome": row.outcome,
         "change": change,
         "input": _fields(row.input),

@@ -8,8 +8,8 @@ from forge_lcdl._text import listing, plural
 from forge_lcdl.reporting.wording import is_recorded, model_name, money
 from forge_lcdl.verdicts.bounds import MOST_NAMED, bound_on
 from forge_lcdl.verdicts.gates import WORST_FIRST, Gate, stored_gate
-from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES
-from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand
+from forge_lcdl.verdicts.naming import arm_name, case_listing, estimate_text, percent
 from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
 
 _MOST_CASES = 5
@@ -39,7 +39,11 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
     yield from _recommendation(result)
     yield from result.notes
     figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
-    yield from _of_each_model(result, _reasons, _warnings, _judge, *figures, _left_out)
+    if result.choice:
+        # Most of its arms saw only a few cases, which say little of their weak spots.
+        yield from _of_each_model(result, _reasons, _warnings, _judge)
+    else:
+        yield from _of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, *figures, _left_out)
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
@@ -75,18 +79,47 @@ def _shortened(details: list[str], room: int) -> list[str]:
 
 
 def _recommendation(result: SuiteResult) -> Iterator[str]:
-    models = [entry for entry in result.summary if entry.model_id is not None]
+    arms = [entry for entry in result.summary if entry.model_id is not None]
+    kind = "one" if any(entry.variant for entry in arms) else "model"
     if result.recommended_model:
-        yield f"recommended: {result.recommended_model}, the cheapest model that passes"
-    elif len(models) > 1:
-        if any(entry.verdict == "pass" for entry in result.summary):
-            yield "no recommendation: a passing model has no known cost"
-        else:
-            yield "no recommendation: no model passes"
+        name = arm_name(result.recommended_model, result.recommended_variant)
+        yield f"recommended: {name}, the cheapest {kind} that passes{_undecided_rivals(result)}"
+    elif result.choice and result.verdict != "fail":
+        yield f"no recommendation: the choice is {result.verdict}, and never passes over a cheaper {kind}"
+    elif len(arms) > 1 and any(entry.verdict == "pass" for entry in arms):
+        yield "no recommendation: a passing model has no known cost"
+    elif len(arms) > 1:
+        yield "no recommendation: no model passes"
+    if result.choice and result.choice["spent_usd"] is not None:
+        spent, full_run = money(result.choice["spent_usd"]), money(result.choice["full_run_usd"])
+        yield f"choosing spent {spent}; a full run would have cost about {full_run}"
+
+
+def _undecided_rivals(result: SuiteResult) -> str:
+    """The arms that may be cheaper, and that neither passed nor failed. Choosing leaves none."""
+    if result.choice:
+        return ""
+    recommended = (result.recommended_model, result.recommended_variant)
+    cost = next(cost_per_thousand(entry) for entry in result.summary if arm_of(entry) == recommended) or 0
+    undecided = [entry for entry in result.summary if entry.model_id and entry.verdict not in ("pass", "fail")]
+    rivals = [model_name(entry) for entry in undecided if (cost_per_thousand(entry) or 0) < cost]
+    if not rivals:
+        return ""
+    return f"; left undecided, and perhaps cheaper: {listing(rivals)}"
+
+
+def _versus(entry: ModelSummary) -> Iterator[str]:
+    found = entry.versus
+    if found and not entry.stopped_early:
+        changes = f"{len(found['fixed']):,} fixed and {len(found['broke']):,} broke, p = {found['p_value']:.2g}"
+        yield f"against {found['variant']}: {found['finding']} ({changes})"
 
 
 def _reasons(entry: ModelSummary) -> Iterator[str]:
     yield from entry.reasons
+
+
+def _savings(entry: ModelSummary) -> Iterator[str]:
     if entry.stopped_early:
         saved = plural(entry.calls_saved or 0, "call")
         if entry.cost_saved_usd is not None:

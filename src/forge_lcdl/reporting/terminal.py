@@ -78,6 +78,8 @@ def _facts(row: CaseResult) -> dict[str, str]:
         asked.append(f"task {row.task_id}")
     if row.model_id:
         asked.append(f"model {row.model_id}")
+    if row.variant:
+        asked.append(f"variant {row.variant}")
 
     facts = {"case": one_line(case), "asked": one_line(", ".join(asked))}
     if row.input:

@@ -5,7 +5,7 @@ from collections import Counter
 from forge_lcdl._text import plural
 from forge_lcdl.verdicts.gates import stored_gate
 from forge_lcdl.verdicts.metrics import cost_per_thousand
-from forge_lcdl.verdicts.naming import percent
+from forge_lcdl.verdicts.naming import arm_name, percent
 from forge_lcdl.verdicts.results import ModelSummary, SuiteResult
 
 UNKNOWN = "-"
@@ -13,8 +13,8 @@ _SOURCE_WORDS = {"fake": "fake", "replay": "replayed", "live": "live"}
 
 
 def model_name(entry: ModelSummary) -> str:
-    """What a report calls this entry's model."""
-    return entry.model_id or "(no model)"
+    """What a report calls this entry's model and variant."""
+    return arm_name(entry.model_id, entry.variant)
 
 
 def money(amount: float | None) -> str:

@@ -14,16 +14,17 @@ from forge_lcdl._json import KeyPath, digest
 from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.locator import Locator
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, with_locator
 from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.registry import find_task
-from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask
+from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask, spec_from
 
 if TYPE_CHECKING:
     from forge_lcdl.suites.documents import Document
 
 # Keys that go from a case's mapping to its BenchmarkCase under the same name.
 _CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices")
+_TASK_KEYS = ("id", "prompt", "system", "output_schema")
 # Keys of a suite that stand for every case that has none of its own.
 _INHERITED_KEYS = ("check", "score", "timeout")
 # Keys of a suite or a case that may name a function as module:function.
@@ -85,7 +86,7 @@ class _Completion:
 
             dataset_file = path_from(self._folder, suite.dataset["path"])
             self._check_dataset_inputs(suite.dataset)
-            dataset = Dataset(dataset_file, suite.dataset, self._task, suite.input)
+            dataset = Dataset(dataset_file, suite.dataset, self._task, self._shared_input())
             for where, row in dataset.cases(self._mistakes):
                 cases.append(self._case_from_mapping(row, where))
             warnings += dataset.warnings
@@ -106,8 +107,12 @@ class _Completion:
             _unsliced_columns=unsliced_columns,
             **cleared,
         )
-        object.__setattr__(completed, "_locator", locator)
-        return completed
+        return with_locator(completed, locator)
+
+    def _shared_input(self) -> dict[str, Any]:
+        """Cells are read once for all variants. A prompt may need a field that only the variants give."""
+        first_variant = next(iter(self._suite.variants.values()), None) or {}
+        return {**first_variant.get("input", {}), **self._suite.input}
 
     def _find_task(self) -> Task | None:
         given = self._suite.task
@@ -118,12 +123,7 @@ class _Completion:
         try:
             if isinstance(given, str):
                 return find_task(given, "v1")
-            spec = TaskSpec(
-                given["id"],
-                prompt=given["prompt"],
-                system=given.get("system"),
-                output_schema=given.get("output_schema"),
-            )
+            spec = spec_from({key: given[key] for key in _TASK_KEYS if key in given})
         except TaskSpecError as error:
             raise SetupError(f"{self._locator.where('task', error.part)}: {error}") from None
         except SetupError as error:

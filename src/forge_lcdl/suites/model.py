@@ -66,6 +66,7 @@ class BenchmarkSuite:
     volatile: Sequence[str] = ()
     concurrent: bool = False
     judge: str | Mapping[str, Any] | None = None
+    variants: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)
     # A checked suite has a tuple of classes here.
     raises: Sequence[type[Exception] | str] | type[Exception] = ()
     # What it was loaded from: the suite file, then any dataset. Empty for a suite that was written in Python.
@@ -91,6 +92,12 @@ class BenchmarkSuite:
         object.__setattr__(self, "models", self.models or ())
         object.__setattr__(self, "name", self.name or self.suite_id)
         object.__setattr__(self, "cases", tuple(self.cases))
+
+
+def with_locator(suite: BenchmarkSuite, locator: Locator) -> BenchmarkSuite:
+    """Mark a suite as complete."""
+    object.__setattr__(suite, "_locator", locator)
+    return suite
 
 
 def is_list(value: object) -> bool:

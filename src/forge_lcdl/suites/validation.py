@@ -2,20 +2,23 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._schema import Problem, problems, shipped_schema
-from forge_lcdl._text import quote
+from forge_lcdl._text import listing, quote
 from forge_lcdl.suites.case_problems import case_problems
 from forge_lcdl.suites.completion import complete
 from forge_lcdl.suites.gate_names import with_text_names
 from forge_lcdl.suites.locator import Locator
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.suites.variants import variant_suites
 from forge_lcdl.tasks.spec import TaskSpec
 
 TASK_OR_TARGET = "a suite needs either `task` or `target`, and not both"
@@ -34,6 +37,7 @@ _KEYS_APART_FROM_CASES = {
     "concurrent",
     "judge",
 }
+_MOST_PROBLEMS = 5000  # far more than are shown, since many may have one place and cause
 _FUNCTION_KEYS = {"target", "check", "score"}
 _TARGET_KEYS = ("concurrent", "raises")
 # A volatile regex that is found in all of these would leave nothing to tell one request from another.
@@ -65,8 +69,14 @@ def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
     assert locator is not None
     if not suite.cases:
         _add_emptiness(suite, locator, mistakes)
-    for position, problem in case_problems(suite):
-        where, cause = _locate(suite, locator, position, problem)
+    variants_of: dict[tuple[str, str], list[str]] = defaultdict(list)
+    variants = variant_suites(suite) or {"": suite}
+    for name, variant in variants.items():
+        for position, problem in islice(case_problems(variant), _MOST_PROBLEMS):
+            variants_of[_locate(variant, locator, position, problem)].append(name)
+    for (where, cause), names in variants_of.items():
+        if len(set(names)) < len(variants):
+            cause += f" (in the variant {listing(dict.fromkeys(names))})"
         mistakes.add(where, cause)
 
 
@@ -164,13 +174,21 @@ def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
         del settings["task"]
     if isinstance(suite.input, Mapping):
         del settings["input"]  # it is checked with each case's own
+    if isinstance(suite.variants, Mapping):
+        settings["variants"] = {name: _without_spec(overrides) for name, overrides in suite.variants.items()}
     settings["cases"] = [_case_settings(case) for case in suite.cases]
     return _as_in_a_file(settings)
 
 
+def _without_spec(overrides: Any) -> Any:
+    if isinstance(overrides, Mapping):
+        return {key: value for key, value in overrides.items() if not isinstance(value, TaskSpec)}
+    return overrides
+
+
 def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(given)
-    for key in ("models", "recording"):
+    for key in ("models", "recording", "variants"):
         if not settings.get(key):
             settings.pop(key, None)
     gate = settings.get("gate")

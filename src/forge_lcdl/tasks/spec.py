@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from forge_lcdl._errors import SetupError
@@ -69,6 +69,16 @@ class TaskSpec:
                     compile_template(value)
             except (InvalidSchemaError, TemplateError) as error:
                 raise TaskSpecError(f"task {self.task_id}: {name}: {error}", name) from None
+
+
+def spec_from(written: Mapping[str, Any], base: TaskSpec | None = None) -> TaskSpec:
+    """The task that a suite's `task` mapping describes. What it leaves out comes from `base`."""
+    parts = {"task_id" if key == "id" else key: value for key, value in written.items()}
+    if base:
+        return replace(base, **parts)
+    if "id" not in written or "prompt" not in written:
+        raise TaskSpecError("task: it needs an id and a prompt, as the suite has no prompt of its own to change")
+    return TaskSpec(**parts)
 
 
 class Task:

@@ -12,7 +12,6 @@ from forge_lcdl.verdicts.gates import (
     Gate,
     baseline_finding,
     corrected_finding,
-    early_finding,
     rate_finding,
 )
 from forge_lcdl.verdicts.metrics import FIELDS, LABELS, SCORES, SLICES, Breakdown, case_scores, cost_per_thousand
@@ -36,16 +35,21 @@ class Evidence(NamedTuple):
     rows: Sequence[CaseResult]
     gate: Gate
     probe_tags: Collection[str] = ()  # the probes' entry answers for these
+    settled: Mapping[str, Finding] = {}  # by key, what a stop rule has found in place of the usual finding
 
 
 def gate_findings(evidence: Evidence) -> Iterator[Finding]:
     """What each key in force finds, and then the baseline."""
     for key, rule in _RULES.items():
         bound = getattr(evidence.gate, key)
-        if bound is not None:
+        if key in evidence.settled:
+            yield evidence.settled[key]
+        elif bound is not None:
             yield from rule(key, bound, evidence)
     entry = evidence.entry
-    if entry.baseline:
+    if "baseline" in evidence.settled:
+        yield evidence.settled["baseline"]
+    elif entry.baseline:
         yield baseline_finding(entry.baseline, entry.cases, evidence.gate)
 
 
@@ -83,8 +87,6 @@ def _pass_rate(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
         return  # the judge's own rate must not decide in the corrected one's place
     if entry.judge and entry.judge["labelled"]:
         yield corrected_finding(entry.judge["corrected_rate"], entry.judge["interval"], evidence.gate)
-    elif entry.stopped_early:
-        yield early_finding(entry.pass_rate, entry.cases, evidence.gate)
     else:
         yield rate_finding(entry.pass_rate, entry.interval, evidence.gate, entry.cases_needed)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from forge_lcdl._text import plural
 from forge_lcdl.verdicts.naming import case_listing
-from forge_lcdl.verdicts.results import CaseResult, Comparison, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
 
 _CASES_NAMED = 3
 
@@ -27,10 +27,12 @@ def cut_off_warnings(rows: Sequence[CaseResult]) -> list[str]:
     return [f"replies were cut off at the token cap, so try a higher max_tokens ({_which(cut_off)})"]
 
 
-def pairing_warnings(compared: Comparison | None) -> list[str]:
+def pairing_warnings(entry: ModelSummary) -> list[str]:
     """Warnings about what the comparison with the baseline left out."""
+    compared = entry.baseline
     warnings = []
-    if compared and compared.unpaired:
+    # A run that stopped early leaves most of the baseline unpaired, and says so itself.
+    if compared and compared.unpaired and (compared.paired < entry.cases or not entry.stopped_early):
         unpaired = f"{plural(compared.unpaired, 'case')} of this run or the baseline did not pair"
         warnings.append(f"{unpaired}, so the comparison covers only {compared.paired:,}")
     if compared and compared.repeats_left_out:

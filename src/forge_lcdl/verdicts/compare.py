@@ -1,81 +1,122 @@
-"""Pairing a run's cases with an earlier report's."""
+"""Pairing one arm's cases with an earlier report's, or with another variant's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
-from forge_lcdl.verdicts.metrics import by_model
-from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, CaseResult, Comparison, SuiteResult
+from forge_lcdl.verdicts.gates import SIGNIFICANCE
+from forge_lcdl.verdicts.metrics import by_arm
+from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmId, CaseResult, Comparison, SuiteResult
 from forge_lcdl.verdicts.stats import sign_flip_test
 
 
-def compare(model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteResult) -> Comparison:
-    """Find the cases of one model that broke or got fixed since the baseline. Cases pair by id, unless edited."""
-    earlier = by_model(baseline.case_results)
-    counterpart = _counterpart(model_id, earlier)
-    earlier_rows = earlier.get(counterpart, [])
-    edited = _edited_cases(rows, earlier_rows)
+class Earlier:
+    """The rows of a baseline that one arm is compared with. Cases pair by id, unless they were edited."""
 
-    before = _passes_by_case(earlier_rows)
-    # A fault is not the model's doing, so it breaks nothing.
-    now = _passes_by_case(row for row in rows if row.outcome not in FAULTS)
-    pairable = before.keys() - edited
-    paired = [case_id for case_id in now if case_id in pairable]
-    all_cases = before.keys() | {row.case_id for row in rows}
+    def __init__(self, baseline: SuiteResult, model_id: str | None, variant: str | None) -> None:
+        arms = by_arm(baseline.case_results)
+        self.arm = _counterpart(model_id, variant, arms)
+        self.rows = arms.get(self.arm, [])
+        self.passes = _passes_by_case(self.rows)
+        self._digests = {row.case_id: row.case_digest for row in self.rows}
 
-    changes = {}
-    repeats_left_out = 0
-    for case_id in paired:
-        # The side that was asked more often has more chances to slip, which would look like a change.
-        repeats = min(len(before[case_id]), len(now[case_id]))
-        repeats_left_out += len(now[case_id]) - repeats
-        before[case_id] = before[case_id][:repeats]
-        now[case_id] = now[case_id][:repeats]
-        changes[case_id] = sum(now[case_id]) - sum(before[case_id])
+    def is_edited(self, row: CaseResult) -> bool:
+        """Whether the case's input or expected answer has changed."""
+        earlier_digest = self._digests.get(row.case_id)
+        return bool(row.case_digest) and earlier_digest is not None and earlier_digest != row.case_digest
+
+    def change_of(self, rows: Sequence[CaseResult]) -> float | None:
+        """One case's share of passes now, minus its share before. None if it does not pair."""
+        case_id = rows[0].case_id
+        if case_id not in self.passes or self.is_edited(rows[0]):
+            return None
+        pairs = zip(self.passes[case_id], _passes_by_case(rows)[case_id], strict=False)
+        return fmean(now - before for before, now in pairs)
+
+
+def compare(
+    model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteResult, variant: str | None = None
+) -> Comparison:
+    """Find the cases of one arm that broke or got fixed since the baseline."""
+    earlier = Earlier(baseline, model_id, variant)
+    edited = dict.fromkeys(row.case_id for row in rows if earlier.is_edited(row))
+    asked = _passes_by_case(rows)
+    before, now = _paired(earlier.passes, {case_id: asked[case_id] for case_id in asked if case_id not in edited})
+    changes = _changes(before, now)
+    all_cases = earlier.passes.keys() | {row.case_id for row in rows}
+    earlier_model, earlier_variant = earlier.arm if earlier.rows else (None, None)
     return Comparison(
-        paired=len(paired),
-        unpaired=len(all_cases) - len(paired),
-        repeats_left_out=repeats_left_out,
-        broke=[case_id for case_id in paired if changes[case_id] < 0],
-        fixed=[case_id for case_id in paired if changes[case_id] > 0],
+        paired=len(changes),
+        unpaired=len(all_cases) - len(changes),
+        repeats_left_out=sum(len(asked[case_id]) - len(now[case_id]) for case_id in now),
+        broke=[case_id for case_id, change in changes.items() if change < 0],
+        fixed=[case_id for case_id, change in changes.items() if change > 0],
         p_value=sign_flip_test(list(changes.values())),
-        edited=edited,
-        model_id=counterpart if earlier_rows else None,
-        pass_rate_before=_pass_rate(before, paired),
-        pass_rate_now=_pass_rate(now, paired),
+        edited=list(edited),
+        model_id=earlier_model,
+        variant=earlier_variant,
+        pass_rate_before=_pass_rate(before),
+        pass_rate_now=_pass_rate(now),
     )
 
 
-def _passes_by_case(rows: Iterable[CaseResult]) -> dict[str, list[bool]]:
-    """Whether each case passed, in the order of its repeats."""
+def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_variant: str | None) -> dict[str, Any]:
+    """How one variant's cases stand against those of the same model's first variant."""
+    changes = _changes(*_paired(_passes_by_case(first_rows), _passes_by_case(rows)))
+    chance_if_worse = sign_flip_test(list(changes.values()))
+    chance_if_better = sign_flip_test([-change for change in changes.values()])
+    p_value = min(1.0, 2 * chance_if_worse, 2 * chance_if_better)
+    finding = "no difference shown"
+    if p_value < SIGNIFICANCE:
+        finding = "better" if chance_if_better < chance_if_worse else "worse"
+    return {
+        "variant": first_variant,
+        "paired": len(changes),
+        "broke": [case_id for case_id, change in changes.items() if change < 0],
+        "fixed": [case_id for case_id, change in changes.items() if change > 0],
+        "p_value": p_value,
+        "finding": finding,
+    }
+
+
+_Passes = Mapping[str, Sequence[bool]]
+
+
+def _passes_by_case(rows: Iterable[CaseResult]) -> _Passes:
+    """Whether each case passed, in the order of its repeats. A fault is not the model's doing, so it is left out."""
     passes = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.repeat):
-        passes[row.case_id].append(row.ok)
+        if row.outcome not in FAULTS:
+            passes[row.case_id].append(row.ok)
     return dict(passes)
 
 
-def _counterpart(model_id: str | None, earlier: Mapping[str | None, Sequence[CaseResult]]) -> str | None:
-    """The baseline's model to compare with: the one of the same name, or else its only one, if both are real."""
-    if model_id in earlier or model_id in (FAKE_MODEL, None):
-        return model_id
-    named = [name for name in earlier if name is not None]
-    if len(named) == 1 and named[0] != FAKE_MODEL:
-        return named[0]
-    return model_id
+def _paired(before: _Passes, now: _Passes) -> tuple[_Passes, _Passes]:
+    """The cases that both sides have, with equal repeats: a side that is asked more has more chances to slip."""
+    repeats = {case_id: min(len(before[case_id]), len(now[case_id])) for case_id in now if case_id in before}
+    return (
+        {case_id: before[case_id][:count] for case_id, count in repeats.items()},
+        {case_id: now[case_id][:count] for case_id, count in repeats.items()},
+    )
 
 
-def _edited_cases(rows: Sequence[CaseResult], earlier_rows: Sequence[CaseResult]) -> list[str]:
-    """The ids of the cases whose input or expected answer has changed, each once."""
-    digests = {row.case_id: row.case_digest for row in earlier_rows}
-    edited = []
-    for row in rows:
-        earlier_digest = digests.get(row.case_id)
-        if row.case_digest and earlier_digest is not None and earlier_digest != row.case_digest:
-            edited.append(row.case_id)
-    return list(dict.fromkeys(edited))
+def _changes(before: _Passes, now: _Passes) -> dict[str, int]:
+    return {case_id: sum(now[case_id]) - sum(before[case_id]) for case_id in now}
 
 
-def _pass_rate(passes: Mapping[str, Sequence[bool]], case_ids: Sequence[str]) -> float | None:
-    if not case_ids:
+def _counterpart(model_id: str | None, variant: str | None, arms: Collection[ArmId]) -> ArmId:
+    """The baseline's model of the same name, or else its only one, if both are real. Likewise for the variant."""
+    models = {name for name, _ in arms if name is not None}
+    if model_id not in (FAKE_MODEL, None) and len(models) == 1 and FAKE_MODEL not in models:
+        (model_id,) = models
+    variants = [its_variant for name, its_variant in arms if name == model_id]
+    if len(variants) == 1:
+        (variant,) = variants
+    return model_id, variant
+
+
+def _pass_rate(passes: _Passes) -> float | None:
+    if not passes:
         return None
-    return fmean(fmean(passes[case_id]) for case_id in case_ids)
+    return fmean(map(fmean, passes.values()))

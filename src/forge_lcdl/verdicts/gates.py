@@ -134,13 +134,15 @@ def _rate_finding(rate: float, interval: Sequence[float], gate: Gate, which: str
     return "inconclusive", f"{span} spans the gate of {needed}; {advice}"
 
 
-def early_finding(rate: float, cases: int, gate: Gate) -> Finding:
-    """Judge a run that stopped early, because its side of the gate was already clear."""
+def early_finding(decision: Verdict | None, cases: int, gate: Gate) -> Finding:
+    """The finding of a test that was looked at after every case."""
     assert gate.min_pass_rate is not None
     ending = f"the gate of {100 * gate.min_pass_rate:g}% after {plural(cases, 'case')}"
-    if rate > gate.min_pass_rate:
+    if decision == "pass":
         return "pass", f"clearly above {ending}"
-    return "fail", f"clearly under {ending}"
+    if decision == "fail":
+        return "fail", f"clearly under {ending}"
+    return "inconclusive", f"too near to tell from {ending}"
 
 
 def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:

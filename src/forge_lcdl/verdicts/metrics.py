@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from forge_lcdl.verdicts.results import WHOLE, CaseResult, Estimates, ModelSummary
+from forge_lcdl.verdicts.results import WHOLE, ArmId, CaseResult, Estimates, ModelSummary
 from forge_lcdl.verdicts.stats import wilson_interval
 
 LABEL_TASKS = ("llm_boolean_gate", "llm_enum_route")
@@ -94,11 +94,15 @@ def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
     return {case_id: passes[case_id] / times for case_id, times in asked.items()}
 
 
-def by_model(rows: Iterable[CaseResult]) -> dict[str | None, list[CaseResult]]:
-    """The rows of each model, with the models in the order of their first row."""
+def arm_of(result: CaseResult | ModelSummary) -> ArmId:
+    return result.model_id, result.variant
+
+
+def by_arm(rows: Iterable[CaseResult]) -> dict[ArmId, list[CaseResult]]:
+    """The rows of each model and variant, in the order of their first row."""
     grouped = defaultdict(list)
     for row in rows:
-        grouped[row.model_id].append(row)
+        grouped[row.model_id, row.variant].append(row)
     return dict(grouped)
 
 

@@ -37,6 +37,12 @@ def percent(share: float, bound: float | None = None) -> str:
     return f"{text.removesuffix('.0')}%"
 
 
+def arm_name(model_id: str | None, variant: str | None) -> str:
+    """What a report calls a model, with its variant."""
+    name = model_id or "(no model)"
+    return f"{name} [{variant}]" if variant else name
+
+
 def case_listing(case_ids: Iterable[str], rows: Sequence[CaseResult], most: int) -> str:
     """The first few cases. One whose id is only a hash goes by its location, and a file is named once."""
     locations = {row.case_id: row.location for row in rows}

@@ -8,6 +8,9 @@ Verdict = Literal["pass", "fail", "inconclusive", "incomplete"]
 # For each label, field, tag or score: its "cases", its figure, and the figure's "interval".
 Estimates = Mapping[str, Mapping[str, Any]]
 
+# A model's id and a variant: what gets an entry of its own.
+ArmId = tuple[str | None, str | None]
+
 REPORT_VERSION = 1
 FAKE_MODEL = "fake"
 # The model's misses, which a gate may tolerate, and faults, which leave a run incomplete.
@@ -52,6 +55,7 @@ class CaseResult:
         price_source: Where the cost came from: "settings", "gateway" or "genai-prices".
         warnings: What may make this row mislead, in short texts.
         judge: The judge's "model_id", "cost_usd" and "verdicts", if it was asked.
+        variant: The suite's variant that was asked, if it has any.
     """
 
     case_id: str
@@ -86,6 +90,7 @@ class CaseResult:
     tags: Sequence[str] = field(default_factory=list)
     fields: Mapping[str, bool] | None = None
     label: Mapping[str, str | None] | None = None
+    variant: str | None = None
     judge: Mapping[str, Any] | None = None
 
 
@@ -115,6 +120,7 @@ class Comparison:
     pass_rate_now: float | None = None
     unpaired: int | None = None
     repeats_left_out: int = 0  # of this run's rows, as the baseline has fewer repeats
+    variant: str | None = None  # the baseline's
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -153,6 +159,9 @@ class ModelSummary:
         names_left_out: The suite's "labels", "fields" or "slices" that no row of this run has, where there are any.
         judge: The judge's "model_id" and "cost_usd", and with people's labels: how many rows are "labelled", the
             "agreement", and the "corrected_rate" with its "interval".
+        variant: The suite's variant, if it has any. Each model has an entry for each.
+        versus: Its "paired", "broke" and "fixed" cases against the model's first "variant", a two-sided "p_value",
+            and the "finding".
     """
 
     model_id: str | None
@@ -187,6 +196,8 @@ class ModelSummary:
     scores: Estimates | None = None
     cases_left_out: Mapping[str, int] = field(default_factory=dict)
     names_left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    variant: str | None = None
+    versus: Mapping[str, Any] | None = None
     judge: Mapping[str, Any] | None = None
 
 
@@ -205,7 +216,7 @@ class SuiteResult:
         config_snapshot: The settings that were in force, the gate among them.
         passed: The number of rows that passed, over all models and repeats.
         failed: The number of rows that did not.
-        verdict: "pass", "fail", "inconclusive" or "incomplete". It is the worst of the models' verdicts.
+        verdict: "pass", "fail", "inconclusive" or "incomplete". It is the worst of the models', unless choosing.
         summary: The figures and verdict of each model.
         case_results: A row for each case, model and repeat that ran.
         deselected: The number of rows that the selection left out.
@@ -213,6 +224,8 @@ class SuiteResult:
         not_run: The number that did not run because the run stopped.
         complete: False if the run was cut short, or is still going. Stopping early on a clear verdict is complete.
         recommended_model: The cheapest model that passes, if several ran and each one that passes has a known cost.
+        recommended_variant: Its variant, if the suite has any.
+        choice: When choosing: the "ranking" by cost, what was "spent_usd", and about what a "full_run_usd" would be.
         notes: Remarks on the run as a whole, in words.
         report_version: The version of the report's format.
     """
@@ -233,6 +246,8 @@ class SuiteResult:
     not_run: int = 0
     complete: bool = True
     recommended_model: str | None = None
+    recommended_variant: str | None = None
+    choice: Mapping[str, Any] | None = None
     notes: Sequence[str] = ()
     report_version: int = REPORT_VERSION
 

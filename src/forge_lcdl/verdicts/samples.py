@@ -43,7 +43,7 @@ def suite_digest(suite_id: str) -> str:
 
 
 def arm_digest(row: CaseResult) -> str:
-    return digest([row.model_id], 6)
+    return digest([row.model_id, row.variant], 6)
 
 
 def trial_digest(row: CaseResult) -> str:

@@ -97,26 +97,29 @@ def _log_beta(a: float, b: float) -> float:
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
 
 
+def log_mixture(score: float, cases: int, gate: float) -> float:
+    """The log-chance of these results, averaged over true rates. Those near the gate, the hardest, weigh most."""
+    a = 0.5 + 2 * gate
+    b = 0.5 + 2 * (1 - gate)
+    return _log_beta(a + score, b + cases - score) - _log_beta(a, b)
+
+
 def rules_out(rate: float, score: float, cases: int, gate: float, confidence: float) -> bool:
     """Whether `score` passes in `cases` rule out this true rate, by a test that may be looked at after every case.
 
     The test is the beta-binomial mixture's likelihood ratio against `rate`. Under that rate it is a nonnegative
-    supermartingale, so by Ville's inequality it ever reaches 1/alpha with a chance of at most alpha. The prior leans
-    toward the gate, where the rates that are hard to tell apart lie.
+    supermartingale, so by Ville's inequality it ever reaches 1/alpha with a chance of at most alpha.
     """
     misses = cases - score
     if (rate == 0 and score > 0) or (rate == 1 and misses > 0):
         return True
-    a = 0.5 + 2 * gate
-    b = 0.5 + 2 * (1 - gate)
-    log_under_mixture = _log_beta(a + score, b + misses) - _log_beta(a, b)
     log_under_rate = 0.0
     if score:
         log_under_rate += score * math.log(rate)
     if misses:
         log_under_rate += misses * math.log1p(-rate)
     log_threshold = -math.log1p(-confidence)
-    return log_under_mixture - log_under_rate >= log_threshold
+    return log_mixture(score, cases, gate) - log_under_rate >= log_threshold
 
 
 def anytime_interval(score: float, cases: int, gate: float, confidence: float) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""From one model's rows to its entry in the report, and from the entries to the suite's verdict."""
+"""From one arm's rows to its entry in the report."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ from forge_lcdl.verdicts.bounds import Evidence, gate_findings, selection_warnin
 from forge_lcdl.verdicts.cautions import cut_off_warnings, other_judge_warnings, pairing_warnings, row_warnings
 from forge_lcdl.verdicts.compare import compare
 from forge_lcdl.verdicts.gates import Finding, Gate
-from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, by_model, case_scores, cost_per_thousand, known_total
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, case_scores, known_total
 from forge_lcdl.verdicts.naming import percent
 from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percentile, wilson_interval
@@ -35,6 +35,8 @@ class Ending(NamedTuple):
         has_selection: Whether a filter or a skip left some of the suite's cases out.
         probe_tags: The tags that only probes have, and that the probes' own entry answers for in this run.
         judge: The entry's `judge`, for which people's labels were needed.
+        variant: The arm's variant.
+        settled: By a gate's key, what a stop rule has found in place of the usual finding.
     """
 
     not_run: int = 0
@@ -49,6 +51,8 @@ class Ending(NamedTuple):
     has_selection: bool = False
     probe_tags: Collection[str] = ()
     judge: Mapping[str, Any] | None = None
+    variant: str | None = None
+    settled: Mapping[str, Finding] = {}
 
 
 def summarise(
@@ -61,10 +65,10 @@ def summarise(
     entry = _with_answer_checks(entry, rows, answers)
     entry = with_breakdowns(entry, rows, answers, gate.level)
     entry = _with_names_left_out(entry, ending)
-    if ending.stopped_early:
+    if ending.stopped_early and rows:
         entry = _with_savings(entry, rows, ending.never_asked)
     if baseline:
-        entry = replace(entry, baseline=compare(model_id, rows, baseline))
+        entry = replace(entry, baseline=compare(model_id, rows, baseline, ending.variant))
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
     entry = _with_warnings(entry, rows, gate, ending)
     entry = replace(entry, warnings=list(dict.fromkeys([*entry.warnings, *other_judge_warnings(entry, baseline)])))
@@ -87,8 +91,9 @@ def _figures(model_id: str | None, rows: Sequence[CaseResult], gate: Gate, endin
     if rows:
         pass_rate = total / len(scores)
         valid_rate = (outcomes["passed"] + outcomes["wrong_answer"]) / len(rows)
-    if ending.stopped_early:
-        interval = anytime_interval(total, len(scores), gate.min_pass_rate or 0, gate.level)
+    if ending.stopped_early and rows:
+        centre = 0.5 if gate.min_pass_rate is None else gate.min_pass_rate
+        interval = anytime_interval(total, len(scores), centre, gate.level)
     else:
         interval = wilson_interval(pass_rate or 0, len(scores), gate.level)
     return ModelSummary(
@@ -103,6 +108,7 @@ def _figures(model_id: str | None, rows: Sequence[CaseResult], gate: Gate, endin
         stopped_early=ending.stopped_early,
         adaptations=list(ending.adaptations),
         judge=ending.judge,
+        variant=ending.variant,
         verdict="incomplete",
         reasons=[],
     )
@@ -155,7 +161,7 @@ def _findings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, endin
     if incomplete or entry.pass_rate is None:
         yield from incomplete
         return
-    findings = list(gate_findings(Evidence(entry, rows, gate, ending.probe_tags)))
+    findings = list(gate_findings(Evidence(entry, rows, gate, ending.probe_tags, ending.settled)))
     if not findings and gate.min_pass_rate is None:
         findings.append(rules.every_case_finding(len(rows) - entry.outcomes["passed"], len(rows)))
         if gate.needs_every_case:
@@ -173,7 +179,7 @@ def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, 
         *entry.warnings,
         *row_warnings(rows),
         *cut_off_warnings(rows),
-        *pairing_warnings(entry.baseline),
+        *pairing_warnings(entry),
     ]
     if ending.has_selection:
         warnings += selection_warnings(gate, ending.planned_names)
@@ -183,7 +189,7 @@ def _with_warnings(entry: ModelSummary, rows: Sequence[CaseResult], gate: Gate, 
 def _cases_needed(entry: ModelSummary, gate: Gate) -> int | None:
     """About how many more cases would decide an interval that spans the gate."""
     is_corrected = entry.judge and entry.judge["labelled"]  # then the labels' number counts most
-    if not gate.confidence or not gate.min_pass_rate or entry.pass_rate is None or is_corrected:
+    if not gate.confidence or not gate.min_pass_rate or entry.pass_rate is None or is_corrected or entry.stopped_early:
         return None
     low, high = entry.interval
     if not low < gate.min_pass_rate <= high:
@@ -244,54 +250,3 @@ def _with_answer_checks(entry: ModelSummary, rows: Sequence[CaseResult], answers
     if len(served) > 1:
         warnings.append(f"was served by several models: {listing(served, 4)}")
     return replace(entry, majority_rate=majority_rate, constant_answer=is_constant, warnings=warnings)
-
-
-def recommend(entries: Sequence[ModelSummary]) -> str | None:
-    """The cheapest model that passes, where there is a choice and every passing model has a cost."""
-    models = [entry for entry in entries if entry.model_id is not None]
-    passing = [entry for entry in models if entry.verdict == "pass"]
-    if len(models) < 2 or not passing:
-        return None
-    if any(entry.cost_usd is None for entry in passing):
-        return None
-    # Of two that cost the same, the one with the higher pass rate wins.
-    cheapest = min(passing, key=lambda entry: (cost_per_thousand(entry), -(entry.pass_rate or 0)))
-    return cheapest.model_id
-
-
-def with_summary(result: SuiteResult, entries: Sequence[ModelSummary]) -> SuiteResult:
-    """A copy of the result with these entries, and the verdict and recommendation that follow from them."""
-    verdict = rules.worst(entry.verdict for entry in entries)
-    if not result.complete:
-        verdict = "incomplete"
-    return replace(result, summary=list(entries), verdict=verdict, recommended_model=recommend(entries))
-
-
-def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -> SuiteResult:
-    """A stored result under another gate. Its entries keep their warnings, and an incomplete one stays so."""
-    rows = by_model(result.case_results)
-    if not result.summary:
-        entries = [summarise(model_id, rows[model_id], gate, baseline, Ending()) for model_id in rows]
-        return with_summary(result, entries)
-
-    probe_tags = metrics.tags_without_model(rows.get(None, ()))
-    entries = []
-    for old in result.summary:
-        # What did not pair with the old baseline says nothing about the new one.
-        outdated = pairing_warnings(old.baseline)
-        warnings = [warning for warning in old.warnings if warning not in outdated]
-        ending = Ending(
-            old.not_run,
-            stopped_early=old.stopped_early,
-            adaptations=old.adaptations,
-            warnings=warnings,
-            planned_names=old.names_left_out,
-            probe_tags=probe_tags.difference(old.names_left_out.get("slices", ())),
-            judge=old.judge,
-        )
-        entry = summarise(old.model_id, rows.get(old.model_id, []), gate, baseline, ending)
-        if old.verdict == "incomplete":
-            # The rows alone cannot always tell why.
-            entry = replace(entry, verdict="incomplete", reasons=old.reasons)
-        entries.append(replace(entry, calls_saved=old.calls_saved, cost_saved_usd=old.cost_saved_usd))
-    return with_summary(result, entries)

@@ -14,7 +14,7 @@ from forge_lcdl.suites.completion import judge_from, path_from
 from forge_lcdl.suites.model import BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 
-_SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent", "judge")
+_SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent", "judge", "variant_param")
 # These tell pytest or a plugin how to run a test, and say nothing of the case.
 _TOOLS_MARKS = {
     "parametrize",
@@ -65,6 +65,11 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
     )
 
 
+def variant_param_of(test: pytest.Function) -> str | None:
+    name: str | None = _checked_settings(test).get("variant_param")
+    return name
+
+
 def _default_id(test: pytest.Function) -> str:
     classes = [node.name for node in test.listchain() if isinstance(node, pytest.Class)]
     return ".".join([*classes, test.originalname])
@@ -88,7 +93,9 @@ def _checked_settings(test: pytest.Function) -> dict[str, Any]:
                 mistakes.add(where, f"unknown keyword {quote(key)}{suggestion(key, [*gate_keys, *_SUITE_KEYS])}")
     settings = _without_none(settings)
     settings["gate"] = _without_none(settings["gate"])
-    for problem in setting_problems(settings):
+    if not isinstance(settings.get("variant_param", ""), str):
+        mistakes.add(where, f"variant_param: must be a parameter's name, not {quote(settings['variant_param'])}")
+    for problem in setting_problems({key: value for key, value in settings.items() if key != "variant_param"}):
         if problem.path[:1] == ("gate",):
             problem = problem._replace(path=problem.path[1:])
         mistakes.add(where, str(problem))

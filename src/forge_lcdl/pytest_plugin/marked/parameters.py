@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pytest
@@ -26,14 +26,19 @@ def parameters_of(item: pytest.Function) -> dict[str, Any]:
     return parameters
 
 
-def case_id_of(item: pytest.Function, trial_id: str | None) -> str:
+def id_parts(item: pytest.Function, trial_id: str | None) -> list[str]:
+    """What each of the user's `parametrize` calls added to the item's id."""
+    if not hasattr(item, "callspec"):
+        return []
+    parts = list(item.callspec._idlist)  # the public id joins them with "-", which they may hold themselves
+    return parts[:-1] if trial_id else parts
+
+
+def case_id_of(item: pytest.Function, parts: Sequence[str], parameters: Mapping[str, Any]) -> str:
     """pytest's id for the parameter set. Where pytest only numbered a value, its hash stands in for the number."""
-    parameters = parameters_of(item)
     if not parameters:
         return item.originalname
-    case_id: str = item.callspec.id
-    if trial_id:
-        case_id = case_id.removesuffix(trial_id).removesuffix("-")
+    case_id = "-".join(parts)
     for name, value in parameters.items():
         if not _names_itself(value):
             numbered = rf"(?<![^-]){re.escape(name)}\d+(?![^-])"

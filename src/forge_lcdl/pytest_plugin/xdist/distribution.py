@@ -32,8 +32,9 @@ class _Asked(NamedTuple):
 
 class Distribution:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
-        if controller.options.stop_early:
-            raise SetupError("--lcdl-stop-early takes cases in one order, so it cannot run under -n; use --lcdl-jobs")
+        if controller.options.may_stop_early:
+            flag = "--lcdl-choose" if controller.options.choose else "--lcdl-stop-early"
+            raise SetupError(f"{flag} takes cases in one order, so it cannot run under -n; use --lcdl-jobs")
         self._config = config
         self._controller = controller
         self._chunks: Sequence[int | None] = ()
@@ -113,7 +114,7 @@ class Distribution:
 
 def _call_key(call: Call) -> str:
     caller = call.caller
-    whose = [caller.scope.suite_id, caller.model, caller.case_id, caller.repeat, call.occurrence]
+    whose = [caller.scope.suite_id, caller.model, caller.variant, caller.case_id, caller.repeat, call.occurrence]
     if call.app:
         whose += [call.app.api, call.app.model]
     return digest([whose, call.messages, call.options], 32)

@@ -8,7 +8,7 @@ from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl.chat.call import Call, Caller, Scope, Source
 from forge_lcdl.chat.reply import Reply, failed
 from forge_lcdl.engine.lookahead import WINDOW_PER_JOB
-from forge_lcdl.engine.trial import Arm
+from forge_lcdl.engine.stopping import StopRule
 from forge_lcdl.pytest_plugin.manifest import Manifest, Share
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
 from forge_lcdl.pytest_plugin.xdist.remote_calls import CHANNEL, Client
@@ -82,8 +82,8 @@ class RemoteController:
             self._cut_into_chunks(items)
         self._client.call("announce", manifest, [item.stash.get(_CHUNK, None) for item in items])
 
-    def is_decided(self, suite_id: str, arm: Arm) -> bool:
-        return False  # stopping early is refused under xdist
+    def stop_rule(self, suite_id: str) -> StopRule:
+        return StopRule()  # stopping early is refused under xdist
 
     def _cut_into_chunks(self, items: Sequence[pytest.Item]) -> None:
         previous_suite = None

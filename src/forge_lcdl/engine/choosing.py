@@ -1,0 +1,148 @@
+"""Finding the cheapest arm that passes, while asking as little as possible."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from forge_lcdl.engine.stopping import StopRule, WholeCases
+from forge_lcdl.engine.trial import Arm, Trial
+from forge_lcdl.verdicts.gates import ROUNDING, Finding, Gate, early_finding
+from forge_lcdl.verdicts.metrics import known_total
+from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary
+from forge_lcdl.verdicts.sequential import RateTest, SuiteRateTest
+
+# Enough to see that one model writes ten times as much as another, which a price alone would hide.
+_CASES_FOR_COST = 3
+
+
+class Choose(StopRule):
+    """Asks every arm a few cases, ranks the arms by what those cost, and then tests one arm at a time.
+
+    `trials` are those that will be taken, in their random order.
+    """
+
+    def __init__(self, trials: Sequence[Trial], gate: Gate) -> None:
+        assert gate.min_pass_rate is not None
+        trials = [trial for trial in trials if trial.arm.asks_a_model]
+        first_cases = list(dict.fromkeys(trial.case for trial in trials))[:_CASES_FOR_COST]
+        self._gate = gate
+        self._bound = gate.min_pass_rate
+        self._awaited = {trial for trial in trials if trial.case in first_cases}
+        self._left = Counter(trial.arm for trial in trials)
+        self._cases = WholeCases(trials)
+        self._scores: dict[Arm, list[float]] = defaultdict(list)
+        self._costs: dict[Arm, list[float | None]] = defaultdict(list)
+        self._broken: set[Arm] = set()
+        self._halted: set[Arm] = set()  # of those, the ones that tell their own reason
+
+        alpha = (1 - gate.level) / max(len(self._left), 1)  # the arms share the chance of a wrong verdict
+        is_about_these_cases = gate.confidence is None and all(trial.repeat == 1 for trial in trials)
+        self._tests = {
+            arm: SuiteRateTest(self._bound, alpha, size) if is_about_these_cases else RateTest(self._bound, alpha)
+            for arm, size in self._left.items()
+        }
+
+    def add(self, trial: Trial, row: CaseResult) -> None:
+        if not trial.arm.asks_a_model:
+            return
+        if row.outcome in FAULTS:
+            self._broken.add(trial.arm)
+        elif row.raw_output is not None or row.usage:
+            self._costs[trial.arm].append(row.cost_usd)
+        rows = self._cases.add(trial, row)
+        if rows:
+            score = fmean(row.ok for row in rows)
+            self._scores[trial.arm].append(score)
+            self._tests[trial.arm].add(score)
+        self._count(trial)
+
+    def skip(self, trial: Trial) -> None:
+        if not trial.arm.asks_a_model:
+            return
+        test = self._tests[trial.arm]
+        if isinstance(test, SuiteRateTest):
+            test.size -= 1
+        self._count(trial)
+
+    def halt(self, arm: Arm) -> None:
+        if self.is_decided(arm):
+            return
+        self._broken.add(arm)
+        self._halted.add(arm)
+        self._awaited = {trial for trial in self._awaited if trial.arm != arm}
+
+    def _count(self, trial: Trial) -> None:
+        self._left[trial.arm] -= 1
+        self._awaited.discard(trial)
+        if self.ranking is None and not self._awaited and not self._broken and not self._unpriced():
+            self.ranking = sorted(self._tests, key=lambda arm: (self._mean_cost(arm), arm.name or ""))
+
+    def _mean_cost(self, arm: Arm) -> float | None:
+        total: float | None = known_total(self._costs[arm])
+        return None if total is None else total / len(self._costs[arm])
+
+    def _unpriced(self) -> list[Arm]:
+        return [arm for arm in self._tests if self._mean_cost(arm) is None]
+
+    def _has_failed(self, arm: Arm) -> bool:
+        if arm in self._broken:
+            return False
+        if self._left[arm] or self._gate.confidence:
+            return self._tests[arm].decision == "fail"
+        return not self._scores[arm] or fmean(self._scores[arm]) < self._bound - ROUNDING
+
+    def _in_question(self) -> Arm | None:
+        """The cheapest arm that has not failed. No dearer one matters while it stands."""
+        return next((arm for arm in self.ranking or () if not self._has_failed(arm)), None)
+
+    def _is_over(self) -> bool:
+        arm = self._in_question()
+        if arm is None:
+            return not self._awaited
+        return arm in self._broken or not self._left[arm] or self._tests[arm].decision is not None
+
+    def is_decided(self, arm: Arm) -> bool:
+        if not arm.asks_a_model or self._awaited:
+            return False
+        if arm in self._broken:
+            return self._is_over() and arm not in self._halted
+        return self._is_over() or self._has_failed(arm)
+
+    def is_sure_to_need(self, trial: Trial) -> bool:
+        return trial in self._awaited or trial.arm == self._in_question()
+
+    def findings(self, arm: Arm, *, is_cut_short: bool) -> Mapping[str, Finding]:
+        if arm not in self._tests:
+            return {}
+        finding = self._finding(arm, is_cut_short)
+        return {"min_pass_rate": finding} if finding else {}
+
+    def _finding(self, arm: Arm, is_cut_short: bool) -> Finding | None:
+        test = self._tests[arm]
+        if self.ranking is None and not self._awaited and arm in self._unpriced():
+            return "incomplete", "its cost is unknown, so nothing was chosen; give it a `price` in [tool.lcdl.models]"
+        if not is_cut_short and not self._gate.confidence:
+            return None
+        if test.decision or not is_cut_short:
+            return early_finding(test.decision, len(self._scores[arm]), self._gate)
+        if arm in self._broken:
+            return "incomplete", "it was stopped before it had passed or failed"
+        return "inconclusive", "left untested, as the choice was over before its turn"
+
+    def choice(self, entries: Mapping[Arm, ModelSummary]) -> Mapping[str, Any]:
+        spent = []
+        full_run = []
+        for arm, entry in entries.items():
+            if not arm.asks_a_model:
+                continue
+            rows = sum(entry.outcomes.values())
+            cost = known_total([entry.cost_usd, entry.judge["cost_usd"] if entry.judge else 0])
+            spent.append(cost)
+            full_run.append(None if cost is None else cost * (rows + entry.not_run) / rows)
+        ranked = [entries[arm] for arm in self.ranking or () if arm in entries]
+        return {
+            "ranking": [{"model_id": entry.model_id, "variant": entry.variant} for entry in ranked],
+            "spent_usd": known_total(spent),
+            "full_run_usd": known_total(full_run),
+        }
