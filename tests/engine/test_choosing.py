@@ -43,7 +43,7 @@ def test_it_stops_at_the_cheapest_that_passes(gateway, models):
     assert verdicts(result) == {"cheap": "fail", "middle": "pass", "dear": "inconclusive"}
     assert Counter(call.body["model"] for call in gateway.calls)["dear"] == 3
     assert len(gateway.calls) < 100
-    assert result.choice["spent_usd"] == pytest.approx(sum(row.cost_usd for row in result.case_results))
+    assert result.choice["spent_usd"] == pytest.approx(sum(PRICES[call.body["model"]] for call in gateway.calls) * 5e-5)
     assert result.choice["full_run_usd"] == pytest.approx(200 * 50 * 36 / 1e6)
 
 
@@ -56,7 +56,28 @@ def test_jobs_replay_and_pytest_give_the_same_rows(project, models):
     write_suite(200, **SETTINGS)
     assert project.runpytest("--live", "--lcdl-choose", "--lcdl-jobs=1", "--lcdl-out=out.json").ret == 0
     assert [(row["model_id"], row["case_id"]) for row in report()["case_results"]] == expected
-    assert main(["show", "out.json", "--baseline", "out.json"]) == 0
+    assert main(["show", "out.json"]) == 0
+
+
+def test_todays_price_wins_over_the_recorded_one(models):
+    models()
+    live(parity_suite(20, **SETTINGS))
+    write("pyproject.toml", Path("pyproject.toml").read_text().replace("input = 1,", "input = 100,"))
+    assert choose(20, resume=True).recommended_model == "middle"
+    assert run(parity_suite(20, **SETTINGS)).recommended_model == "middle"
+
+
+def test_a_run_that_stopped_for_its_gate_cannot_pass_a_baseline_later(gateway):
+    live(100, out="base.json")
+    live(100, min_pass_rate=0.3, stop_early=True, out="short.json")
+    assert main(["show", "short.json", "--baseline", "base.json"]) == 1
+
+
+def test_a_baseline_with_too_few_cases_is_refused_before_any_call(gateway):
+    live(100, sample=5, out="base.json")
+    with pytest.raises(SetupError, match="only 5 of these 100 cases"):
+        live(100, baseline="base.json", stop_early=True)
+    assert len(gateway.calls) == 5
 
 
 def test_none_passes(models):
@@ -125,11 +146,14 @@ def test_a_marked_test_is_chosen_for(project, models):
         @pytest.mark.lcdl_eval(min_pass_rate=0.8, models=["dear", "cheap", "middle"], concurrent=True)
         @pytest.mark.parametrize("n", range(200))
         def test_parity(n, lcdl_chat):
+            if n % 5:
+                pytest.skip()
             assert ["even", "odd"][n % 2] in lcdl_chat([{"role": "user", "content": f"number {n}"}]).body
     """)
     result = project.runpytest("--live", "--lcdl-choose")
     assert result.ret == 0
-    result.stdout.fnmatch_lines(["*recommended: middle*", "*choosing spent $*", "*dear: left untested*"])
+    result.stdout.fnmatch_lines(["*recommended: middle*", "*choosing spent about $*", "*dear: left untested*"])
+    project.runpytest("--live", "--lcdl-choose", "--lf").stderr.fnmatch_lines(["*choosing needs*"])
 
 
 def test_no_order_of_answers_errs_more_than_alpha():

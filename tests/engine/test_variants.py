@@ -6,7 +6,7 @@ import pytest
 from forge_lcdl import SetupError
 from forge_lcdl.benchmarks import BenchmarkSuite
 
-from support import answer, live, parity_cases, parity_model, parity_suite, report, run, write_suite
+from support import answer, live, parity_cases, parity_model, parity_suite, report, run, write, write_suite
 
 VARIANTS = {"plain": {}, "careful": {"input": {"instructions": "Think twice."}}}
 SETTINGS = {"variants": VARIANTS, "gate": {"min_pass_rate": 0.5}, "recording": "r.jsonl"}
@@ -102,6 +102,29 @@ def test_a_marked_test_has_variants(project, care_helps, order):
     assert second["versus"]["fixed"] == [str(n) for n in range(7)]
     assert report()["case_results"][0]["input"] == {"n": 0}
     project.runpytest("--lcdl-variant=go-slow").assert_outcomes(passed=20)
+
+
+def test_a_field_that_the_prompt_does_not_use_is_a_mistake(project):
+    task = {"id": "own", "prompt": "{{ tone }} {{ text }}"}
+    variants = {"a": {}, "b": {"input": {"ton": "curt"}}}
+    with pytest.raises(SetupError, match='does not use "ton"'):
+        run(BenchmarkSuite("own", cases=parity_cases(1), task=task, input={"tone": "kind"}, variants=variants))
+
+
+def test_one_that_skipped_cases_is_not_recommended(project, gateway):
+    write("pyproject.toml", "[tool.lcdl.models.small]\nprice = {input = 1, output = 1}")
+    project.makepyfile("""
+        import pytest
+
+        @pytest.mark.lcdl_eval(variant_param="prompt")
+        @pytest.mark.parametrize("prompt", ["shy", "bold"])
+        @pytest.mark.parametrize("n", range(3))
+        def test_it(prompt, n, lcdl_chat):
+            if prompt == "shy" and n:
+                pytest.skip()
+            lcdl_chat([{"content": f"number {n}"}])
+    """)
+    project.runpytest("--live").stdout.fnmatch_lines(["*no recommendation: one that passes was asked fewer cases*"])
 
 
 def test_a_variant_must_be_crossed_with_the_cases(project):

@@ -43,7 +43,7 @@ class DrySource(RecordedSource):
         model_id = self.prepare(call.caller)
         asked = call.kept_model or model_id
         filed = self._file(call, model_id, asked, self._profile.base_url or None)
-        saved = filed.recording.find(filed.lookup)
+        saved = filed.find()
         if saved and self._config.resume and not isinstance(saved.tool_calls, LostCalls):
             return saved
         cost = self._cost_of(scope, asked, [saved]) if saved else None

@@ -140,7 +140,7 @@ class LiveSource(RecordedSource):
         model_id, connection = await self._route(call)
         filed = self._file(call, model_id, connection.model_id, connection.url)
         if self._config.resume and not call.is_fresh:
-            saved = filed.recording.find(filed.lookup)
+            saved = filed.find()
             if saved and not isinstance(saved.tool_calls, LostCalls):
                 return saved
         self._in_flight += 1

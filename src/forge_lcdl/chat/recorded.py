@@ -18,7 +18,7 @@ from forge_lcdl.chat.conditions import beta_features, conditions_of
 from forge_lcdl.chat.fingerprint import fingerprint
 from forge_lcdl.chat.recording import Lookup, Recording, Slot
 from forge_lcdl.chat.reply import LostCalls, Reply, failed
-from forge_lcdl.chat.settings import SettingsBook
+from forge_lcdl.chat.settings import ModelSettings, SettingsBook
 from forge_lcdl.chat.volatile import steady
 
 
@@ -28,6 +28,15 @@ class Filed(NamedTuple):
     call: Call
     recording: Recording
     lookup: Lookup
+    settings: ModelSettings
+
+    def find(self) -> Reply | None:
+        """The recorded reply. The user's price wins over its recorded cost, as it would over a gateway's."""
+        saved = self.recording.find(self.lookup)
+        cost = self.settings.cost(saved.usage) if saved else None
+        if saved and cost is not None and (cost != saved.cost_usd or not saved.price_source):
+            return replace(saved, cost_usd=cost, price_source="settings")
+        return saved
 
 
 class GatewayUse(NamedTuple):
@@ -78,6 +87,8 @@ class RecordedSource(Source):
 
     def knows_cost(self, caller: Caller) -> bool:
         """False if the caller's replies are sure to have no cost."""
+        if self._settings.of(caller.scope, caller.model or "").price:
+            return True
         replies = self._recording(caller.scope).replies_under(APP_MODEL if caller.is_app else caller.model or "")
         return not replies or any(reply.cost_usd is not None for reply in replies)
 
@@ -94,7 +105,7 @@ class RecordedSource(Source):
         model_id = APP_MODEL if call.caller.is_app else call.caller.model or ""
         for asked in self._models_asked(call, model_id):
             filed = self._file(call, model_id, asked)
-            saved = filed.recording.find(filed.lookup)
+            saved = filed.find()
             if not saved:
                 continue
             if isinstance(saved.tool_calls, LostCalls):
@@ -131,7 +142,7 @@ class RecordedSource(Source):
         if call.judge:
             request["judge"] = True
         chat_model = asked if caller.is_app and not call.kept_model else None
-        return Filed(call, self._recording(caller.scope), Lookup(slot, request, conditions, chat_model))
+        return Filed(call, self._recording(caller.scope), Lookup(slot, request, conditions, chat_model), settings)
 
     def _recording(self, scope: Scope) -> Recording:
         with self._opening:

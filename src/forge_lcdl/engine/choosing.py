@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
 from forge_lcdl.engine.stopping import StopRule, WholeCases
-from forge_lcdl.engine.trial import Arm, Trial
+from forge_lcdl.engine.trial import Arm, CaseRef, Trial
 from forge_lcdl.verdicts.gates import ROUNDING, Finding, Gate, early_finding
 from forge_lcdl.verdicts.metrics import known_total
 from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary
@@ -25,10 +26,15 @@ class Choose(StopRule):
     def __init__(self, trials: Sequence[Trial], gate: Gate) -> None:
         assert gate.min_pass_rate is not None
         trials = [trial for trial in trials if trial.arm.asks_a_model]
-        first_cases = list(dict.fromkeys(trial.case for trial in trials))[:_CASES_FOR_COST]
+        self._trials_of: dict[CaseRef, list[Trial]] = defaultdict(list)
+        for trial in trials:
+            self._trials_of[trial.case].append(trial)
+        self._undrawn = iter(self._trials_of)
+        self._replaced: set[CaseRef] = set()
         self._gate = gate
         self._bound = gate.min_pass_rate
-        self._awaited = {trial for trial in trials if trial.case in first_cases}
+        self._awaited: set[Trial] = set()  # the trials that the ranking waits for
+        self._draw_for_cost(_CASES_FOR_COST)
         self._left = Counter(trial.arm for trial in trials)
         self._cases = WholeCases(trials)
         self._scores: dict[Arm, list[float]] = defaultdict(list)
@@ -42,6 +48,10 @@ class Choose(StopRule):
             arm: SuiteRateTest(self._bound, alpha, size) if is_about_these_cases else RateTest(self._bound, alpha)
             for arm, size in self._left.items()
         }
+
+    def _draw_for_cost(self, count: int) -> None:
+        for case in islice(self._undrawn, count):
+            self._awaited.update(self._trials_of[case])
 
     def add(self, trial: Trial, row: CaseResult) -> None:
         if not trial.arm.asks_a_model:
@@ -63,6 +73,9 @@ class Choose(StopRule):
         test = self._tests[trial.arm]
         if isinstance(test, SuiteRateTest):
             test.size -= 1
+        if trial in self._awaited and trial.case not in self._replaced and not self._broken:
+            self._replaced.add(trial.case)
+            self._draw_for_cost(1)
         self._count(trial)
 
     def halt(self, arm: Arm) -> None:
@@ -130,7 +143,7 @@ class Choose(StopRule):
             return "incomplete", "it was stopped before it had passed or failed"
         return "inconclusive", "left untested, as the choice was over before its turn"
 
-    def choice(self, entries: Mapping[Arm, ModelSummary]) -> Mapping[str, Any]:
+    def choice(self, entries: Mapping[Arm, ModelSummary], asked_ahead: Mapping[Arm, int]) -> Mapping[str, Any]:
         spent = []
         full_run = []
         for arm, entry in entries.items():
@@ -138,7 +151,7 @@ class Choose(StopRule):
                 continue
             rows = sum(entry.outcomes.values())
             cost = known_total([entry.cost_usd, entry.judge["cost_usd"] if entry.judge else 0])
-            spent.append(cost)
+            spent.append(None if cost is None else cost * (rows + asked_ahead[arm]) / rows)
             full_run.append(None if cost is None else cost * (rows + entry.not_run) / rows)
         ranked = [entries[arm] for arm in self.ranking or () if arm in entries]
         return {

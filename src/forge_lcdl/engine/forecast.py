@@ -19,7 +19,7 @@ def forecast(plan: Plan, trials: Sequence[Trial], resources: Resources) -> list[
     """What a live run of these trials would spend, in lines for people. Raises SetupError."""
     source = resources.source
     assert isinstance(source, DrySource)
-    check_stopping(plan.info, {trial.arm for trial in trials}, resources.config)
+    check_stopping(plan.info, trials, resources.config)
     trials = [trial for trial in trials if trial.arm.asks_a_model]
     if plan.suite.target:
         return _of_users_code(plan, trials, source, resumes=resources.config.resume)
@@ -39,6 +39,8 @@ def forecast(plan: Plan, trials: Sequence[Trial], resources: Resources) -> list[
         lines.append("an invalid reply is asked again, so it may take more")
     if calls and resources.config.may_stop_early:
         lines.append("that is for every case, and stopping early or choosing may need far fewer")
+    if calls and (resources.config.max_calls or resources.config.max_cost):
+        lines.append("that is without the limit on calls or cost, at which the run would stop as incomplete")
     return lines
 
 
@@ -72,7 +74,7 @@ def _of_users_code(plan: Plan, trials: Sequence[Trial], source: DrySource, *, re
     unrecorded = sum(not replies for replies in recorded)
     lines = [f"its calls cannot be known, as your code makes them; it would run {plural(len(trials), 'time')}"]
     if calls:
-        lines.append(f"the recording holds {_spending(calls)}, of {len(trials) - unrecorded:,} of those")
+        lines.append(f"{len(trials) - unrecorded:,} of those are recorded, and took {_spending(calls)}")
     if calls and resumes:
         lines.append(f"resuming pays for the other {unrecorded:,}, and for each request that has changed")
     return lines

@@ -18,7 +18,7 @@ from forge_lcdl.chat.recorded import RecordedSource
 from forge_lcdl.engine import naming
 from forge_lcdl.engine.choosing import Choose
 from forge_lcdl.engine.plan import SuiteInfo
-from forge_lcdl.engine.refusals import check_stopping, check_variant_names
+from forge_lcdl.engine.refusals import check_pairing, check_stopping, check_variant_names
 from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.engine.signs import SignReader, Signs
 from forge_lcdl.engine.stopping import StopRule, StopWhenClear
@@ -74,13 +74,14 @@ class Ledger:
         for trial in sorted(agenda.trials, key=lambda trial: trial.number):
             self._trials[trial.arm].append(trial)
         self._model_ids: dict[Arm, str | None] = {}
+        self._asked_ahead: dict[Arm, int] = {}
         self._baseline: SuiteResult | None = None
         self._started_at = _now()
         self._started = time.monotonic()
 
     def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
-        check_stopping(self.info, list(filter(self._has_entry, self._trials)), self._config)
+        check_stopping(self.info, self._unskipped_trials(), self._config)
         if self.info.gate.baseline:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
         self.stop_rule = self._make_stop_rule()
@@ -96,14 +97,19 @@ class Ledger:
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
             if self.info.judge:
                 self._source.prepare(Caller(self.info.scope, self.info.judge))
+            if self._baseline and self._config.live:
+                check_pairing(self.info, self._trials[arm], self._baseline, self.model_id(arm), self._config)
             if self._config.choose and not self._source.knows_cost(caller):
                 way_out = "give it a `price` in [tool.lcdl.models] in pyproject.toml, and then ask it with --live"
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
 
+    def _unskipped_trials(self) -> list[Trial]:
+        return [trial for trial in self._agenda.trials if trial.number not in self._skipped]
+
     def _make_stop_rule(self) -> StopRule:
         if not self._config.may_stop_early:
             return StopRule()
-        trials = [trial for trial in self._agenda.trials if trial.number not in self._skipped]
+        trials = self._unskipped_trials()
         if self._config.choose and trials:
             return Choose(in_running_order(trials, self._config), self.info.gate)
         return StopWhenClear(trials, self.info.gate, self._baseline)
@@ -161,7 +167,7 @@ class Ledger:
             not_run=sum(entry.not_run for entry in entries),
             complete=has_ended and all(entry.stopped_early or not entry.not_run for entry in entries),
             notes=[*self._selection_notes(), *warnings, *self._notes],
-            choice=self.stop_rule.choice(entry_of),
+            choice=self.stop_rule.choice(entry_of, self._asked_ahead),
             verdict="incomplete",
             summary=[],
             case_results=rows,
@@ -192,7 +198,7 @@ class Ledger:
             probe_tags=self._judged_probe_tags(),
             has_selection=len(self._agenda.trials) - len(self._skipped) < self._agenda.total,
         )
-        asked_ahead = ending.not_run - ending.never_asked
+        asked_ahead = self._asked_ahead[arm] = ending.not_run - ending.never_asked
         if asked_ahead and has_ended:
             cases = plural(asked_ahead, "case")
             ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
@@ -218,7 +224,8 @@ class Ledger:
             return []
         total = plural(self._agenda.total, "item")
         if self._config.sample:
-            return [f"judged on a sample: {judged:,} of {total}, drawn by the seed {self._config.seed}"]
+            cases = plural(len({trial.case.case_id for trial in self._agenda.trials}), "case")
+            return [f"judged on a sample of {cases}, drawn by the seed {self._config.seed}"]
         return [f"judged on a selection: {judged:,} of {total}; the rest were deselected or skipped"]
 
     def _snapshot(self) -> dict[str, Any]:

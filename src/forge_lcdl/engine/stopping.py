@@ -40,8 +40,8 @@ class StopRule:
         """By a gate's key, what the rule has found in place of that key's usual finding."""
         return {}
 
-    def choice(self, entries: Mapping[Arm, ModelSummary]) -> Mapping[str, Any] | None:
-        """The report's `choice`."""
+    def choice(self, entries: Mapping[Arm, ModelSummary], asked_ahead: Mapping[Arm, int]) -> Mapping[str, Any] | None:
+        """The report's `choice`. `asked_ahead` counts the trials that were paid for, but have no row."""
         return None
 
 

@@ -24,6 +24,7 @@ from forge_lcdl.pytest_plugin.options import typed_gate_flags
 from forge_lcdl.pytest_plugin.roles import has_workers
 from forge_lcdl.repair import failure_of
 from forge_lcdl.reporting.wording import model_name
+from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
 
@@ -169,7 +170,7 @@ class Controller:
 
     def _verdict_message(self, result: SuiteResult, tolerates_misses: bool) -> str:
         lines = []
-        for entry in result.summary:
+        for entry in sorted(result.summary, key=lambda entry: WORST_FIRST.index(entry.verdict)):
             if entry.verdict != "pass":
                 whose = f"{model_name(entry)}: " if len(result.summary) > 1 else ""
                 lines.append(one_line(whose + "; ".join(entry.reasons), 1000))

@@ -7,6 +7,7 @@ from functools import partial
 from forge_lcdl._text import listing, plural
 from forge_lcdl.reporting.wording import is_recorded, model_name, money
 from forge_lcdl.verdicts.bounds import MOST_NAMED, bound_on
+from forge_lcdl.verdicts.conclusion import saw_different_cases
 from forge_lcdl.verdicts.gates import WORST_FIRST, Gate, stored_gate
 from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand
 from forge_lcdl.verdicts.naming import arm_name, case_listing, estimate_text, percent
@@ -85,14 +86,16 @@ def _recommendation(result: SuiteResult) -> Iterator[str]:
         name = arm_name(result.recommended_model, result.recommended_variant)
         yield f"recommended: {name}, the cheapest {kind} that passes{_undecided_rivals(result)}"
     elif result.choice and result.verdict != "fail":
-        yield f"no recommendation: the choice is {result.verdict}, and never passes over a cheaper {kind}"
+        yield f"no recommendation: the choice is {result.verdict}, as one that may be the cheapest is undecided"
+    elif saw_different_cases(arms):
+        yield "no recommendation: one that passes was asked fewer cases than another"
     elif len(arms) > 1 and any(entry.verdict == "pass" for entry in arms):
         yield "no recommendation: a passing model has no known cost"
     elif len(arms) > 1:
         yield "no recommendation: no model passes"
     if result.choice and result.choice["spent_usd"] is not None:
         spent, full_run = money(result.choice["spent_usd"]), money(result.choice["full_run_usd"])
-        yield f"choosing spent {spent}; a full run would have cost about {full_run}"
+        yield f"choosing spent about {spent}; a full run of these cases would have cost about {full_run}"
 
 
 def _undecided_rivals(result: SuiteResult) -> str:

@@ -158,6 +158,10 @@ def _volatile_problems(patterns: Any) -> Iterator[Problem]:
 
 def _schema_problems(key: str, value: Any) -> Iterator[Problem]:
     for problem in problems(shipped_schema("suite"), {key: value}):
+        if problem.kind == "propertyNames" and "params" in problem.path[-1:]:
+            problem = problem._replace(
+                cause="the run sets model, messages, stream and timeout; use `models` for models"
+            )
         # A value that is not JSON data at all is reported without a path.
         yield problem._replace(path=problem.path or (key,))
 

@@ -1,6 +1,7 @@
 """A suite's `variants`: the same cases, asked in other ways."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +33,16 @@ def _variant_suite(suite: BenchmarkSuite, name: str, overrides: Mapping[str, Any
             variant = _with_task(variant, overrides["task"])
         except TaskSpecError as error:
             raise SetupError(f"{where}: {error}") from None
+    if isinstance(variant.task, TaskSpec):
+        _check_fields_are_used(variant.task, own_input, where)
     return with_locator(variant, suite._locator)
+
+
+def _check_fields_are_used(task: TaskSpec, fields: Iterable[str], where: str) -> None:
+    templates = f"{task.system} {task.prompt}"
+    for field in fields:
+        if field != "examples" and not task.verify and not re.search(rf"\b{re.escape(field)}\b", templates):
+            raise SetupError(f"{where}: the prompt does not use {quote(field)}, so this changes nothing")
 
 
 def _merged_params(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

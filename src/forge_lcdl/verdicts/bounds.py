@@ -50,7 +50,8 @@ def gate_findings(evidence: Evidence) -> Iterator[Finding]:
     if "baseline" in evidence.settled:
         yield evidence.settled["baseline"]
     elif entry.baseline:
-        yield baseline_finding(entry.baseline, entry.cases, evidence.gate)
+        # A run that stopped for another reason has too few cases to show that it is no worse.
+        yield baseline_finding(entry.baseline, entry.cases + entry.not_run, evidence.gate)
 
 
 def selection_warnings(gate: Gate, planned_names: Mapping[str, Collection[str]]) -> list[str]:

@@ -33,10 +33,17 @@ def _cheapest_that_passes(entries: Sequence[ModelSummary]) -> ModelSummary | Non
     passing = [entry for entry in arms if entry.verdict == "pass"]
     if len(arms) < 2 or not passing:
         return None
-    if any(entry.cost_usd is None for entry in passing):
+    if any(entry.cost_usd is None for entry in passing) or saw_different_cases(arms):
         return None
     # Of two that cost the same, the one with the higher pass rate wins.
     return min(passing, key=lambda entry: (round(cost_per_thousand(entry) or 0, 9), -(entry.pass_rate or 0)))
+
+
+def saw_different_cases(arms: Sequence[ModelSummary]) -> bool:
+    """Whether one that passes was spared cases that another had, by a skip or a filter."""
+    whole = [entry for entry in arms if not entry.not_run]
+    most = max((entry.cases for entry in whole), default=0)
+    return any(entry.verdict == "pass" and entry.cases < most for entry in whole)
 
 
 def _chosen(entries: Sequence[ModelSummary], choice: Mapping[str, Any]) -> tuple[Verdict, ModelSummary | None]:

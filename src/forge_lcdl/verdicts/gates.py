@@ -156,7 +156,7 @@ def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
     if before is None or now is None or 2 * compared.paired < cases:
         reason = f"only {compared.paired:,} of {plural(cases, 'case')} pair with the baseline"
         if not compared.paired:
-            reason += " (cases pair by id, models by name, and fakes only with fakes)"
+            reason += " (cases pair by id, models and variants by name, and fakes only with fakes)"
         return "inconclusive", reason
     if before - now > gate.max_drop + ROUNDING:
         fall = f"the pass rate fell from {percent(before)} to {percent(now)}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from forge_lcdl.verdicts.results import WHOLE, ArmId, CaseResult, Estimates, ModelSummary
+from forge_lcdl.verdicts.results import FAULTS, WHOLE, ArmId, CaseResult, Estimates, ModelSummary
 from forge_lcdl.verdicts.stats import wilson_interval
 
 LABEL_TASKS = ("llm_boolean_gate", "llm_enum_route")
@@ -126,7 +126,9 @@ def cost_per_thousand(entry: ModelSummary) -> float | None:
     """What 1,000 rows cost on this model, in US dollars, if its cost is known."""
     if entry.cost_usd is None:
         return None
-    return 1000 * entry.cost_usd / sum(entry.outcomes.values())
+    rows = sum(entry.outcomes.values())
+    faults = sum(entry.outcomes.get(fault, 0) for fault in FAULTS)  # which mostly got no reply to pay for
+    return 1000 * entry.cost_usd / (rows - faults or rows)
 
 
 def label_answers(rows: Sequence[CaseResult]) -> list[Answer]:
