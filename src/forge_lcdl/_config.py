@@ -56,11 +56,13 @@ class BenchmarkRunConfig:
         False, None, "Point the openai and anthropic SDKs at this run, to record and replay them."
     )
     resume: bool = _option(False, None, "In a live run, call only for what the recording lacks.")
+    prune: bool = _option(False, None, "Drop the recorded replies of this run's suites and models that it did not use.")
     max_calls: int | None = _option(None, "N", "Stop after N requests, retries included.", _COUNT)
     max_cost: float | None = _option(None, "USD", "Stop before spending more than this. Needs prices.", _MONEY)
     min_pass_rate: float | None = _option(None, "R", "Pass when this share of the cases passes (0 to 1).", _RATE)
     confidence: float | None = _option(None, "C", "Judge by the pass rate's interval at this level (0.95).", _LEVEL)
     baseline: StrPath | None = _option(None, "PATH", "Fail if the results are worse than this earlier report's.")
+    update_baseline: bool = _option(False, None, "Write this run over its baseline, or make the first one.")
     stop_early: bool = _option(False, None, "Stop a model once it clearly passes or fails the rate and baseline.")
     choose: bool = _option(False, None, "Find the cheapest model or variant that passes, with as few calls as can be.")
     sample: int | None = _option(None, "N", "Run only N cases of each suite, drawn by the seed.", _COUNT)
@@ -80,6 +82,11 @@ class BenchmarkRunConfig:
                 _check_value(option, value)
         if self.resume and not self.live:
             raise SetupError("resume needs --live. To replay a recording offline, only name the recording.")
+        renewals = [name for name in ("prune", "update_baseline") if getattr(self, name)]
+        shortcuts = [name for name in ("sample", "variant", "choose", "stop_early") if getattr(self, name)]
+        if renewals and shortcuts:
+            renewal, shortcut = (f"--lcdl-{names[0].replace('_', '-')}" for names in (renewals, shortcuts))
+            raise SetupError(f"{renewal} needs every case, so it cannot be used with a selection such as {shortcut}")
 
     @property
     def may_stop_early(self) -> bool:

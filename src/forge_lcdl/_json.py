@@ -12,6 +12,7 @@ from forge_lcdl._text import quote
 MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} deep, which is the limit"
 KeyPath = tuple[str | int, ...]
+MISSING: Any = ...  # in place of a value that is not there, which is not the same as null
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 

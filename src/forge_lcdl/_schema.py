@@ -185,8 +185,10 @@ def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Pr
 class Shape:
     """What a schema says of one place in a value, seen through $ref, allOf, anyOf and oneOf."""
 
-    def __init__(self, root: Schema, schemas: list[Any]) -> None:
+    def __init__(self, root: Schema, schemas: list[Any], *, follows_lists: bool = True) -> None:
+        """Without `follows_lists`, a $ref into an anyOf says nothing, as recorded prompts have it."""
         self._root = root
+        self._follows_lists = follows_lists
         self._branches = self._expand_each(schemas, ())
         self._children: dict[str | int, Shape] = {}
 
@@ -223,18 +225,28 @@ class Shape:
             return None
         target: Any = self._root
         for step in unquote(reference).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            if isinstance(target, list) and self._follows_lists:
+                target = {str(place): item for place, item in enumerate(target)}
             if not isinstance(target, Mapping):
                 return None
-            key = step.replace("~1", "/").replace("~0", "~")
             target = target.get(key)
         return target
+
+    def path_of(self, name: str) -> tuple[str, ...]:
+        """The keys that a dotted name stands for. It is one key, unless the schema names its parent and not itself."""
+        if "." in name and name not in self.keys:
+            for key in self.keys:
+                if name.startswith(f"{key}."):
+                    return (key, *self.at((key,)).path_of(name.removeprefix(f"{key}.")))
+        return (name,)
 
     def at(self, path: KeyPath) -> "Shape":
         """The shape of the place that these keys and indexes lead to."""
         shape = self
         for step in path:
             if step not in shape._children:
-                shape._children[step] = Shape(self._root, shape._schemas_at(step))
+                shape._children[step] = Shape(self._root, shape._schemas_at(step), follows_lists=self._follows_lists)
             shape = shape._children[step]
         return shape
 
@@ -287,6 +299,10 @@ class Shape:
     def requires(self, key: str) -> bool:
         """Whether any alternative requires this key."""
         return any(key in branch.get("required", ()) for branch in self._branches)
+
+    def always_requires(self, key: str) -> bool:
+        """Whether every alternative does."""
+        return all(key in branch.get("required", ()) for branch in self._branches)
 
     def says(self, keyword: str) -> Any:
         """The keyword's value in the first alternative that has it, or None."""

@@ -123,7 +123,7 @@ def test_a_torn_end_costs_only_its_own_reply(gateway, damage, lost):
     [
         ("text,label\na,b", "not a recording"),
         ('{"lcdl_recording": 2}\n', "newer forge-lcdl"),
-        ('{"lcdl_recording": 1}\n<<<<<<< HEAD\n{}\n', "replies.jsonl:2: this line of the recording is damaged"),
+        ('{"lcdl_recording": 1}\nnot JSON\n{}\n', "replies.jsonl:2: this line of the recording is damaged"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_left_alone(gateway, content, words):

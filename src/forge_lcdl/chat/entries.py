@@ -8,6 +8,7 @@ from forge_lcdl.types import ToolCall, Usage
 
 Entry = dict[str, Any]
 
+_TELLING_FIELDS = ("ok", "finish_reason", "failure_kind", "usage")
 _REPLY_FIELDS = (
     "ok",
     "body",
@@ -26,7 +27,9 @@ def with_reply(entry: Entry, reply: Reply) -> Entry:
     saved = {name: getattr(reply, name) for name in _REPLY_FIELDS}
     saved["seconds"] = round(reply.seconds, 4)
     saved["usage"] = reply.usage and _without_unknowns(asdict(reply.usage))
-    entry = {**entry, "reply": _without_unknowns(saved)}
+    # The reply comes before the hashes, so that the start of a line in a diff says which case, and what it answers.
+    whose = {name: value for name, value in entry.items() if name not in ("request", "sent")}
+    entry = {**whose, "reply": _without_unknowns(saved), **entry}
     # An empty list tells a reply with no calls from one that lost them.
     if reply.tool_calls or has_lost_calls(entry):
         entry["reply"]["tool_calls"] = [asdict(call) for call in reply.tool_calls]
@@ -65,6 +68,20 @@ def has_lost_calls(entry: Entry) -> bool:
 def differ(old: Entry, new: Entry) -> bool:
     """Whether the model said something else. A reply that lost its calls cannot be compared."""
     return not has_lost_calls(old) and _answer(old) != _answer(new)
+
+
+def says_the_same(old: Entry, new: Entry) -> bool:
+    """Whether the new reply to a request tells nothing that the old one does not."""
+    if old == new:
+        return True
+    if "sent" not in new or has_lost_calls(old) or _answer(old) != _answer(new):
+        return False
+    if old.get("sent", new["sent"]) != new["sent"]:
+        return False
+    if old["reply"].get("cost_usd") is None and new["reply"].get("price_source") not in (None, "settings"):
+        return False
+    same_flags = all(old.get(flag) == new.get(flag) for flag in ("asked_again", "had_rival"))
+    return same_flags and all(old["reply"].get(name) == new["reply"].get(name) for name in _TELLING_FIELDS)
 
 
 def disagree(entries: list[Entry]) -> bool:

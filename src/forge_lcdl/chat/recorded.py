@@ -96,6 +96,22 @@ class RecordedSource(Source):
         """Whether any call of this caller has gone to a gateway."""
         return False
 
+    def prune(self, scope: Scope, models: Sequence[str], repeats: int) -> int | None:
+        """See `Recording.prune`. Raises SetupError."""
+        recording = self._recording(scope)
+        try:
+            return recording.prune(scope.suite_id, models, repeats)
+        except OSError as error:
+            raise SetupError(f"cannot prune {shown(recording.path)}: {error.strerror or error}") from None
+
+    def settings_mistakes(self, scope: Scope) -> list[str]:
+        """What a live run would refuse in [tool.lcdl]."""
+        try:
+            self._settings.models(scope)
+        except SetupError as error:
+            return str(error).split("\n")
+        return []
+
     def close(self, *, at_once: bool) -> None:
         for recording in list(self._recordings.values()):
             with suppress(OSError, SetupError):  # left unsorted, it still holds every reply
@@ -154,7 +170,7 @@ class RecordedSource(Source):
     def _open(self, path: Path) -> Recording:
         """Suites may share a file, and then they share the object."""
         if path.resolve() not in self._recordings:
-            recording = Recording(path)
+            recording = Recording(path, tracks_use=self._config.prune)
             self._prepare_to_write(recording)
             self._recordings[path.resolve()] = recording
         return self._recordings[path.resolve()]

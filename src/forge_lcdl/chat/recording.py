@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +15,15 @@ from forge_lcdl._schema import shipped_schema, validator
 from forge_lcdl._text import quote
 from forge_lcdl.chat.call import FIXTURE_REPEAT
 from forge_lcdl.chat.conditions import Conditions, changed_conditions
-from forge_lcdl.chat.entries import Entry, differ, disagree, reply_of, with_reply
+from forge_lcdl.chat.entries import Entry, differ, disagree, reply_of, says_the_same, with_reply
 from forge_lcdl.chat.fingerprint import Fingerprint, changes, is_same
 from forge_lcdl.chat.journal import Journal
 from forge_lcdl.chat.reply import Reply
 
 VERSION = 1
 _HEADER = json.dumps({"lcdl_recording": VERSION}).encode()
+_CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
+_TRIAL_PARTS = 5  # of an identity
 _ENTRY_START = b'{"suite": '
 
 
@@ -48,13 +50,15 @@ class Lookup(NamedTuple):
 class Recording:
     """Replies are found among those that were there when it was opened, so a rerun calls afresh."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, tracks_use: bool = False) -> None:
+        self._tracks_use = tracks_use
         self.path = path
         self._exists = path.exists()
         self._journal = Journal(path, _HEADER, lambda line: bool(_entries_in(line)))
         self._entries: dict[tuple[str, str, int], list[Entry]] = defaultdict(list)
         self._models_of_suite: dict[str, set[str]] = defaultdict(set)
         self._saved_in_this_run: set[int] = set()  # hashes
+        self._used: set[int] = set()  # the hashes of the identities that this run found or saved
         for entry in self._read():
             self._entries[entry["model"], entry["case"], entry["repeat"]].append(entry)
             if entry["repeat"] != FIXTURE_REPEAT:
@@ -100,6 +104,8 @@ class Recording:
         hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
         if not hits:
             return None
+        if self._tracks_use:
+            self._used.add(hash(_identity(hits[-1])))
         return reply_of(hits)
 
     def _with_same_request(self, lookup: Lookup) -> list[Entry]:
@@ -165,6 +171,7 @@ class Recording:
         if key in self._saved_in_this_run or (in_selection and self._replaces_another(lookup, entry)):
             entry["asked_again"] = True
         self._saved_in_this_run.add(key)
+        self._used.add(hash(_identity(entry)))
         self._journal.append(_line(entry).encode(errors="replace"))
 
     def _replaces_another(self, lookup: Lookup, entry: Entry) -> bool:
@@ -174,14 +181,51 @@ class Recording:
     def close(self) -> None:
         self._journal.close(self._tidied)
 
-    def _tidied(self) -> list[str]:
-        """The lines without replaced entries, sorted. The file is read again: another run may have added to it."""
+    def prune(self, suite: str, models: Collection[str], repeats: int) -> int | None:
+        """Drop what this run left unused of its own. Returns how many, or None if another run has the file."""
+        dropped = None
+
+        def is_stale(entry: Entry) -> bool:
+            is_this_runs = entry["suite"] == suite and entry["model"] in models and 1 <= entry["repeat"] <= repeats
+            return is_this_runs and hash(_identity(entry)) not in self._used
+
+        def pruned() -> Iterator[str]:
+            nonlocal dropped
+            entries = self._latest()
+            dropped = sum(map(is_stale, entries))
+            return _lines(entry for entry in entries if not is_stale(entry))
+
+        self.prepare()
+        self._journal.close(pruned)
+        return dropped
+
+    def _tidied(self) -> Iterator[str]:
+        return _lines(self._latest())
+
+    def _latest(self) -> list[Entry]:
+        """The entries without those replaced, sorted. The file is read again: another run may have added to it."""
         latest = {_identity(entry): entry for entry in self._read()}
+        latest |= self._unchanged(latest)
         for identity, survivor in self._contested().items():
             if latest.get(identity) == survivor:
                 latest[identity] = {**survivor, "had_rival": True}
-        lines = [_line(latest[identity]) for identity in sorted(latest)]
-        return [f"{_HEADER.decode()}\n", *lines]
+        return [latest[identity] for identity in sorted(latest)]
+
+    def _unchanged(self, latest: dict[tuple[Any, ...], Entry]) -> dict[tuple[Any, ...], Entry]:
+        """The old entries of each trial that this run asked again, and that said all the same.
+
+        A trial is kept whole or not at all, since a later request may hold the ids in an earlier reply.
+        """
+        old = {_identity(entry): entry for entry in self._all()}
+        asked_by_trial = defaultdict(list)
+        for identity in latest:
+            if hash(identity) in self._used:
+                asked_by_trial[identity[:_TRIAL_PARTS]].append(identity)
+        unchanged = {}
+        for identities in asked_by_trial.values():
+            if all(identity in old and says_the_same(old[identity], latest[identity]) for identity in identities):
+                unchanged.update({identity: old[identity] for identity in identities})
+        return unchanged
 
     def _contested(self) -> dict[tuple[Any, ...], Entry]:
         """The last of several replies to one request, as they were found, where this run has not asked it afresh."""
@@ -201,10 +245,13 @@ class Recording:
         lines = self._read_lines()
         if len(lines) == 1 and _HEADER.startswith(lines[0].strip()):
             return  # empty, or torn in its header
+        self._refuse_conflicts(lines)
         self._check_header(lines[0])
         last_line = max(number for number, line in enumerate(lines, 1) if line.strip())
         is_entry = validator(shipped_schema("recording")).is_valid
         for number, line in enumerate(lines[1:], 2):
+            if line.strip() == _HEADER:
+                continue  # both sides of a merge had made the file
             entries = _entries_in(line)
             is_torn = bool(line.strip()) and not entries
             if (is_torn and number < last_line) or not all(map(is_entry, entries)):
@@ -221,6 +268,14 @@ class Recording:
             return self.path.read_bytes().removeprefix(codecs.BOM_UTF8).split(b"\n")
         except OSError as error:
             raise SetupError(f"cannot read the recording {shown(self.path)}: {error.strerror}") from None
+
+    def _refuse_conflicts(self, lines: list[bytes]) -> None:
+        for number, line in enumerate(lines, 1):
+            if line.startswith(_CONFLICT_MARKERS):
+                raise SetupError(
+                    f"{shown(self.path)}:{number}: the recording has git's conflict markers. Keep both sides and "
+                    "delete the markers; `*.jsonl merge=union` in .gitattributes does that by itself"
+                )
 
     def _check_header(self, line: bytes) -> None:
         name = shown(self.path)
@@ -250,6 +305,11 @@ def _parsed(line: bytes) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
+
+
+def _lines(entries: Iterable[Entry]) -> Iterator[str]:
+    yield f"{_HEADER.decode()}\n"
+    yield from map(_line, entries)
 
 
 def _line(entry: Entry) -> str:

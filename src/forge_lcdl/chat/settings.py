@@ -80,7 +80,7 @@ def _read_models(folder: Path) -> dict[str, ModelSettings]:
 
 def _read_table(path: Path) -> Any:
     try:
-        if not path.is_file():
+        if not path.is_file() or b"lcdl" not in path.read_bytes():
             return None
         import tomllib
 

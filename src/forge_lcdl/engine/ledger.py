@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,8 @@ from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.engine.signs import SignReader, Signs
 from forge_lcdl.engine.stopping import StopRule, StopWhenClear
 from forge_lcdl.engine.trial import Arm, Trial
-from forge_lcdl.reporting.files import check_run_outputs, output_paths, write_outputs, write_placeholders
+from forge_lcdl.engine.upkeep import check_some_baseline, check_upkeep, prune, update_baseline
+from forge_lcdl.reporting.files import MarkdownParts, check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
 from forge_lcdl.verdicts.conclusion import with_summary
 from forge_lcdl.verdicts.judge_figures import judge_figures
@@ -60,6 +62,7 @@ class Ledger:
     def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, source: RecordedSource, redactor: Redactor) -> None:
         self.info = agenda.info
         self.paths = output_paths(config, self.info.suite_id)
+        self.markdown_parts: MarkdownParts = {}  # a run's ledgers share it
         self.stop_rule = StopRule()  # until `prepare`
         self._stop_reasons: dict[Arm, str] = {}
         self._agenda = agenda
@@ -76,16 +79,21 @@ class Ledger:
         self._model_ids: dict[Arm, str | None] = {}
         self._asked_ahead: dict[Arm, int] = {}
         self._baseline: SuiteResult | None = None
+        baseline = self.info.gate.baseline
+        self._makes_first_baseline = bool(config.update_baseline and baseline and not baseline.exists())
         self._started_at = _now()
         self._started = time.monotonic()
 
     def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
         check_stopping(self.info, self._unskipped_trials(), self._config)
-        if self.info.gate.baseline:
+        if self.info.gate.baseline and not self._makes_first_baseline:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
+        check_upkeep(self.info, self._config, self._baseline, is_whole=len(self._agenda.trials) == self._agenda.total)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
+            for mistake in self._source.settings_mistakes(self.info.scope):
+                self.note(f"warning: a live run would refuse this: {mistake}")
             return
         if len(self._agenda.trials) < self._agenda.total:
             self._source.note_selection(self.info.scope)
@@ -144,7 +152,13 @@ class Ledger:
     def finish(self) -> SuiteResult:
         """The result, once its files are written. Raises SetupError where they cannot be."""
         result = self.result()
-        write_outputs(result, self.paths)
+        notes = list(result.notes)
+        if self._config.prune:
+            notes.append(prune(result, self.info, self._source, self._config.repeat))
+        if self._config.update_baseline:
+            notes.append(update_baseline(result, self.info, self._baseline))
+        result = replace(result, notes=notes)
+        write_outputs(result, self.paths, self.markdown_parts)
         return result
 
     def result(self, *, has_ended: bool = True) -> SuiteResult:
@@ -205,6 +219,8 @@ class Ledger:
         if self.info.judge:
             judge, warnings = judge_figures(rows, self.info.labels, self.info.gate.level)
             ending = ending._replace(judge=judge, warnings=[*ending.warnings, *warnings])
+        if self._makes_first_baseline:
+            ending = ending._replace(settled={"baseline": ("pass", "there is no baseline yet to compare with")})
         ending = self._signs.read_arm(arm, rows, ending)
         return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
 
@@ -249,6 +265,7 @@ class Ledger:
 def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     """Check every suite first, so that a mistake in any leaves all older reports alone."""
     check_variant_names([ledger.info for ledger in ledgers], config.variant if ledgers else ())
+    check_some_baseline([ledger.info for ledger in ledgers], config)
     inputs: dict[Path, str] = {}
     for ledger in ledgers:
         inputs |= _files_read(ledger.info)
@@ -256,8 +273,9 @@ def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     for ledger in ledgers:
         ledger.prepare()
     for ledger in ledgers:
+        ledger.markdown_parts = ledgers[0].markdown_parts
         if ledger.paths:
-            write_placeholders(ledger.result(has_ended=False), ledger.paths)
+            write_placeholders(ledger.result(has_ended=False), ledger.paths, ledger.markdown_parts)
 
 
 def _files_read(info: SuiteInfo) -> dict[Path, str]:

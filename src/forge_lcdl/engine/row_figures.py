@@ -12,6 +12,7 @@ from forge_lcdl.engine.trial import Trial
 from forge_lcdl.result import Ok
 from forge_lcdl.suites.figures import Label, answer_figures, stated_figures
 from forge_lcdl.suites.model import BenchmarkCase, tags_of
+from forge_lcdl.suites.readings import as_read_for
 from forge_lcdl.suites.rubrics import rubrics_in
 from forge_lcdl.verdicts.results import WHOLE, CaseResult
 
@@ -45,7 +46,7 @@ def row_figures(
         return RowFigures(scores, tags, fields, label)
     output = attempt.result.value if isinstance(attempt.result, Ok) else None
     is_valid = outcome in VALID and isinstance(attempt.result, Ok)
-    fields, label = answer_figures(trial.case.task_id, case.expect, output, is_valid=is_valid, mask=mask)
+    fields, label = answer_figures(trial.case.task_id, *as_read_for(case, output), is_valid=is_valid, mask=mask)
     if attempt.judgement or outcome != "passed":
         fields = judged_fields(fields, rubrics_in(case.expect), attempt.judgement, redactor)
     return RowFigures(scores, tags, fields, label)

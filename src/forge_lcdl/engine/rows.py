@@ -18,6 +18,7 @@ from forge_lcdl.engine.trial import Trial
 from forge_lcdl.repair import classify_failure, outcome_of
 from forge_lcdl.result import Failure, Ok, TransportFailure
 from forge_lcdl.suites.model import BenchmarkCase
+from forge_lcdl.suites.readings import as_read_for
 from forge_lcdl.types import Usage
 from forge_lcdl.verdicts.metrics import known_total
 from forge_lcdl.verdicts.results import CaseResult
@@ -42,7 +43,7 @@ def make_row(
     sources: set[str | None] = {reply.source for reply in asked}
     raw_output = _last_text(attempt.replies, redactor)
     output = attempt.result.value if isinstance(attempt.result, Ok) else None
-    expected = case.expect
+    expected, _ = as_read_for(case, output)
     if attempt.stated:
         output = attempt.stated.output
         expected = attempt.stated.expected

@@ -17,6 +17,7 @@ from forge_lcdl.repair import failure_of, outcome_of
 from forge_lcdl.result import Err, Failure
 from forge_lcdl.suites.expect import differences, matches
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.suites.readings import as_read_for
 from forge_lcdl.suites.warnings import output_warnings
 
 _DIFFERENCES_SHOWN = 3
@@ -57,7 +58,7 @@ def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resource
 
 def is_ready_for_judge(case: BenchmarkCase, attempt: Attempt, redactor: Redactor) -> bool:
     """Whether the output meets all else that the case expects, so that a verdict is worth its cost."""
-    if isinstance(attempt.result, Err) or not matches(case.expect, attempt.result.value):
+    if isinstance(attempt.result, Err) or not matches(*as_read_for(case, attempt.result.value)):
         return False
     return case.expect_calls is None or not _wrong_calls(case.expect_calls, attempt.replies, redactor)
 
@@ -71,8 +72,8 @@ def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt
         failure = _wrong_calls(case.expect_calls, attempt.replies, resources.redactor)
         if failure:
             return Scored(failure, warnings)
-    if case.expect is not None and not matches(case.expect, output):
-        return Scored(mismatch(case.expect, output, resources.redactor), warnings)
+    if case.expect is not None and not matches(*as_read_for(case, output)):
+        return Scored(mismatch(*as_read_for(case, output), resources.redactor), warnings)
     if case.check is None:
         return Scored(None, warnings)
     checked = run_check(case.check, case, output, resources.loop)

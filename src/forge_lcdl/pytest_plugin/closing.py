@@ -7,7 +7,8 @@ from typing import Any
 import pytest
 
 from forge_lcdl.pytest_plugin.controller import Controller
-from forge_lcdl.reporting.terminal import VERDICT_COLOURS, summary_lines
+from forge_lcdl.reporting.terminal import VERDICT_COLOURS, shared_cause, summary_lines, totals_line
+from forge_lcdl.verdicts.results import CaseResult
 
 # pytest's failure summary takes quadratic time, and nobody reads thousands of them.
 _FAILURES_SHOWN = 30
@@ -31,16 +32,25 @@ class Closing:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._failures = Counter[str]()
+        self._first_with_cause: dict[object, str] = {}
+        self._repeated: list[tuple[pytest.TestReport, str]] = []
         self._unlisted: dict[tuple[str, str | None], pytest.TestShortLogReport] = {}
 
     @pytest.hookimpl(tryfirst=True)  # before the terminal asks for the report's status
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not report.failed or not self._controller.is_trial(report.nodeid):
             return
+        self._note_cause(report)
         status = _MORE_ERRORS if report.when in ("setup", "teardown") else _MORE_FAILED
         self._failures[status.category] += 1
         if self._failures[status.category] > _FAILURES_SHOWN:
             self._unlisted[report.nodeid, report.when] = status
+
+    def _note_cause(self, report: pytest.TestReport) -> None:
+        row = getattr(report, "lcdl", {}).get("row")
+        cause = row and shared_cause(CaseResult(**row))
+        if cause and self._first_with_cause.setdefault(cause, report.nodeid) != report.nodeid:
+            self._repeated.append((report, self._first_with_cause[cause]))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> pytest.TestShortLogReport | None:
@@ -50,6 +60,9 @@ class Closing:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # after the short summary
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        # Only now, when JUnit and the like have had each failure in full.
+        for report, first in self._repeated:
+            report.longrepr = f"the same cause as {first}"
         yield
         if self._unlisted:
             more = f"{len(self._unlisted):,} more failed cases are not shown"
@@ -63,6 +76,8 @@ class Closing:
             heading, *rest = summary_lines(result, ledgers[result.suite_id].paths.values())
             terminalreporter.line(heading, bold=True, **{VERDICT_COLOURS[result.verdict]: True})
             terminalreporter.line("\n".join(rest))
+        if len(results) > 1:
+            terminalreporter.line(totals_line(results), bold=True)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_json_modifyreport(self, json_report: dict[str, Any]) -> None:

@@ -9,7 +9,14 @@ from forge_lcdl._config import SUITE_FLAG, flags, given_options
 EVAL_MARKER = "lcdl_eval"
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
 SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # from a subfolder, pytest prints ../lcdl::
-_GATE_FLAGS = ("--lcdl-min-pass-rate", "--lcdl-confidence", "--lcdl-baseline", "--lcdl-stop-early", "--lcdl-choose")
+_GATE_FLAGS = (
+    "--lcdl-min-pass-rate",
+    "--lcdl-confidence",
+    "--lcdl-baseline",
+    "--lcdl-stop-early",
+    "--lcdl-choose",
+    "--lcdl-update-baseline",
+)
 
 
 def add_options(parser: pytest.Parser) -> None:

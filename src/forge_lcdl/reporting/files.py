@@ -12,6 +12,9 @@ from forge_lcdl._paths import path_for
 from forge_lcdl.reporting.json_file import write_suite_result_json
 from forge_lcdl.verdicts.results import SuiteResult
 
+# Several suites may share a Markdown file. This holds what each has written to each such file, by its id.
+MarkdownParts = dict[Path, dict[str, str]]
+
 # The JSON report comes last, so that it is never green when another file could not be written.
 _KINDS = ("html", "markdown", "out")
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -36,12 +39,12 @@ def check_run_outputs(config: BenchmarkRunConfig, suite_ids: Sequence[str], inpu
 
     `inputs` maps each file that the run reads to its role in words, such as "the baseline".
     """
-    for pattern in _patterns(config).values():
-        if len(suite_ids) > 1 and "{suite}" not in str(pattern):
-            raise SetupError(f"{len(suite_ids)} suites cannot share {pattern}: put {{suite}} in the path")
     paths: list[Path] = []
-    for suite_id in suite_ids:
-        paths.extend(output_paths(config, suite_id).values())
+    for kind, pattern in _patterns(config).items():
+        is_shared = len(suite_ids) > 1 and "{suite}" not in str(pattern)
+        if is_shared and kind != "markdown":
+            raise SetupError(f"{len(suite_ids)} suites cannot share {pattern}: put {{suite}} in the path")
+        paths += [path_for(pattern, suite_id) for suite_id in (suite_ids[:1] if is_shared else suite_ids)]
     check_outputs(paths, inputs)
 
 
@@ -60,7 +63,7 @@ def check_outputs(paths: Iterable[Path], inputs: Mapping[Path, str]) -> None:
             raise _cannot_write(path, error) from None
 
 
-def write_outputs(result: SuiteResult, paths: Mapping[str, Path]) -> None:
+def write_outputs(result: SuiteResult, paths: Mapping[str, Path], parts: MarkdownParts) -> None:
     """Write the reports that `output_paths` named. Raises SetupError at the first that cannot be written."""
     for kind, path in paths.items():
         try:
@@ -69,7 +72,9 @@ def write_outputs(result: SuiteResult, paths: Mapping[str, Path]) -> None:
             elif kind == "markdown":
                 from forge_lcdl.reporting.markdown import render_markdown
 
-                write_atomically(path, [render_markdown(result)])
+                of_file = parts.setdefault(path, {})
+                of_file[result.suite_id] = render_markdown(result)
+                write_atomically(path, ["\n".join(of_file.values())])
             else:
                 from forge_lcdl.reporting.page import render_page
 
@@ -78,10 +83,10 @@ def write_outputs(result: SuiteResult, paths: Mapping[str, Path]) -> None:
             raise _cannot_write(path, error) from error
 
 
-def write_placeholders(result: SuiteResult, paths: Mapping[str, Path]) -> None:
+def write_placeholders(result: SuiteResult, paths: Mapping[str, Path], parts: MarkdownParts) -> None:
     """Replace older reports as cases start, so that none can pass for this run's."""
     try:
-        write_outputs(result, paths)
+        write_outputs(result, paths, parts)
     except SetupError as error:
         # A full disk has no room for a placeholder, but the older reports can still be removed.
         if isinstance(error.__cause__, OSError) and error.__cause__.errno in _DISK_IS_FULL:

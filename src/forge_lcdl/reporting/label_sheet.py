@@ -83,7 +83,7 @@ def read_sheet(path: Path, suite_id: str) -> list[HumanLabel]:
     if not path.exists():
         way_out = "run without `labels`, and draw it with `forge-lcdl label REPORT --sample 60 --out FILE`"
         raise SetupError(f"the label sheet {shown(path)} does not exist; {way_out}")
-    table = Table(path, ["key", "human", "case_id", "output"], None)
+    table = Table(path, ["key", "human", "case_id", "output"])
     mistakes = Mistakes()
     labels: dict[tuple[str, str], HumanLabel] = {}
     samples: dict[str, tuple[str, int]] = {}

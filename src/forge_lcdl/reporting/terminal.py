@@ -1,5 +1,6 @@
 """Results as lines for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -7,12 +8,15 @@ from forge_lcdl._files import shown
 from forge_lcdl._text import one_line, plural, quote
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
 from forge_lcdl.reporting.remarks import remarks
-from forge_lcdl.reporting.wording import headline, model_table
+from forge_lcdl.reporting.wording import headline, model_table, money
 from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.verdicts.gates import WORST_FIRST
+from forge_lcdl.verdicts.metrics import known_total
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
 VERDICT_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "incomplete": "red"}
 _MOST_REMARKS = 10
+_SAME_FOR_MANY = ("replay_miss", "no_reply", "bad_config", "not_saved")
 
 
 def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
@@ -23,6 +27,26 @@ def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
         details.append(f"wrote {written}")
     title = f"{one_line(result.suite_id)}: {result.verdict.upper()} ({headline(result)})"
     return [title] + [f"  {line}" for line in details]
+
+
+def totals_line(results: Sequence[SuiteResult]) -> str:
+    """The last line of a run, which stands for all its suites."""
+    verdicts = Counter(result.verdict for result in results)
+    counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in WORST_FIRST if verdicts[verdict])
+    rows = [row for result in results for row in result.case_results]
+    line = f"{plural(len(results), 'suite')}: {counts}; {sum(row.ok for row in rows):,} of {len(rows):,} passed"
+    paid = [row for row in rows if row.source == "live" and (row.usage or row.raw_output is not None)]
+    cost = known_total([row.cost_usd for row in paid] + [row.judge["cost_usd"] for row in paid if row.judge])
+    if cost is not None:
+        line += f"; the live cases cost {money(cost)}"
+    return line
+
+
+def shared_cause(row: CaseResult) -> tuple[str | None, ...] | None:
+    """Equal for rows that failed for one reason outside their cases, such as a changed prompt."""
+    if row.failure_kind in _SAME_FOR_MANY or row.outcome == "gateway_error":
+        return row.failure_kind, row.error
+    return None
 
 
 def _table_lines(table: Sequence[Sequence[str]]) -> list[str]:

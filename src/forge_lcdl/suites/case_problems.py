@@ -10,6 +10,7 @@ from forge_lcdl._schema import ANY_SHAPE, Problem, Shape
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.expect_problems import expectation_problems, misplaced_matchers
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, payload_of, task_of
+from forge_lcdl.suites.readings import without_absent_fields
 from forge_lcdl.suites.rubrics import judge_problems
 from forge_lcdl.suites.tool_calls import expected_call_problems, fake_call_problems
 
@@ -95,7 +96,7 @@ def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Pr
             yield from _text_problems(case.expect, shape)
             return
     if case.expect is not None:
-        yield from expectation_problems(case.expect, shape, ("expect",))
+        yield from expectation_problems(without_absent_fields(case), shape, ("expect",))
 
 
 def _text_problems(expected: Any, shape: Shape) -> list[Problem]:

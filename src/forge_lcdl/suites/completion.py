@@ -1,29 +1,30 @@
 """From a suite as it was written, in a file or in Python, to one that is ready to run."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge_lcdl._config import StrPath
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._json import KeyPath, digest
+from forge_lcdl._paths import path_from
 from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.locator import Locator
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, with_locator
+from forge_lcdl.suites.references import with_references_read
 from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask, spec_from
 
 if TYPE_CHECKING:
+    from forge_lcdl.suites.datasets.dataset import Dataset
     from forge_lcdl.suites.documents import Document
 
 # Keys that go from a case's mapping to its BenchmarkCase under the same name.
-_CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices")
+_CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices", "_other_readings")
 _TASK_KEYS = ("id", "prompt", "system", "output_schema")
 # Keys of a suite that stand for every case that has none of its own.
 _INHERITED_KEYS = ("check", "score", "timeout")
@@ -43,14 +44,6 @@ def complete(
     return _Completion(suite, folder, mistakes, document).run()
 
 
-def path_from(folder: Path, path: StrPath) -> Path:
-    """The full form of a path that a suite gives, with either kind of slash."""
-    portable = os.fspath(path).replace("\\", "/")
-    if "\0" in portable:
-        raise SetupError(f"{quote(portable)} is not a path")
-    return (folder / Path(portable).expanduser()).resolve()
-
-
 def judge_from(folder: Path, judge: Any) -> Any:
     """A suite's `judge`, with the full path of its labels."""
     if isinstance(judge, Mapping) and "labels" in judge:
@@ -60,10 +53,10 @@ def judge_from(folder: Path, judge: Any) -> Any:
 
 class _Completion:
     def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: "Document | None") -> None:
-        self._suite = suite
         self._folder = folder
         self._mistakes = mistakes
         self._locator = Locator(suite.suite_id, document, written_cases=len(suite.cases))
+        self._suite = with_references_read(suite, folder, self._locator)
         self._import = cache(import_function)
         self._ids_made = Counter[str]()
 
@@ -82,11 +75,14 @@ class _Completion:
         unsliced_columns = suite._unsliced_columns
         warnings = [*suite._file_warnings, *(locator.document.warnings if locator.document else ())]
         if suite.dataset:
-            from forge_lcdl.suites.datasets.dataset import Dataset
-
             dataset_file = path_from(self._folder, suite.dataset["path"])
             self._check_dataset_inputs(suite.dataset)
-            dataset = Dataset(dataset_file, suite.dataset, self._task, self._shared_input())
+        if self._lacks_labels(cases):
+            labels, typo_warnings = self._expected_labels(cases, dataset_file)
+            suite = self._suite = replace(suite, input={**suite.input, "labels": labels})
+            warnings += typo_warnings
+        if suite.dataset and dataset_file:
+            dataset = self._dataset(dataset_file, self._task)
             for where, row in dataset.cases(self._mistakes):
                 cases.append(self._case_from_mapping(row, where))
             warnings += dataset.warnings
@@ -108,6 +104,30 @@ class _Completion:
             **cleared,
         )
         return with_locator(completed, locator)
+
+    def _dataset(self, path: Path, task: Task | None) -> "Dataset":
+        from forge_lcdl.suites.datasets.dataset import Dataset
+
+        assert self._suite.dataset
+        return Dataset(path, self._suite.dataset, task, self._shared_input())
+
+    def _lacks_labels(self, written: Sequence[BenchmarkCase]) -> bool:
+        inputs = [self._shared_input(), (self._suite.dataset or {}).get("input", {}), *(case.input for case in written)]
+        is_named = any(isinstance(given, Mapping) and "labels" in given for given in inputs)
+        return self._suite.task == "llm_enum_route" and not is_named and bool(written or self._suite.dataset)
+
+    def _expected_labels(self, written: Sequence[BenchmarkCase], dataset: Path | None) -> tuple[list[str], list[str]]:
+        from forge_lcdl.suites.labels import labels_in
+
+        expectations = [case.expect for case in written]
+        if self._suite.dataset and dataset:
+            # A first reading, with no labels to hold the cells to.
+            expectations += [row.get("expect") for _, row in self._dataset(dataset, None).cases(self._mistakes)]
+        labels, warnings = labels_in(expectations)
+        if len(labels) < 2:
+            cause = '"labels" is missing, and the cases do not expect two different ones to take its place'
+            raise SetupError(f"{self._locator.where('input')}: input: {cause}")
+        return labels, warnings
 
     def _shared_input(self) -> dict[str, Any]:
         """Cells are read once for all variants. A prompt may need a field that only the variants give."""
@@ -172,7 +192,7 @@ class _Completion:
             return
         inputs = Shape.of(self._task.input_schema)
         for field in settings["input"]:
-            if not inputs.at((field,)).is_possible:
+            if not inputs.at(inputs.path_of(field)).is_possible:
                 where = self._locator.where("dataset", "input", field)
                 raise SetupError(f"{where}: the task has no input {quote(field)}{suggestion(field, inputs.keys)}")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from forge_lcdl._json import KeyPath, is_number
+from forge_lcdl._json import MISSING, KeyPath, is_number
 from forge_lcdl._schema import TYPE_WORDS, Problem, json_type
 from forge_lcdl._text import plural, quote
 from forge_lcdl.tasks.accents import caseless, composed
@@ -25,9 +25,9 @@ def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
         yield from _matcher_differences(expected, got, path)
     elif isinstance(expected, dict) and isinstance(got, dict):
         for key, value in expected.items():
-            given_key = as_spelt_in(got, key)
-            if given_key in got:
-                yield from differences(value, got[given_key], (*path, key))
+            member = member_of(got, key)
+            if member is not MISSING:
+                yield from differences(value, member, (*path, key))
             else:
                 yield str(Problem((*path, key), f"expected {quote(value)}, but it is missing"))
     elif isinstance(expected, list | tuple) and isinstance(got, list) and len(expected) == len(got):
@@ -101,6 +101,18 @@ def as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
     return next((given for given in got if is_equal(key, given)), key)
 
 
+def member_of(got: dict[Any, Any], key: Any) -> Any:
+    """The value under a key, or MISSING. Where no key has a dotted name, it is a path such as `vendor.name`."""
+    given_key = as_spelt_in(got, key)
+    if given_key in got:
+        return got[given_key]
+    if isinstance(key, str) and "." in key:
+        for parent, inner in got.items():
+            if isinstance(inner, dict) and key.startswith(f"{parent}."):
+                return member_of(inner, key.removeprefix(f"{parent}."))
+    return MISSING
+
+
 def matches(expected: Any, got: Any) -> bool:
     """Whether `got` is as expected in every place."""
     # The same walk as `differences`, without the cost of wording what it finds.
@@ -110,8 +122,8 @@ def matches(expected: Any, got: Any) -> bool:
         if not isinstance(got, dict):
             return False
         for key, value in expected.items():
-            given_key = as_spelt_in(got, key)
-            if given_key not in got or not matches(value, got[given_key]):
+            member = member_of(got, key)
+            if member is MISSING or not matches(value, member):
                 return False
         return True
     if isinstance(expected, list | tuple) and isinstance(got, list):
@@ -168,8 +180,8 @@ def _refutes(expected: Any, got: Any) -> bool:
     if _kind(expected) != _kind(got):
         return False
     if isinstance(expected, dict):
-        members = [(value, as_spelt_in(got, key)) for key, value in expected.items()]
-        return any(key in got and _refutes(value, got[key]) for value, key in members)
+        members = [(value, member_of(got, key)) for key, value in expected.items()]
+        return any(member is not MISSING and _refutes(value, member) for value, member in members)
     if isinstance(expected, list | tuple):
         return len(expected) != len(got) or any(map(_refutes, expected, got))
     return not is_equal(expected, got)

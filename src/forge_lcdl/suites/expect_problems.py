@@ -68,7 +68,8 @@ def _allows(shape: Shape, kind: str) -> bool:
 
 
 def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
-    shape = holder.at((as_spelt_in(dict.fromkeys(holder.keys), key),))
+    spelt = as_spelt_in(dict.fromkeys(holder.keys), key)
+    shape = holder.at(holder.path_of(spelt) if isinstance(spelt, str) else (spelt,))
     if shape.is_possible:
         yield from expectation_problems(expected, shape, (*path, key))
     else:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forge_lcdl._json import KeyPath, digest, path_text
+from forge_lcdl._json import MISSING, KeyPath, digest, path_text
 from forge_lcdl._schema import json_type
-from forge_lcdl.suites.expect import as_spelt_in, is_matcher, matches
+from forge_lcdl.suites.expect import is_matcher, matches, member_of
 from forge_lcdl.tasks.accents import composed
 
 Label = dict[str, str | None]
@@ -13,7 +13,6 @@ Label = dict[str, str | None]
 _LABEL_FIELDS = {"llm_boolean_gate": "yes", "llm_enum_route": "label"}
 _LONGEST_LABEL = 120
 _HASH_LENGTH = 8
-_MISSING = object()
 
 
 def answer_figures(
@@ -43,12 +42,12 @@ def stated_figures(
 def _figures(
     task_id: str, expected: Any, output: Any, is_valid: bool, mask: Callable[[str], str]
 ) -> tuple[dict[str, bool], Label | None]:
-    leaves = _leaves(expected, output if is_valid else _MISSING)
+    leaves = _leaves(expected, output if is_valid else MISSING)
     fields: dict[str, bool] = {}
     label = None
     for path, wanted, got in leaves:
         name = mask(path_text(path))
-        is_right = got is not _MISSING and matches(wanted, got)
+        is_right = got is not MISSING and matches(wanted, got)
         # The key "a.b" has the same name as "b" inside "a".
         fields[name] = is_right and fields.get(name, True)
         if len(leaves) == 1 or path == (_LABEL_FIELDS.get(task_id),):
@@ -75,9 +74,9 @@ def _leaves(expected: Any, got: Any, path: KeyPath = ()) -> list[tuple[KeyPath, 
         return [(path, expected, got)]
     leaves = []
     for key, wanted in expected.items():
-        member = _MISSING
+        member = MISSING
         if isinstance(got, dict):
-            member = got.get(as_spelt_in(got, key), _MISSING)
+            member = member_of(got, key)
         leaves += _leaves(wanted, member, (*path, key))
     return leaves
 

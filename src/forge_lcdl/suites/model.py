@@ -35,6 +35,8 @@ class BenchmarkCase:
     score: Callable[[Any, "BenchmarkCase"], object] | None = None
     # A dataset row's `column=value` tags.
     _slices: Sequence[str] = field(default=(), repr=False)
+    # By expected field, what else a dataset's cell may mean. See `readings.py`.
+    _other_readings: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class BenchmarkSuite:
     files: Sequence[Path] = ()
     # The dataset whose rows are already among the cases.
     _dataset_file: Path | None = field(default=None, repr=False, compare=False)
+    # Those that it names with `$file`.
+    _named_files: Sequence[Path] = field(default=(), repr=False, compare=False)
     # What was doubtful in reading its files.
     _file_warnings: Sequence[str] = field(default=(), repr=False, compare=False)
     # The columns of `dataset.slices` that have too many values to give slices.
@@ -155,7 +159,7 @@ def suite_file_of(suite: BenchmarkSuite) -> Path | None:
 
 def input_files_of(suite: BenchmarkSuite) -> list[Path]:
     """Every file that a checked suite was read from: any suite file, then any dataset."""
-    files = list(suite.files)
+    files = [*suite.files, *suite._named_files]
     if suite._dataset_file and suite._dataset_file not in files:
         files.append(suite._dataset_file)
     return files

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from forge_lcdl._json import KeyPath, path_text
 from forge_lcdl._schema import Problem
-from forge_lcdl.suites.expect import as_spelt_in, is_judged, is_matcher
+from forge_lcdl.suites.expect import is_judged, is_matcher, member_of
 
 
 class Rubric(NamedTuple):
@@ -22,9 +22,7 @@ class Rubric(NamedTuple):
     def part_of(self, output: Any) -> Any:
         """The value to judge, in an output that matches the rest of its expectation."""
         for key in self.path:
-            if isinstance(output, dict):
-                key = as_spelt_in(output, key)
-            output = output[key]
+            output = member_of(output, key) if isinstance(output, dict) else output[key]
         return output
 
 

@@ -1,6 +1,7 @@
 """Reading a text file however it was saved."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from forge_lcdl._errors import SetupError
@@ -23,18 +24,29 @@ def check_size(path: Path, limit: int, limit_in_words: str) -> int:
 
 def read_text(path: Path) -> tuple[str, list[str]]:
     """The file's text, with every kind of line end as a newline, and a warning if its encoding was a guess."""
+    return decode(path.read_bytes(), shown(path))
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Not str.splitlines, which also breaks at form feeds and the like, and copies the whole text."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def decode(data: bytes, name: str) -> tuple[str, list[str]]:
+    """Like `read_text`, for the content of the file called `name`."""
     from bs4.dammit import UnicodeDammit  # slow to import
 
-    data = path.read_bytes()
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
     text = decoded.unicode_markup
     assert text is not None  # its last resort replaces the bytes that it cannot read
     encoding = str(decoded.original_encoding)
     warnings = []
     if decoded.contains_replacement_characters:
-        warnings.append(f"{shown(path)} has bytes that are not {encoding}, which were replaced; save it as UTF-8")
+        warnings.append(f"{name} has bytes that are not {encoding}, which were replaced; save it as UTF-8")
     elif not encoding.startswith(("utf-", "ascii")):
-        warnings.append(
-            f"{shown(path)} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8"
-        )
+        warnings.append(f"{name} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n"), warnings

@@ -19,6 +19,7 @@ from forge_lcdl.suites.gate_names import with_text_names
 from forge_lcdl.suites.locator import Locator
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.variants import variant_suites
+from forge_lcdl.tasks.models import is_model
 from forge_lcdl.tasks.spec import TaskSpec
 
 TASK_OR_TARGET = "a suite needs either `task` or `target`, and not both"
@@ -220,9 +221,11 @@ def _without_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Paths as text, and any mapping as a dict."""
+    """Paths as text, any mapping as a dict, and a pydantic model as a schema."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if is_model(value):
+        return {}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return value

@@ -15,7 +15,7 @@ _DEEPEST = 4  # a recursive schema has no end
 
 def describe_output(schema: Schema) -> str:
     """The instruction that tells a model what to return."""
-    shape = Shape.of(schema)
+    shape = _shape_of(schema_text(schema))
     fields = describe_fields(schema)
     if not fields:
         return f"Reply with JSON only: {_kind(shape)}."
@@ -29,7 +29,13 @@ def describe_fields(schema: Schema) -> str:
 
 @lru_cache(maxsize=64)
 def _describe_fields(schema: str) -> str:
-    return "\n".join(_lines(Shape.of(json.loads(schema)), 0))
+    return "\n".join(_lines(_shape_of(schema), 0))
+
+
+@lru_cache(maxsize=64)
+def _shape_of(schema: str) -> Shape:
+    root = json.loads(schema)
+    return Shape(root, [root], follows_lists=False)
 
 
 def _lines(shape: Shape, level: int) -> Iterator[str]:

@@ -9,6 +9,7 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._json import KeyPath, dumps
 from forge_lcdl._schema import InvalidSchemaError, Problem, Schema, problems, validator
 from forge_lcdl.tasks.describe import describe_output
+from forge_lcdl.tasks.models import as_schema, validators_problem
 from forge_lcdl.tasks.templates import TemplateError, compile_template, render
 from forge_lcdl.types import Message
 
@@ -46,8 +47,8 @@ class TaskSpec:
     _: KW_ONLY
     prompt: str
     """The user's message: a template whose `{{ field }}` is filled from the input."""
-    output_schema: Schema | None = None
-    """The JSON Schema that a reply must fit. Without one, the output is the reply's text."""
+    output_schema: Any = None
+    """The JSON Schema or pydantic model that a reply must fit. Without one, the output is the reply's text."""
     system: str | None = None
     """The system message, which is a template too."""
     input_schema: Schema = field(default_factory=lambda: {"type": "object"})
@@ -58,6 +59,7 @@ class TaskSpec:
     """Tells apart the tasks that share an id."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "output_schema", as_schema(self.output_schema))
         for name in ("input_schema", "output_schema", "prompt", "system"):
             value = getattr(self, name)
             if value is None and name in ("output_schema", "system"):
@@ -200,11 +202,13 @@ class UserTask(Task):
     def output_schema(self, payload: Payload) -> Schema:
         if self.spec.output_schema is None:
             return _TEXT
-        return self.spec.output_schema
+        schema: Schema = self.spec.output_schema
+        return schema
 
     def verify(self, output: Any, payload: Payload) -> str | None:
-        if not self.spec.verify:
-            return None
+        problem = validators_problem(self.spec.output_schema, output)
+        if problem or not self.spec.verify:
+            return problem
         return self.spec.verify(output, payload)
 
     def _field_problems(self, fields: Payload) -> list[Problem]:

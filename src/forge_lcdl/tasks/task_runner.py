@@ -14,6 +14,7 @@ from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
 from forge_lcdl.result import ConfigFailure, Err, Failure, Ok, TransportFailure
 from forge_lcdl.tasks.answers import read_reply, read_text_reply, without_reasoning
+from forge_lcdl.tasks.models import as_schema, is_model
 from forge_lcdl.tasks.registry import find_task
 from forge_lcdl.tasks.spec import Payload, Task
 from forge_lcdl.types import Chat, ChatResult
@@ -49,6 +50,8 @@ class TaskRunner:
         profile = profile or self.profile
         try:
             task = find_task(task_id, version)
+            if isinstance(payload, dict) and is_model(payload.get("schema")):
+                payload = {**payload, "schema": as_schema(payload["schema"])}
             found = task.input_problems(payload)
             if found:
                 return Err(ConfigFailure(f"bad input for {task_id}: {'; '.join(map(str, found))}", "bad_input"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from forge_lcdl import SetupError
 from forge_lcdl.benchmarks import load_suite
-from forge_lcdl.suites.datasets import tables
+from forge_lcdl.suites.datasets import limits
 
 from support import write
 
@@ -26,7 +26,10 @@ def load(content, name="d.csv", value_schema=None, **columns):
         task = {"task": "llm_enum_route", "input": {"labels": ["billing", "bug"]}}
         columns = {"expect": {"label": "category"}, **columns}
     else:
-        task = {"task": "extract_schema_from_text", "input": {"schema": {"properties": {"v": value_schema}}}}
+        task = {
+            "task": "extract_schema_from_text",
+            "input": {"schema": {"properties": {"v": value_schema}, "required": ["v"]}},
+        }
         columns = {"expect": {"v": "v"}, **columns}
     dataset = {"path": name, "input": {"text": "message"}, **columns}
     return load_suite(write("s.lcdl.json", json.dumps({**task, "dataset": dataset}))).cases
@@ -212,16 +215,16 @@ ONE_OF_EACH_FORMAT = ["title.csv", "lines.jsonl", "list.json", "book.xlsx"]
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_FORMAT)
 def test_the_limit_on_rows(monkeypatch, name):
-    monkeypatch.setattr(tables, "MAX_ROWS", 2)
+    monkeypatch.setattr(limits, "MAX_ROWS", 2)
     assert len(load(SAVED[name], name)) == 2
-    monkeypatch.setattr(tables, "MAX_ROWS", 1)
+    monkeypatch.setattr(limits, "MAX_ROWS", 1)
     with pytest.raises(SetupError, match="limit of 1 rows"):
         load(SAVED[name], name)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_FORMAT)
 def test_the_limit_on_size(monkeypatch, name):
-    monkeypatch.setattr(tables, "MAX_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10)
     with pytest.raises(SetupError, match="limit of 1 GiB"):
         load(SAVED[name], name)
 

@@ -7,10 +7,11 @@ import pytest
 
 from forge_lcdl._errors import Mistakes
 from forge_lcdl._files import shown
+from forge_lcdl._paths import path_from
 from forge_lcdl._schema import shipped_schema
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
-from forge_lcdl.suites.completion import judge_from, path_from
+from forge_lcdl.suites.completion import judge_from
 from forge_lcdl.suites.model import BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 

@@ -1,10 +1,10 @@
 """Reading one cell: it is text unless the task's schema says otherwise."""
 
+import datetime
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from forge_lcdl._json import dumps, loads
@@ -71,6 +71,17 @@ def is_numeric(shape: Shape) -> bool:
     return "string" not in shape.types and bool(shape.types & _NUMBER_TYPES)
 
 
+def time_text(value: datetime.date | datetime.time | datetime.timedelta) -> str:
+    """A date or a time of a typed format, as ISO text."""
+    if isinstance(value, datetime.timedelta):
+        return str(value)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, datetime.time) and not value.second:
+        return value.isoformat("minutes")
+    return value.isoformat()
+
+
 def as_text(cell: Any) -> str:
     """Any cell as trimmed text. Raises CellError for one that cannot be read."""
     if isinstance(cell, CellError):
@@ -87,7 +98,7 @@ def as_boolean(cell: Any) -> bool | None:
     return _BOOLEANS.get(loose(as_text(cell)))
 
 
-def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
+def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool = True) -> Any:
     """The value of a cell that is not empty. `decimal_mark` settles a number that could be read two ways."""
     types = shape.types
     if isinstance(cell, dict | list):
@@ -97,8 +108,12 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
         if not types or types & own_type:
             return cell
     text = as_text(cell)
+    if not trims and isinstance(cell, str) and not shape.choices and (not types or "string" in types):
+        is_json = not types and text[0] in "[{"
+        if not is_json:
+            return cell.replace("\r\n", "\n")
     if "string" in types:
-        return _offered(text, shape)
+        return offered(text, shape)
     if text[0] in "[{" and (not types or types & {"array", "object"}):
         try:
             return loads(text)
@@ -121,18 +136,7 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
     raise CellError(f"must be {wanted}, not {quote(text, 60)}")
 
 
-def read_expected_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark) -> Any:
-    """Like `read_cell`, but the cell may also hold a matcher, and labels in a list are matched loosely."""
-    if isinstance(cell, str) and re.match(r'\s*\{\s*"\$', cell):
-        with suppress(ValueError):
-            return loads(cell)
-    value = read_cell(cell, shape, decimal_mark)
-    if isinstance(value, list):
-        return [_offered(item, shape.at((0,))) if isinstance(item, str) else item for item in value]
-    return value
-
-
-def _offered(text: str, shape: Shape) -> str:
+def offered(text: str, shape: Shape) -> str:
     """The offered label that this text spells, whatever its case and spacing."""
     if shape.choices is None or text in shape.choices:
         return text

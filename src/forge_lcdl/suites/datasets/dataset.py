@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,18 @@ from forge_lcdl._errors import Mistakes
 from forge_lcdl._json import loads
 from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote
-from forge_lcdl.suites.datasets.cells import (
-    CellError,
-    as_text,
-    is_empty,
-    is_numeric,
-    read_cell,
-    read_expected_cell,
-    readings,
-)
+from forge_lcdl.suites.datasets.cells import CellError, as_text, is_empty, is_numeric, read_cell, readings
+from forge_lcdl.suites.datasets.dates import has_day_first
+from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn
 from forge_lcdl.suites.datasets.slices import slice_tags, slice_value, unify_spellings, unsliceable
-from forge_lcdl.suites.datasets.tables import Table
+from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.tasks.spec import Task
+from forge_lcdl.verdicts.results import WHOLE
 
 # As fields of `dataset.expect`, these compare a text task's whole output with the cell's text.
 _TEXT_MATCHERS = ("$contains", "$ignore_case", "$regex", "$judge")
+_OPTIONS = ("$tolerance", "$ignore_case", "$unordered", "$one_of")
+_LIST_OF_TEXTS = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 _CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
 
 
@@ -39,12 +36,10 @@ class Dataset:
         self.columns: dict[str, dict[str, str]] = {"input": {}, "expect": {}}
         # The column of each key that one cell holds whole.
         self.key_columns: dict[str, str] = {}
-        for key in ("input", "expect", "expect_calls", "fake"):
-            given = settings.get(key)
-            if isinstance(given, Mapping):
-                self.columns[key] = {field: str(column) for field, column in given.items()}
-            elif given is not None:
-                self.key_columns[key] = str(given)
+        # How each expected field is compared, such as {"$tolerance": 0.01}.
+        self._options: dict[str, Mapping[str, Any]] = {}
+        self._listed: dict[str, None] = {}  # the columns whose text looks like a list
+        self._take_columns(settings)
         self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
         wanted += [column for column in self.key_columns.values() if column not in wanted]
@@ -52,15 +47,34 @@ class Dataset:
         wanted += [column for column in self._slice_columns if column not in wanted]
         # Known once the cases have been read.
         self.unsliced_columns: list[str] = []
-        sheet = str(settings["sheet"]) if "sheet" in settings else None
-        self._table = Table(path, wanted, sheet)
+        layout = _layout_of(settings)
+        self._trims = layout.trim
+        self._table = Table(path, wanted, layout)
         self.warnings = self._table.warnings
         self._input_shape = Shape.of(task.input_schema if task else {})
         self._marks_in = cache(self._decimal_marks_in)
+        self._has_day_first = cache(lambda column: has_day_first(self._texts_in(column)))
+
+    def _take_columns(self, settings: Mapping[str, Any]) -> None:
+        self.columns["input"] = {field: str(column) for field, column in settings["input"].items()}
+        for key in ("expect_calls", "fake"):
+            if key in settings:
+                self.key_columns[key] = str(settings[key])
+        expect = settings.get("expect", {})
+        is_whole = not isinstance(expect, Mapping) or ("column" in expect and bool(expect.keys() & _OPTIONS))
+        for field, given in ({WHOLE: expect} if is_whole else expect).items():
+            options = dict(given) if isinstance(given, Mapping) else {"column": given}
+            column = str(options.pop("column"))
+            self._options[field] = options
+            if is_whole:
+                self.key_columns["expect"] = column
+            else:
+                self.columns["expect"][field] = column
 
     def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each sound row's file and line, and its case with the keys that a suite file's cases have."""
         found = list(self._sound_rows(mistakes))
+        self.warnings.extend(self._doubts())
         slice_values = [case["_slices"] for _, case in found]
         unify_spellings(self._slice_columns, slice_values)
         self.unsliced_columns = unsliceable(self._slice_columns, slice_values)
@@ -96,15 +110,18 @@ class Dataset:
         has_input = not all(is_empty(cells[column]) for column in self.columns["input"].values())
         for field, column in self.columns["input"].items():
             if not (is_empty(cells[column]) and has_input and self._is_optional(field)):
-                read(case["input"], field, column, partial(self._input_cell, field, column, has_input))
-        if is_sound and self.columns["expect"]:
+                *parents, key = self._input_shape.path_of(field)
+                holder = reduce(lambda holder, parent: holder.setdefault(parent, {}), parents, case["input"])
+                read(holder, key, column, partial(self._input_cell, field, column, has_input))
+        expected: dict[str, Expected] = {}
+        if is_sound and self._options:
             shape = self._output_shape(case["input"])
-            case["expect"] = {}
-            for field, column in self.columns["expect"].items():
-                read(case["expect"], field, column, partial(self._expected_cell, shape, field, column))
-        if is_sound and "expect" in self.key_columns:
-            column = self.key_columns["expect"]
-            read(case, "expect", column, partial(self._whole_expectation, self._output_shape(case["input"]), column))
+            for field, column in (self.columns["expect"] or {WHOLE: self.key_columns["expect"]}).items():
+                read(expected, field, column, partial(self._expected_cell, shape, field, column))
+        if expected:
+            values = {field: reading.value for field, reading in expected.items()}
+            case["expect"] = values if self.columns["expect"] else values[WHOLE]
+            case["_other_readings"] = {field: others for field, (_, others) in expected.items() if others}
         if "expect_calls" in self.key_columns:
             read(case, "expect_calls", self.key_columns["expect_calls"], _expected_calls)
         for key, column in self._extras.items():
@@ -115,37 +132,34 @@ class Dataset:
         return case if is_sound else None
 
     def _is_optional(self, field: str) -> bool:
-        known = field in self._input_shape.keys and not self._input_shape.requires(field)
-        return known or field == "examples"
+        path = self._input_shape.path_of(field)
+        holder = self._input_shape.at(path[:-1])
+        return (path[-1] in holder.keys and not holder.requires(path[-1])) or field == "examples"
 
     def _input_cell(self, field: str, column: str, has_input: bool, cell: Any) -> Any:
         if is_empty(cell):
             if self._task or not has_input:
                 raise CellError(f"the cell is empty, but the task needs its {quote(field)}")
             return ""
-        return read_cell(cell, self._input_shape.at((field,)), partial(self._decimal_mark, (column,)))
+        shape = self._input_shape.at(self._input_shape.path_of(field))
+        return read_cell(cell, shape, partial(self._decimal_mark, (column,)), trims=self._trims)
 
-    def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Any:
-        shape = output.at((field,))
-        if self._task and self._task.is_text and field in _TEXT_MATCHERS:
-            shape = output
-        if is_empty(cell):
-            if not _allows_null(shape):
-                raise CellError(f"the cell is empty, but {quote(field)} cannot be null")
-            return None
-
+    def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Expected:
         def decimal_mark(text: str, shape: Shape) -> str | None:
-            numeric = [name for key, name in self.columns["expect"].items() if is_numeric(output.at((key,)))]
+            numeric = [name for key, name in self.columns["expect"].items() if is_numeric(_shape_at(output, key))]
             return self._decimal_mark((column, *numeric), text, shape)
 
-        return read_expected_cell(cell, shape, decimal_mark)
-
-    def _whole_expectation(self, output: Shape, column: str, cell: Any) -> Any:
-        expected = None
-        if not is_empty(cell):
-            expected = read_expected_cell(cell, output, partial(self._decimal_mark, (column,)))
-        if expected is None:
+        is_of_the_whole = field == WHOLE or (field in _TEXT_MATCHERS and bool(self._task and self._task.is_text))
+        shape = output if is_of_the_whole else _shape_at(output, field)
+        if is_empty(cell) and (is_of_the_whole or field in _TEXT_MATCHERS):
             raise CellError("the cell is empty, so the row would expect nothing")
+        has_day_first = partial(self._has_day_first, column)
+        reader = ExpectedColumn(self._options[field], self._table.has_types, self._trims, decimal_mark, has_day_first)
+        expected = reader.read(cell, shape, may_be_left_out=not is_of_the_whole and _may_be_left_out(output, field))
+        if field == WHOLE and expected.value is None:
+            raise CellError("the cell is empty, so the row would expect nothing")
+        if isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
+            self._listed.setdefault(column)
         return expected
 
     def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
@@ -173,18 +187,43 @@ class Dataset:
     def _decimal_marks_in(self, column: str) -> set[str]:
         """The decimal marks of the column's numbers that can be read only one way."""
         marks: set[str] = set()
-        for _, row in self._table.rows():
-            if isinstance(row, dict) and isinstance(row[column], str):
-                found = readings(row[column].strip())
-                if len(found) == 1:
-                    marks.update(found)
+        for text in self._texts_in(column):
+            found = readings(text)
+            if len(found) == 1:
+                marks.update(found)
         return marks
 
+    def _texts_in(self, column: str) -> Iterator[str]:
+        for _, row in self._table.rows():
+            if isinstance(row, dict) and isinstance(row[column], str):
+                yield row[column].strip()
 
-def _allows_null(shape: Shape) -> bool:
-    if shape.types and "null" not in shape.types:
-        return False
-    return not shape.choices or None in shape.choices
+    def _doubts(self) -> Iterator[str]:
+        """What the reading of all rows has shown to be likely slips."""
+        name = self._table.name
+        for column, lines in self._table.lacking.items():
+            if column not in self._extras.values():
+                first, *others = lines
+                more = f", as do {len(others):,} more" if others else ""
+                yield f"{name}:{first}: this row lacks the column {quote(column)}{more}; it was read as empty"
+        for column in self._listed:
+            advice = "if any one of them is right, write {column: NAME, $one_of: true}"
+            yield f"{name}: the column {quote(column)} holds lists, which were read as text; {advice}"
+
+
+def _layout_of(settings: Mapping[str, Any]) -> Layout:
+    sheet = str(settings["sheet"]) if "sheet" in settings else None
+    columns = [str(column) for column in settings.get("columns", ())]
+    return Layout(sheet, settings.get("rows"), columns, settings.get("trim", True))
+
+
+def _shape_at(output: Shape, field: str) -> Shape:
+    return output.at(output.path_of(field))
+
+
+def _may_be_left_out(output: Shape, field: str) -> bool:
+    path = output.path_of(field)
+    return not all(output.at(path[:depth]).always_requires(key) for depth, key in enumerate(path))
 
 
 def _json_in(cell: Any) -> Any:

@@ -1,221 +1,243 @@
 """The rows of a dataset file, in any of its formats, under the columns that a suite asks for."""
 
-import csv
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import gzip
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
-from forge_lcdl._text import listing, quote, suggestion
-from forge_lcdl.suites.datasets.cells import Line, is_empty, loose
-from forge_lcdl.suites.datasets.json_items import items_in_lines, items_in_list, not_json
-from forge_lcdl.suites.datasets.workbooks import open_sheets
-from forge_lcdl.suites.text_files import check_size, read_text
-
-MAX_BYTES = 2**30
-MAX_ROWS = 1_000_000
-ROWS_ABOVE_HEADER = 50
+from forge_lcdl._json import MISSING
+from forge_lcdl._text import quote
+from forge_lcdl.suites.datasets import limits
+from forge_lcdl.suites.datasets.cells import Line, is_empty
+from forge_lcdl.suites.datasets.delimited import Delimited
+from forge_lcdl.suites.datasets.headers import Wanted
+from forge_lcdl.suites.datasets.json_items import items_in_lines, items_in_list, not_json, paths_in, value_at
+from forge_lcdl.suites.datasets.parquet import items_in_parquet
+from forge_lcdl.suites.datasets.workbooks import Sheet, open_sheets
+from forge_lcdl.suites.text_files import check_size, decode, lines_of
 
 # A line number, and its cells by column or what is wrong with it.
 Row = tuple[int, dict[str, Any] | str]
 
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx")
-_LINE = re.compile(r".*\n|.+")
+_TEXT_FORMATS = (".csv", ".tsv", ".jsonl", ".json")
+_FORMATS = (*_TEXT_FORMATS, ".xlsx", ".parquet")
+_LFS_POINTER = b"version https://git-lfs"
+_CHUNK = 2**20
+_LARGE = 2**26
+
+
+class Layout(NamedTuple):
+    """What a suite says of its file, under the keys of `dataset` that have these names."""
+
+    sheet: str | None = None
+    rows: str | None = None
+    columns: Sequence[str] = ()
+    trim: bool = True
 
 
 class Table:
     """A dataset file. Its rows are parsed afresh by each call of `rows`, so that too many are never held."""
 
-    def __init__(self, path: Path, columns: Sequence[str], sheet: str | None) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], layout: Layout = Layout()) -> None:
         self.name = shown(path)
         self.delimiter: str | None = None
-        self._path = path
-        self._suffix = path.suffix.lower()
-        self._columns = columns
-        self._sheet = sheet
-        self._text = ""
         self.warnings: list[str] = []
+        # The lines that lack each column altogether, as a short row does. They are known once the rows are read.
+        self.lacking: dict[str, dict[int, None]] = defaultdict(dict)
+        self._path = path
+        self._is_packed = path.suffix.lower() == ".gz"
+        self._format = (path.with_suffix("") if self._is_packed else path).suffix.lower()
+        self._wanted = Wanted(self.name, columns)
+        self._layout = layout
+        self._text = ""
+        self._delimited: Delimited | None = None
+        self._check_kind()
+        if self._format in _TEXT_FORMATS:
+            self._load_text()
 
-        if self._suffix not in _SUFFIXES:
-            raise SetupError(f"{self.name}: a dataset must be one of {', '.join(_SUFFIXES)}")
-        if sheet is not None and self._suffix != ".xlsx":
-            raise SetupError(f"{self.name}: only a workbook has a sheet to pick")
-        size = check_size(path, MAX_BYTES, "1 GiB for a dataset")
-        if self._suffix != ".xlsx":
-            self._text, self.warnings = read_text(path)
-        if size > MAX_ROWS and self._has_too_many_rows():
-            raise SetupError(f"{self.name}: it is over the limit of {MAX_ROWS:,} rows for a dataset")
+    @property
+    def has_types(self) -> bool:
+        """Whether the format tells text from numbers, and empty text from none."""
+        return self._format in (".jsonl", ".json", ".parquet")
 
     def rows(self) -> Iterator[Row]:
         """Each row that is not empty. Raises SetupError if a column is missing, or the file cannot be read on."""
-        if self._suffix == ".xlsx":
-            return self._workbook_rows()
-        if self._suffix == ".jsonl":
-            return self._object_rows(items_in_lines(self.name, self._text_lines()))
-        if self._suffix == ".json":
-            return self._object_rows(items_in_list(self.name, self._text))
-        if self.delimiter is None:
-            self.delimiter = self._choose_delimiter()
-        return self._rows_under_header(self._delimited_lines(self.delimiter, strict=True))
-
-    def _text_lines(self) -> Iterator[str]:
-        # Not str.splitlines, which also breaks at form feeds and the like, and copies the whole text.
-        return (line.group() for line in _LINE.finditer(self._text))
-
-    def _has_too_many_rows(self) -> bool:
-        """Counts as cheaply as the format allows."""
-        sign_of_row = "{" if self._suffix == ".json" else "\n"
-        if self._suffix != ".xlsx" and self._text.count(sign_of_row) < MAX_ROWS:
-            return False
-        rows: Iterator[object]
-        if self._suffix == ".jsonl":
-            rows = (line for line in self._text_lines() if line.strip())
-        elif self._suffix == ".json":
-            rows = items_in_list(self.name, self._text)
-        else:
-            rows = self.rows()
-        beyond_limit = islice(rows, MAX_ROWS, None)
-        return next(beyond_limit, None) is not None
-
-    def _choose_delimiter(self) -> str:
-        # In a tie the first one wins.
-        candidates = "\t,;|" if self._suffix == ".tsv" else ",;\t|"
-        return max(candidates, key=self._best_header_with)
-
-    def _best_header_with(self, delimiter: str) -> tuple[int, int]:
-        best = (0, 0)
         try:
-            for line in islice(self._delimited_lines(delimiter, strict=False), ROWS_ABOVE_HEADER):
-                best = max(best, self._likeness_to_header(line))
+            if self._format == ".xlsx":
+                yield from self._workbook_rows()
+            elif self._delimited:
+                yield from self._rows_of_lines(self._delimited.lines())
+            else:
+                yield from self._rows_of_items(self._items())
         except SetupError:
-            pass  # if this is the right delimiter, the real reading says so
-        return best
+            # Of a workbook that was renamed .csv, say, the message would only quote garbage.
+            if "\0" in self._text:
+                raise SetupError(f"{self.name}: it is not a text file") from None
+            raise
 
-    def _likeness_to_header(self, line: Line) -> tuple[int, int]:
-        """How many of the wanted columns the line names, and then how many cells it has."""
-        _, cells = line
-        return len(self._positions(cells)), len(cells)
+    def _check_kind(self) -> None:
+        if self._format not in (_TEXT_FORMATS if self._is_packed else _FORMATS):
+            raise SetupError(f"{self.name}: a dataset must be one of {', '.join(_FORMATS)}, or a text one in a .gz")
+        if self._layout.sheet is not None and self._format != ".xlsx":
+            raise SetupError(f"{self.name}: only a workbook has a sheet to pick")
+        if self._layout.rows is not None and self._format != ".json":
+            raise SetupError(f"{self.name}: only a .json file has its rows under a key")
+        check_size(self._path, limits.MAX_BYTES, "1 GiB for a dataset")
+        with self._path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise SetupError(f"{self.name}: it is a Git LFS pointer, not the data; run `git lfs pull`")
 
-    def _delimited_lines(self, delimiter: str, *, strict: bool) -> Iterator[Line]:
-        earlier_limit = csv.field_size_limit(MAX_BYTES)
-        line = 1
+    def _load_text(self) -> None:
         try:
-            reader = csv.reader(self._text_lines(), delimiter=delimiter, skipinitialspace=True, strict=strict)
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = reader.line_num + 1
-        except csv.Error:
-            cause = 'a quoted cell is not closed where it should be; a quote inside one is written twice ("")'
-            raise self._unreadable(f"{self.name}:{line}: {cause}") from None
-        finally:
-            csv.field_size_limit(earlier_limit)
+            size = self._unpacked_size()
+            if size > _LARGE:
+                # Where its start alone has too many rows, the rest need never be in memory.
+                self._take_text(self._bytes(_LARGE))
+                limits.check_rows(self.name, self._count_rows())
+            self._take_text(self._bytes(size))
+        except (OSError, EOFError, zlib.error) as error:
+            raise SetupError(f"{self.name}: it is damaged, or is not packed with gzip ({error})") from None
+        limits.check_rows(self.name, self._count_rows())
 
-    def _unreadable(self, message: str) -> SetupError:
-        # Of a workbook that was renamed .csv, say, the message would only quote garbage.
-        if "\0" in self._text:
-            return SetupError(f"{self.name}: it is not a text file")
-        return SetupError(message)
+    def _unpacked_size(self) -> int:
+        if not self._is_packed:
+            return self._path.stat().st_size
+        size = 0
+        with gzip.open(self._path) as file:
+            for chunk in iter(lambda: file.read(_CHUNK), b""):
+                size += len(chunk)
+                limits.check_bytes(self.name, size)
+        return size
+
+    def _bytes(self, count: int) -> bytes:
+        with gzip.open(self._path) if self._is_packed else self._path.open("rb") as file:
+            return file.read(count)
+
+    def _take_text(self, data: bytes) -> None:
+        self._text, self.warnings = decode(data, self.name)
+        if self._format in (".csv", ".tsv"):
+            is_tsv = self._format == ".tsv"
+            self._delimited = Delimited(
+                self.name, self._text, is_tsv=is_tsv, trims=self._layout.trim, fitness=self._fit
+            )
+            self.delimiter = self._delimited.delimiter
+            self.warnings += self._delimited.warnings
+
+    def _fit(self, line: Line) -> tuple[int, int]:
+        if self._layout.columns:
+            return len(line[1]) == len(self._layout.columns), 0
+        return self._wanted.likeness(line)
+
+    def _count_rows(self) -> int:
+        """Counts as cheaply as the format allows, and no further than just past the limit."""
+        signs_of_rows = self._text.count("," if self._format == ".json" else "\n")
+        if signs_of_rows < limits.MAX_ROWS:
+            return signs_of_rows
+        rows: Iterator[object] = self._items() if self._format == ".json" else self.rows()
+        if self._format == ".jsonl":
+            rows = (line for line in lines_of(self._text) if line.strip())
+        count = 0
+        with suppress(SetupError):  # the real reading will name it
+            for _ in islice(rows, limits.MAX_ROWS + 1):
+                count += 1
+        return count
 
     def _workbook_rows(self) -> Iterator[Row]:
-        with open_sheets(self._path, self._sheet, MAX_BYTES) as sheets:
-            read_sheet = max(sheets, key=self._columns_in_sheet)
-            yield from self._rows_under_header(read_sheet())
+        with open_sheets(self._path, self._layout.sheet) as sheets:
+            sheet = max(sheets, key=self._columns_in_sheet)
+            if sheet.filled_rows > limits.MAX_ROWS:
+                header_line = 0 if self._layout.columns else self._wanted.find_header(iter(sheet.top))[0]
+                limits.check_rows(self.name, sheet.filled_rows - sum(number <= header_line for number, _ in sheet.top))
+            yield from self._rows_of_lines(sheet.lines())
 
-    def _columns_in_sheet(self, read_sheet: Callable[[], Iterator[Line]]) -> int:
-        top = islice(read_sheet(), ROWS_ABOVE_HEADER)
-        return max((len(self._positions(cells)) for _, cells in top), default=0)
+    def _columns_in_sheet(self, sheet: Sheet) -> int:
+        return max((len(self._wanted.positions(cells)) for _, cells in sheet.top), default=0)
 
-    def _positions(self, names: Sequence[Any]) -> dict[str, list[int]]:
-        """Where each wanted column stands among these names. An exact name wins over a loose one."""
-        keys = {place: _column_key(name) for place, name in enumerate(names) if not is_empty(name)}
-        found = {}
-        for column in self._columns:
-            wanted = _column_key(column)
-            alike = [place for place, key in keys.items() if key == wanted]
-            exact = [place for place in alike if names[place] == column]
-            if alike:
-                found[column] = exact or alike
-        return found
-
-    def _has_every_column(self, names: Sequence[Any]) -> bool:
-        return len(self._positions(names)) == len(set(self._columns))
-
-    def _places(self, line: int, names: Sequence[Any]) -> dict[str, int]:
-        """The one place of each wanted column among these names. Raises SetupError if it has two."""
-        places = {}
-        for column, positions in self._positions(names).items():
-            if len(positions) > 1:
-                raise SetupError(f"{self.name}:{line}: the column {quote(column)} is repeated")
-            places[column] = positions[0]
-        return places
-
-    def _find_header(self, lines: Iterator[Line]) -> Line:
-        """Read `lines` up to the first that names every column."""
-        passed_over: list[Line] = []
-        for number, cells in islice(lines, ROWS_ABOVE_HEADER):
-            if self._has_every_column(cells):
-                return number, cells
-            filled = [cell for cell in cells if not is_empty(cell)]
-            passed_over.append((number, filled))
-        if not passed_over:
-            raise SetupError(f"{self.name}: it is empty")
-        number, names = max(passed_over, key=self._likeness_to_header)
-        raise self._missing(number, names)
-
-    def _rows_under_header(self, lines: Iterator[Line]) -> Iterator[Row]:
-        header_line, header = self._find_header(lines)
-        places = self._places(header_line, header)
+    def _rows_of_lines(self, lines: Iterator[Line]) -> Iterator[Row]:
+        header_line, header = (1, self._layout.columns) if self._layout.columns else self._wanted.find_header(lines)
+        places = self._wanted.places(header_line, header)
+        if len(places) < len(self._wanted.columns):
+            raise self._wanted.missing(header_line, header)
         width = len(header)
         for number, cells in lines:
             if self.delimiter and len(cells) > width and not all(map(is_empty, cells[width:])):
+                expected = f"`columns` names {width}" if self._layout.columns else f"the header has {width}"
                 quoting = f"quote a cell that holds {quote(self.delimiter)}"
-                yield number, f"this row has {len(cells)} cells, but the header has {width}; {quoting}"
-            elif cells != header:
-                yield number, self._by_column(cells, places)
+                yield number, f"this row has {len(cells)} cells, but {expected}; {quoting}"
+            elif list(cells) != list(header):
+                found = {column: cells[place] for column, place in places.items() if place < len(cells)}
+                yield number, self._completed(number, found)
 
-    def _by_column(self, cells: Sequence[Any], places: dict[str, int]) -> dict[str, Any]:
+    def _completed(self, line: int, found: dict[str, Any]) -> dict[str, Any]:
         """A column that the row lacks is None."""
-        row = dict.fromkeys(self._columns)
-        for column, place in places.items():
-            if place < len(cells):
-                row[column] = cells[place]
-        return row
+        for column in self._wanted.columns:
+            if found.get(column, MISSING) is MISSING:
+                found[column] = None
+                if self._format != ".xlsx":  # which stores no empty cell
+                    self.lacking[column][line] = None
+        return found
 
-    def _missing(self, line: int, names: Sequence[Any]) -> SetupError:
-        known = [str(name).strip() for name in names]
-        present = self._positions(names)
-        messages = []
-        for column in dict.fromkeys(self._columns):
-            if column not in present:
-                hint = suggestion(column, known) or f" (known: {listing(known)})"
-                messages.append(f"{self.name}:{line}: no column {quote(column)}{hint}")
-        return self._unreadable("\n".join(messages))
+    def _items(self) -> Iterator[tuple[int, Any]]:
+        if self._format == ".parquet":
+            return items_in_parquet(self._path, self._parquet_columns)
+        if self._format == ".jsonl":
+            return items_in_lines(self.name, lines_of(self._text), may_be_lists=bool(self._layout.columns))
+        return items_in_list(self.name, self._text, self._layout.rows)
 
-    def _object_rows(self, items: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    def _parquet_columns(self, names: Sequence[str]) -> Sequence[str]:
+        places = self._wanted.places(1, names)
+        nested = [column for column in self._wanted.columns if column not in places]
+        holders = [name for name in names if any(column.startswith(f"{name}.") for column in nested)]
+        if not all(column.startswith(tuple(f"{name}." for name in holders)) for column in nested):
+            raise self._wanted.missing(1, names)
+        return list(dict.fromkeys([*(names[place] for place in places.values()), *holders]))
+
+    def _rows_of_items(self, items: Iterable[tuple[int, Any]]) -> Iterator[Row]:
         # Objects mostly have the same keys, so the columns are looked for once for each set of them.
         places_by_keys: dict[tuple[str, ...], dict[str, int]] = {}
-        seen_keys: dict[str, None] = {}
+        names: dict[str, None] = {}
         rows: list[Row] = []
-        for number, item in items:
-            if isinstance(item, ValueError):
-                rows.append((number, not_json(item)))
-            elif not isinstance(item, dict):
-                rows.append((number, "a row must be an object"))
+        for number, given in items:
+            item = self._as_object(given)
+            if isinstance(item, str):
+                rows.append((number, item))
             elif not all(map(is_empty, item.values())):
                 keys = tuple(item)
                 if keys not in places_by_keys:
-                    places_by_keys[keys] = self._places(number, keys)
-                    seen_keys.update(dict.fromkeys(keys))
-                rows.append((number, self._by_column(list(item.values()), places_by_keys[keys])))
-        if seen_keys and not self._has_every_column(list(seen_keys)):
+                    places_by_keys[keys] = self._wanted.places(number, keys)
+                    names.update(dict.fromkeys(paths_in(item)))
+                found = self._in_object(item, keys, places_by_keys[keys])
+                names.update(dict.fromkeys(column for column in found if found[column] is not MISSING))
+                rows.append((number, self._completed(number, found)))
+        if names and len(self._wanted.positions(list(names))) < len(self._wanted.columns):
             first_line, _ = rows[0]
-            raise self._missing(first_line, list(seen_keys))
+            raise self._wanted.missing(first_line, list(names))
         return iter(rows)
 
+    def _in_object(self, item: dict[str, Any], keys: Sequence[str], places: dict[str, int]) -> dict[str, Any]:
+        """A key of the column's whole name wins over a dotted path."""
+        return {
+            column: item[keys[places[column]]] if column in places else value_at(item, column)
+            for column in self._wanted.columns
+        }
 
-def _column_key(name: object) -> str:
-    return re.sub(r"[\s_-]+", "_", loose(name))
+    def _as_object(self, item: Any) -> dict[str, Any] | str:
+        """The item as an object, or what is wrong with it."""
+        columns = self._layout.columns
+        if isinstance(item, ValueError):
+            return not_json(item)
+        if isinstance(item, dict):
+            return item
+        if not isinstance(item, list):
+            return "a row must be an object"
+        if not columns:
+            return "this row is a list, so name its columns in `dataset.columns`"
+        if len(item) > len(columns):
+            return f"this row has {len(item)} cells, but `columns` names {len(columns)}"
+        return dict(zip(columns, item, strict=False))

@@ -6,19 +6,113 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from functools import cached_property, partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._text import quote, suggestion
-from forge_lcdl.suites.datasets.cells import CellError, Line, is_empty, loose
+from forge_lcdl.suites.datasets import limits
+from forge_lcdl.suites.datasets.cells import CellError, Line, is_empty, loose, time_text
+
+_CHUNK = 2**20
+_ROWS_SEARCHED = 200  # for a header, which also gives the width to read
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
+# How Excel stores a control character, such as the CR of a pasted line break.
+_ESCAPE = re.compile("_x00[01][0-9A-Fa-f]_")
+
+
+class Sheet:
+    """One sheet. `formulas` gives the same sheet with its formulas in place of their values."""
+
+    def __init__(self, name: str, values: Any, formulas: Callable[[], Any]) -> None:
+        self._name = name
+        self._values = values
+        self._formulas = formulas
+        values.reset_dimensions()  # some programs write a wrong size, which would drop rows
+
+    @cached_property
+    def top(self) -> list[Line]:
+        """The first lines that are not empty, as they are stored, without the empty cells at their ends."""
+        lines: list[Line] = []
+        for number, row in enumerate(self._values.iter_rows(values_only=True), 1):
+            if row.count(None) < len(row):
+                width = max(place for place, value in enumerate(row) if value is not None) + 1
+                lines.append((number, row[:width]))
+            if len(lines) == limits.ROWS_ABOVE_HEADER or (lines and number >= _ROWS_SEARCHED):
+                break
+        return lines
+
+    @property
+    def filled_rows(self) -> int:
+        return self._survey.filled_rows
+
+    def lines(self) -> Iterator[Line]:
+        width = max((len(cells) for _, cells in self.top), default=1)
+        rows = self._values.iter_rows(max_col=width)
+        written: Any = repeat(repeat(None))
+        if self._survey.has_formulas:  # one that was never calculated has an empty value
+            formulas = self._formulas()
+            formulas.reset_dimensions()
+            written = formulas.iter_rows(max_col=width)
+        size = 0
+        merged: dict[int, tuple[int, Any]] = {}  # by column: the last row of a merged cell, and its value
+        for number, (row, sources) in enumerate(zip(rows, written, strict=False), 1):
+            cells = [_value(cell, source) for cell, source in zip(row, sources, strict=False)]
+            if all(map(is_empty, cells)):
+                continue
+            for place, cell in enumerate(cells):
+                if (number, place) in self._survey.merged_down:
+                    merged[place] = (self._survey.merged_down[number, place], cell)
+                elif place in merged and number <= merged[place][0]:
+                    cells[place] = merged[place][1]
+            size += sum(len(cell) for cell in cells if isinstance(cell, str))  # one stored text may fill many cells
+            limits.check_bytes(self._name, size)
+            yield number, cells
+
+    @cached_property
+    def _survey(self) -> "_Survey":
+        """Found in the sheet's XML, since parsing a million rows takes a minute, and gives no merged cells."""
+        from openpyxl.utils import range_boundaries
+
+        filled_rows = 0
+        has_formulas = False
+        merged_down = {}
+        with self._values._get_source() as source:
+            for rows in _rows_in_xml(source):
+                filled_rows += sum(b"v>" in row or b"is>" in row for row in rows)
+                text = b"".join(rows)
+                has_formulas = has_formulas or bool(_FORMULA.search(text))
+                for reference in _MERGED.findall(text):
+                    column, first, _, last = range_boundaries(reference.decode())
+                    if column and first and last and last > first:
+                        merged_down[first, column - 1] = last
+        return _Survey(filled_rows, has_formulas, merged_down)
+
+
+class _Survey(NamedTuple):
+    filled_rows: int
+    has_formulas: bool
+    merged_down: dict[tuple[int, int], int]  # from a merged cell's row and place to its last row
+
+
+def _rows_in_xml(source: IO[bytes]) -> Iterator[list[bytes]]:
+    rest = b""
+    for chunk in iter(partial(source.read, _CHUNK), b""):
+        *rows, rest = (rest + chunk).split(b"row>")
+        yield rows
+        if len(rest) > _CHUNK:
+            yield [rest]
+            rest = b""
+    yield [rest]
 
 
 @contextmanager
-def open_sheets(path: Path, wanted: str | None, max_bytes: int) -> Iterator[list[Callable[[], Iterator[Line]]]]:
-    """The wanted sheet, or else each visible one, as a function that reads it from the top."""
+def open_sheets(path: Path, wanted: str | None) -> Iterator[list[Sheet]]:
+    """The wanted sheet, or else each visible one."""
     name = shown(path)
     try:
         import openpyxl
@@ -30,53 +124,39 @@ def open_sheets(path: Path, wanted: str | None, max_bytes: int) -> Iterator[list
         book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
         return stack.enter_context(closing(book))
 
+    def with_formulas(title: str) -> Any:
+        return open_workbook(stack, data_only=False)[title]
+
     with ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that we don't read
         try:
             with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > max_bytes:
-                    raise SetupError(f"{name}: unpacked, it is over the limit of 1 GiB for a dataset")
-            # The second reading shows formulas, which the first gives as empty cells if they were never calculated.
+                limits.check_bytes(name, sum(member.file_size for member in archive.infolist()))
             values = open_workbook(stack, data_only=True)
-            formulas = open_workbook(stack, data_only=False)
             titles = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
             if wanted is not None:
                 titles = [title for title in values.sheetnames if loose(title) == loose(wanted)]
             if not titles:
                 raise SetupError(f"{name}: no sheet {quote(wanted)}{suggestion(str(wanted), values.sheetnames)}")
-            yield [partial(_lines, values[title], formulas[title]) for title in titles]
+            yield [Sheet(name, values[title], partial(with_formulas, title)) for title in titles]
         except SetupError:
             raise
         except Exception as error:  # openpyxl has no error type of its own for a damaged file
             raise SetupError(f"{name}: it is damaged, or is not an .xlsx workbook ({error})") from None
 
 
-def _lines(values: Any, formulas: Any) -> Iterator[Line]:
-    for sheet in (values, formulas):
-        sheet.reset_dimensions()  # some programs write a wrong size, which would drop rows
-    rows = zip(values.iter_rows(), formulas.iter_rows(), strict=True)
-    for number, (row, written) in enumerate(rows, 1):
-        cells = [_value(cell, source) for cell, source in zip(row, written, strict=True)]
-        if not all(map(is_empty, cells)):
-            yield number, cells
-
-
 def _value(cell: Any, source: Any) -> Any:
     value = cell.value
     if cell.data_type == "e":
         return CellError(f"it holds the error {value}")
-    if value is None and source.data_type == "f" and cell.data_type != "str":
+    if value is None and source and source.data_type == "f" and cell.data_type != "str":
         return CellError("it holds a formula that was never calculated; open and save the workbook")
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    if isinstance(value, datetime.time) and not value.second:
-        return value.isoformat("minutes")
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
+    if isinstance(value, str) and "_x00" in value:
+        return _ESCAPE.sub(lambda found: chr(int(found[0][2:6], 16)), value).replace("\r\n", "\n").replace("\r", "\n")
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return time_text(value)
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, float):
         return float(f"{value:.15g}")  # as a spreadsheet shows it
-    if isinstance(value, datetime.timedelta):
-        return str(value)
     return value

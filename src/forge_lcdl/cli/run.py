@@ -1,0 +1,61 @@
+"""`forge-lcdl run` and `list`."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from forge_lcdl._config import BenchmarkRunConfig, given_options
+from forge_lcdl._text import one_line
+from forge_lcdl.cli.show import print_results
+from forge_lcdl.engine.resources import interception
+from forge_lcdl.engine.run import Run
+from forge_lcdl.reporting.terminal import suite_lines
+from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve, same_suite
+
+
+def list_suites(arguments: argparse.Namespace) -> int:
+    print(*suite_lines(map(get_suite, list_suite_ids())), sep="\n")
+    return 0
+
+
+def run_suites(arguments: argparse.Namespace) -> int:
+    config = BenchmarkRunConfig(**given_options(arguments, ""))
+    with interception(config) as interceptor:
+        run = Run(_read_suites(arguments.suite), config, interceptor)
+        if config.dry_run:
+            for suite_id, lines in run.forecasts().items():
+                print(
+                    one_line(f"{suite_id}: {lines[0]}", 700), *(one_line(line, 700) for line in lines[1:]), sep="\n  "
+                )
+            return 0
+        try:
+            with _progress(run.size) as advance:
+                run.go(advance)
+        finally:
+            print_results(run.results, [ledger.paths for ledger in run.ledgers])
+    return int(any(result.verdict != "pass" for result in run.results))
+
+
+def _read_suites(references: Sequence[str]) -> list[BenchmarkSuite]:
+    suites: dict[str, BenchmarkSuite] = {}
+    for found in resolve(references, list_suite_ids()):
+        suite = read_suite(found) if isinstance(found, Path) else get_suite(found)
+        suites[suite.suite_id] = same_suite(suites.get(suite.suite_id, suite), suite)
+    return list(suites.values())
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[], object]]:
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("", total=total)
+        yield lambda: progress.advance(task)

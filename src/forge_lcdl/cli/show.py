@@ -1,0 +1,65 @@
+"""`forge-lcdl show`, and how results are printed without pytest."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from forge_lcdl._config import BenchmarkRunConfig
+from forge_lcdl._errors import SetupError
+from forge_lcdl._paths import path_for
+from forge_lcdl.reporting.files import MarkdownParts, check_run_outputs, output_paths, write_outputs
+from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json, stored_gate
+from forge_lcdl.reporting.terminal import failure_text, shared_cause, summary_lines, totals_line
+from forge_lcdl.verdicts.conclusion import judge_again
+from forge_lcdl.verdicts.results import MISSES, SuiteResult
+
+_FAILURES_SHOWN = 5
+
+
+def show(arguments: argparse.Namespace) -> int:
+    config = BenchmarkRunConfig(baseline=arguments.baseline, html=arguments.html, markdown=arguments.markdown)
+    inputs = dict.fromkeys(map(Path, arguments.reports), "a report being shown")
+    results = []
+    for result in [read_suite_result_json(path) for path in inputs]:
+        if config.baseline:
+            baseline = path_for(config.baseline, result.suite_id)
+            inputs[baseline] = "the baseline"
+            gate = replace(stored_gate(result), baseline=baseline)
+            result = judge_again(result, gate, read_baseline(baseline, result.suite_id))
+        results.append(result)
+
+    suite_ids = [result.suite_id for result in results]
+    if (config.html or config.markdown) and len(set(suite_ids)) < len(suite_ids):
+        raise SetupError("two of these reports are of one suite, so they cannot be written together; use --baseline")
+    check_run_outputs(config, suite_ids, inputs)
+    paths = [output_paths(config, suite_id) for suite_id in suite_ids]
+    parts: MarkdownParts = {}
+    for result, its_paths in zip(results, paths, strict=True):
+        write_outputs(result, its_paths, parts)
+    print_results(results, paths)
+    return int(any(result.verdict != "pass" for result in results))
+
+
+def print_results(results: Sequence[SuiteResult], paths: Sequence[Mapping[str, Path]]) -> None:
+    """`paths` are those of each result's reports."""
+    for result, its_paths in zip(results, paths, strict=False):
+        if result.verdict != "pass":
+            _print_failures(result)
+        print(*summary_lines(result, its_paths.values()), sep="\n")
+    if len(results) > 1:
+        print(totals_line(results))
+
+
+def _print_failures(result: SuiteResult) -> None:
+    failed = [row for row in result.case_results if not row.ok]
+    first_with_cause = {}
+    for place, row in enumerate(failed):
+        cause: object = shared_cause(row) or place
+        if cause not in first_with_cause:
+            first_with_cause[cause] = row
+    shown = sorted(first_with_cause.values(), key=lambda row: row.outcome in MISSES)[:_FAILURES_SHOWN]
+    for row in shown:
+        print(failure_text(row), end="\n\n")
+    if len(failed) > len(shown):
+        print(f"({len(failed) - len(shown):,} more did not pass; the report has them all)", end="\n\n")

@@ -1,0 +1,116 @@
+"""Reading an expected cell, by what the output's schema allows in its place."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from forge_lcdl._json import MISSING, loads
+from forge_lcdl._schema import Shape
+from forge_lcdl._text import quote
+from forge_lcdl.suites.datasets import cells
+from forge_lcdl.suites.datasets.cells import CellError, DecimalMark
+from forge_lcdl.suites.datasets.dates import iso_date
+from forge_lcdl.suites.expect import is_matcher
+
+_NUMBER = Shape.of({"type": "number"})
+_TEXT = Shape.of({"type": "string"})
+_LIST = Shape.of({"type": "array"})
+_MATCHER = re.compile(r'\s*\{\s*"\$')
+_PADDED_NUMBER = re.compile(r"[-+]?0\d")
+
+
+class Expected(NamedTuple):
+    value: Any
+    # What else the cell may mean, where the answer's own type must decide. MISSING stands for a field left out.
+    other_readings: tuple[Any, ...] = ()
+
+
+class ExpectedColumn(NamedTuple):
+    """One column of expectations, and what the rest of its file says about how to read it."""
+
+    options: Mapping[str, Any]  # such as {"$tolerance": 0.01}
+    file_has_types: bool
+    trims: bool
+    decimal_mark: DecimalMark
+    has_day_first: Callable[[], bool | None]
+
+    def read(self, cell: Any, shape: Shape, *, may_be_left_out: bool) -> Expected:
+        """Raises CellError."""
+        if cells.is_empty(cell):
+            return self._empty(cell, shape, may_be_left_out)
+        if isinstance(cell, str) and _MATCHER.match(cell):
+            with suppress(ValueError):
+                return Expected(loads(cell))
+        if is_matcher(cell):
+            return Expected(cell)
+        if self.options.get("$one_of"):
+            return Expected({"$one_of": [self._with_options(option, shape) for option in self._accepted(cell, shape)]})
+        if any(self.options.values()) or "$tolerance" in self.options:
+            return Expected(self._with_options(cell, shape))
+        return Expected(self._value(cell, shape), self._other_readings(cell, shape))
+
+    def _empty(self, cell: Any, shape: Shape, may_be_left_out: bool) -> Expected:
+        allows_null = (not shape.types or "null" in shape.types) and (not shape.choices or None in shape.choices)
+        if isinstance(cell, str) and self.file_has_types and not allows_null and "string" in shape.types:
+            return Expected("")
+        if not allows_null and not may_be_left_out:
+            raise CellError("the cell is empty, but the output cannot be null here, or leave the field out")
+        others: list[Any] = [MISSING] if may_be_left_out else []
+        if not shape.types and (isinstance(cell, str) or not self.file_has_types):
+            others.append("")
+        return Expected(None, tuple(others))
+
+    def _accepted(self, cell: Any, shape: Shape) -> list[Any]:
+        """The answers in a cell of a `$one_of` column. One that holds no list has just one."""
+        if isinstance(cell, str) and cell.lstrip().startswith("["):
+            cell = cells.read_cell(cell, _LIST, self.decimal_mark)
+        return cell if isinstance(cell, list) else [cell]
+
+    def _with_options(self, cell: Any, shape: Shape) -> Any:
+        if cell is None:
+            return None
+        if self.options.get("$unordered"):
+            items = self._value(cell, shape if shape.types else _LIST)
+            if not isinstance(items, list):
+                raise CellError(f"$unordered needs a list, not {quote(items, 60)}")
+            return {"$unordered": [self._leniently(item) for item in items]}
+        if "$tolerance" in self.options and "array" not in shape.types:
+            shape = _NUMBER
+        elif self.options.get("$ignore_case") and not shape.types and not isinstance(cell, list):
+            shape = _TEXT
+        value = self._value(cell, shape)
+        if isinstance(value, list):
+            return [self._leniently(item) for item in value]
+        return self._leniently(value)
+
+    def _leniently(self, value: Any) -> Any:
+        if isinstance(value, str) and self.options.get("$ignore_case"):
+            return {"$ignore_case": value}
+        if type(value) in (int, float) and "$tolerance" in self.options:
+            return {"$approx": value, "$tolerance": self.options["$tolerance"]}
+        return value
+
+    def _value(self, cell: Any, shape: Shape) -> Any:
+        value = cells.read_cell(cell, shape, self.decimal_mark, trims=self.trims)
+        if isinstance(value, str) and shape.says("format") == "date":
+            return iso_date(value.strip(), self.has_day_first)
+        if not isinstance(value, list):
+            return value
+        if shape.types and "array" not in shape.types:
+            raise CellError("it holds a list; if any one of them is right, write {column: NAME, $one_of: true}")
+        return [cells.offered(item, shape.at((0,))) if isinstance(item, str) else item for item in value]
+
+    def _other_readings(self, cell: Any, shape: Shape) -> tuple[Any, ...]:
+        """Where the schema gives no single type, the cell as each of the types that it allows."""
+        types = shape.types - {"null"} or {"string", "number", "boolean"}
+        if len(types) == 1 or self.file_has_types:
+            return ()
+        text = cells.as_text(cell)
+        others: list[Any] = [text] if "string" in types and not isinstance(cell, str) else []
+        if "boolean" in types and cells.as_boolean(text) is not None:
+            others.append(cells.as_boolean(text))
+        if types & {"number", "integer"} and not _PADDED_NUMBER.match(text):
+            with suppress(CellError):
+                others.append(cells.read_cell(text, _NUMBER, self.decimal_mark))
+        return tuple(others)

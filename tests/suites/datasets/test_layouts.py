@@ -1,0 +1,130 @@
+"""Files in the shapes that teams have them."""
+
+import datetime
+import gzip
+import json
+
+import openpyxl
+import pytest
+
+from forge_lcdl import SetupError
+from forge_lcdl.benchmarks import load_suite
+from forge_lcdl.suites.datasets import limits
+
+from support import run, write
+
+pytestmark = pytest.mark.usefixtures("project")
+PAIRS = [["Pay twice", "billing"], ["It crashed", "bug"]]
+NESTED = [{"data": {"text": text}, "gold": [label]} for text, label in PAIRS]
+BY_PATH = {"input": {"text": "data.text"}, "expect": {"label": "gold.0"}}
+NAMED = {"columns": ["text", "label"]}
+
+
+def lines(rows):
+    return "".join(f"{json.dumps(row)}\n" for row in rows)
+
+
+def load(name, content=None, **settings):
+    if content is not None:
+        write(name, content)
+    dataset = {"path": name, "input": {"text": "text"}, "expect": {"label": "label"}, **settings}
+    return load_suite(write("s.lcdl.json", json.dumps({"task": "llm_enum_route", "dataset": dataset})))
+
+
+def pairs(suite):
+    return [[case.input["text"], case.expect["label"]] for case in suite.cases]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings"),
+    [
+        ("d.json", json.dumps({"n": [1], "set": {"test": NESTED}, "z": 1}), {"rows": "set.test", **BY_PATH}),
+        ("d.json", json.dumps(PAIRS), NAMED),
+        ("d.jsonl", lines(PAIRS), NAMED),
+        ("d.tsv", "Pay twice\tbilling\nIt crashed\tbug\n", NAMED),
+        ("d.csv", "Pay twice;billing\nIt crashed;bug\n", NAMED),
+        ("d.JSONL.gz", gzip.compress(lines(NESTED).encode("utf-16")), BY_PATH),
+        ("d.jsonl", lines({"data.text": a, "data": {"text": "no"}, "gold": [b]} for a, b in PAIRS), BY_PATH),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
+)
+def test_each_shape_gives_the_same_cases(name, content, settings):
+    suite = load(name, content, **settings)
+    assert pairs(suite) == PAIRS
+    assert suite.input["labels"] == ["billing", "bug"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings", "words"),
+    [
+        ("d.json", json.dumps({"examples": NESTED}), {}, r'`dataset.rows`: "examples"'),
+        ("d.json", json.dumps({"examples": NESTED}), {"rows": "example"}, 'did you mean "examples"'),
+        ("d.json", '{"examples": [', {"rows": "examples"}, "not valid JSON"),
+        ("d.json", lines(NESTED), {}, "one object a line is .jsonl"),
+        ("d.json", json.dumps(PAIRS), {}, "name its columns in `dataset.columns`"),
+        ("d.jsonl", lines(NESTED), {"input": {"text": "data.txt"}}, 'did you mean "data.text"'),
+        ("d.tsv", "Pay twice\tbilling\n", {}, "if the file has no header"),
+        ("d.parquet", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
+        ("d.csv.gz", "text,label\n", {}, "not packed with gzip"),
+        ("d.csv.gz", gzip.compress(b"text,label\n" * 99)[:-9], {}, "damaged"),
+        ("d.csv", "text,label\na,bug\n", {}, "two different ones"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
+)
+def test_a_refusal_names_the_real_cause(name, content, settings, words):
+    with pytest.raises(SetupError, match=words):
+        load(name, content, **settings)
+
+
+@pytest.mark.parametrize("texts", [['"Cut short', 'a 27"'], ['"Hi" she said', "plain"]])
+def test_stray_quotes_in_a_tsv_lose_no_row(texts):
+    suite = load("d.tsv", f"text\tlabel\n{texts[0]}\tbilling\n{texts[1]}\tbug\n")
+    assert [case.input["text"] for case in suite.cases] == texts
+
+
+def test_labels_from_the_data_are_unified_and_a_typo_is_noted():
+    labels = ["billing", "Billing ", "billing", "billing", "biling", "bug", "bug"]
+    suite = load("d.csv", "text,label\n" + "".join(f"t{n},{label}\n" for n, label in enumerate(labels)))
+    assert suite.input["labels"] == ["biling", "billing", "bug"]
+    assert any('"biling"; is it a typo for "billing"' in note for note in run(suite).notes)
+
+
+def test_the_limit_holds_for_what_gzip_expands_to(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 5000)
+    with pytest.raises(SetupError, match="limit of 1 GiB"):
+        load("d.csv.gz", gzip.compress(b"text,label\n" + b"a,bug\n" * 5000))
+
+
+def test_a_workbook_with_merged_cells_escapes_and_a_far_format():
+    book = openpyxl.Workbook()
+    for row in [["text", "label"], ["Hi,_x000D_\nhelp", "billing"], ["Again", None], ["Oops", "bug"]]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.active["XFD2"].number_format = "0.00"
+    book.save("d.xlsx")
+    assert pairs(load("d.xlsx")) == [["Hi,\nhelp", "billing"], ["Again", "billing"], ["Oops", "bug"]]
+
+
+class TestParquet:
+    @pytest.fixture
+    def save(self):
+        pyarrow = pytest.importorskip("pyarrow")
+        parquet = pytest.importorskip("pyarrow.parquet")
+        return lambda rows: parquet.write_table(pyarrow.Table.from_pylist(rows), "d.parquet")
+
+    def test_nested_columns_beside_others(self, save):
+        save([{**row, "image": b"\0", "day": datetime.date(2025, 1, 2)} for row in NESTED])
+        suite = load("d.parquet", slices=["day"], **BY_PATH)
+        assert pairs(suite) == PAIRS
+        assert run(suite).case_results[0].tags == ["day=2025-01-02"]
+
+    def test_a_value_that_is_stored_once_counts_for_each_row(self, save, monkeypatch):
+        save([{"text": "x" * 1000, "label": "bug"}] * 500)
+        monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
+        with pytest.raises(SetupError, match="limit of 1 GiB"):
+            load("d.parquet")
+
+    def test_a_missing_column(self, save):
+        save([{"txt": "a", "label": "bug"}])
+        with pytest.raises(SetupError, match='no column "text"; did you mean "txt"'):
+            load("d.parquet")
