@@ -94,6 +94,12 @@ def test_a_baseline_is_made_and_renewed(gateway):
     assert live(gated).verdict == "pass"
 
 
+def test_the_default_model_cannot_drop_the_others_from_a_baseline(gateway):
+    live(2, model=["small", "other"], out="base.json")
+    with pytest.raises(SetupError, match="would drop other"):
+        live(2, baseline="base.json", update_baseline=True)
+
+
 def test_neither_fakes_nor_faults_replace_a_baseline(gateway):
     gated = parity_suite(2, gate={"baseline": "base.json"})
     live(gated, update_baseline=True)

@@ -64,6 +64,15 @@ def test_files_give_the_same_request_as_what_they_hold(gateway):
     assert gateway.calls[0].body == gateway.calls[1].body
 
 
+def test_any_shared_input_of_a_task_may_be_a_file(gateway):
+    write("policy.txt", "Be kind.\n")
+    task = {"id": "t", "prompt": "{{ policy }} {{ text }}"}
+    live(
+        load_suite(write_suite([{"input": {"text": "number 1"}}], task=task, input={"policy": {"$file": "policy.txt"}}))
+    )
+    assert gateway.calls[0].body["messages"][0]["content"] == "Be kind. number 1"
+
+
 @pytest.mark.parametrize(("name", "content"), [("labels.txt", "even\n\n odd \n"), ("labels.yaml", "[even, odd]")])
 def test_labels_in_a_file(name, content):
     write(name, content)

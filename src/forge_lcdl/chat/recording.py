@@ -274,7 +274,7 @@ class Recording:
             if line.startswith(_CONFLICT_MARKERS):
                 raise SetupError(
                     f"{shown(self.path)}:{number}: the recording has git's conflict markers. Keep both sides and "
-                    "delete the markers; `*.jsonl merge=union` in .gitattributes does that by itself"
+                    f"delete the markers; `{self.path.name} merge=union` in .gitattributes does that by itself"
                 )
 
     def _check_header(self, line: bytes) -> None:

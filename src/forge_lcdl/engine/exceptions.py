@@ -9,7 +9,7 @@ from forge_lcdl.result import Failure
 
 Classes = tuple[type[BaseException], ...]
 
-_PLUMBING = {"forge_lcdl", "_pytest", "pluggy", "pytest_timeout", "asyncio", "concurrent", "threading"}
+_PLUMBING = {"forge_lcdl", "_pytest", "pluggy", "pytest_timeout", "pydantic", "asyncio", "concurrent", "threading"}
 
 
 def failure_from(

@@ -24,7 +24,7 @@ from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.engine.signs import SignReader, Signs
 from forge_lcdl.engine.stopping import StopRule, StopWhenClear
 from forge_lcdl.engine.trial import Arm, Trial
-from forge_lcdl.engine.upkeep import check_some_baseline, check_upkeep, prune, update_baseline
+from forge_lcdl.engine.upkeep import check_models_are_kept, check_some_baseline, check_upkeep, prune, update_baseline
 from forge_lcdl.reporting.files import MarkdownParts, check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reporting.json_file import read_baseline
 from forge_lcdl.verdicts.conclusion import with_summary
@@ -110,6 +110,8 @@ class Ledger:
             if self._config.choose and not self._source.knows_cost(caller):
                 way_out = "give it a `price` in [tool.lcdl.models] in pyproject.toml, and then ask it with --live"
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
+        if self._baseline:
+            check_models_are_kept(self.info, self._config, self._baseline, list(map(self.model_id, self._trials)))
 
     def _unskipped_trials(self) -> list[Trial]:
         return [trial for trial in self._agenda.trials if trial.number not in self._skipped]

@@ -1,6 +1,6 @@
 """What a whole, sound run may renew: its recording, by `--lcdl-prune`, and its baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
@@ -22,10 +22,18 @@ def check_upkeep(info: SuiteInfo, config: BenchmarkRunConfig, baseline: SuiteRes
     if not config.update_baseline or not info.gate.baseline:
         return
     check_outputs([info.gate.baseline], {})
-    models = {entry.model_id for entry in baseline.summary if entry.model_id} if baseline else set()
-    if config.model and info.scope.mode != "fake" and models > set(config.model):
-        lost = listing(sorted(models.difference(config.model)))
-        raise SetupError(f"{info.suite_id}: this selection of models would drop {lost} from the baseline")
+
+
+def check_models_are_kept(
+    info: SuiteInfo, config: BenchmarkRunConfig, baseline: SuiteResult, model_ids: Collection[str | None]
+) -> None:
+    """Raise SetupError if renewing the baseline from some of its models would lose the others."""
+    is_suites_own_choice = bool(info.named_models) and not config.model
+    in_baseline = {entry.model_id for entry in baseline.summary if entry.model_id}
+    lost = sorted(in_baseline.difference(model_ids))
+    if config.update_baseline and lost and len(lost) < len(in_baseline) and not is_suites_own_choice:
+        way_out = "name every model, or list those to keep in the suite's `models`"
+        raise SetupError(f"{info.suite_id}: this selection would drop {listing(lost)} from the baseline; {way_out}")
 
 
 def why_not_renewed(result: SuiteResult) -> str | None:

@@ -15,8 +15,7 @@ from forge_lcdl.suites.user_code import import_function
 from forge_lcdl.tasks.models import as_schema, is_model
 
 _TEXTS = ("prompt", "system")
-# The shared inputs that may be named, by the task that takes them.
-_NAMEABLE_INPUT = {"extract_schema_from_text": "schema", "llm_enum_route": "labels"}
+_SCHEMAS = ("output_schema", "schema")
 _MAX_BYTES = 64 * 2**20
 
 
@@ -50,16 +49,22 @@ class _Reader:
         task = given.get("task", suites_task)
         if isinstance(given.get("task"), Mapping):
             read["task"] = {key: self._value(key, value, (*path, "task", key)) for key, value in task.items()}
-        key = _NAMEABLE_INPUT.get(task) if isinstance(task, str) else None
-        if key and key in given.get("input", {}):
-            read["input"] = {**given["input"], key: self._value(key, given["input"][key], (*path, "input", key))}
+        if task and isinstance(given.get("input"), Mapping):  # a target's input is its own business
+            read["input"] = {
+                key: self._input(task, key, value, (*path, "input", key)) for key, value in given["input"].items()
+            }
         return read
+
+    def _input(self, task: object, key: str, value: Any, path: KeyPath) -> Any:
+        if key == "schema" and task != "extract_schema_from_text" and not isinstance(value, Mapping):
+            return value  # a field of a prompt that happens to have this name
+        return self._value(key, value, path)
 
     def _value(self, key: str, value: Any, path: KeyPath) -> Any:
         try:
             if isinstance(value, Mapping) and value.keys() == {"$file"}:
                 return self._file(key, path_from(self._folder, str(value["$file"])))
-            if key.endswith("schema"):
+            if key in _SCHEMAS:
                 return self._schema(value)
         except SetupError as error:
             raise SetupError(f"{self._locator.where(*path)}: {key}: {error}") from None
@@ -79,8 +84,8 @@ class _Reader:
         from forge_lcdl.suites.documents import read_document
 
         self.files.append(path)
-        is_data = key.endswith("schema") or path.suffix.lower() in (".json", ".yaml", ".yml")
-        if is_data and key not in _TEXTS:
+        is_data = path.suffix.lower() in (".json", ".yaml", ".yml")
+        if key == "output_schema" or (is_data and key not in _TEXTS):
             mistakes = Mistakes()
             document = read_document(path, mistakes)
             mistakes.raise_if_any()
@@ -93,6 +98,6 @@ class _Reader:
         self.warnings += warnings
         if not text.strip():
             raise SetupError(f"{path.name} is empty")
-        if key in _TEXTS:
-            return text.rstrip("\n")  # editors differ in whether they end a file with one
-        return [line.strip() for line in text.split("\n") if line.strip()]
+        if key == "labels":
+            return [line.strip() for line in text.split("\n") if line.strip()]
+        return text.rstrip("\n")  # editors differ in whether they end a file with one

@@ -31,6 +31,8 @@ def pairing_warnings(entry: ModelSummary) -> list[str]:
     """Warnings about what the comparison with the baseline left out."""
     compared = entry.baseline
     warnings = []
+    if compared and compared.paired and compared.model_id != entry.model_id:
+        warnings.append(f"the baseline does not have this model, so it was compared with {compared.model_id}")
     # A run that stopped early leaves most of the baseline unpaired, and says so itself.
     if compared and compared.unpaired and (compared.paired < entry.cases or not entry.stopped_early):
         unpaired = f"{plural(compared.unpaired, 'case')} of this run or the baseline did not pair"

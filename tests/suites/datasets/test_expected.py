@@ -127,6 +127,31 @@ def test_a_date_that_is_not_plain_is_a_mistake(cells, words):
         result_of(cells, {}, DATE)
 
 
+def test_a_short_year_gets_a_warning():
+    assert '"23/11/55" was read as' in result_of(["23/11/55"], {}, DATE).notes[0]
+
+
+def test_a_date_inside_an_object():
+    assert passes(
+        '{"day": "23/11/2025"}', {"v": {"day": "2025-11-23"}}, {"type": "object", "properties": {"day": DATE}}
+    )
+
+
+@pytest.mark.parametrize(("value", "is_right"), [(41.5, True), ("41.5", True), ("041.5", False), ("41.6", False)])
+def test_a_decimal_may_be_a_number_or_text(value, is_right):
+    assert passes("41.50", {"v": value}, {"anyOf": [{"type": "number"}, TEXT]}) is is_right
+
+
+def test_a_misspelt_field_is_not_met_by_an_empty_cell():
+    result = result_of([""], {"v": "invented"}, TEXT, field="vv")
+    assert result.verdict == "fail"
+    assert 'did you mean "v"' in result.notes[0]
+
+
+def test_a_field_is_not_left_out_where_its_parent_is_of_another_type():
+    assert not passes("", {"a": "x"}, field="a.b")
+
+
 def test_white_space_can_be_kept():
     assert passes("  x", {"v": "  x"}, trim=False)
     assert not passes("  x", {"v": "  x"})

@@ -60,6 +60,7 @@ def test_each_shape_gives_the_same_cases(name, content, settings):
         ("d.json", json.dumps({"examples": NESTED}), {}, r'`dataset.rows`: "examples"'),
         ("d.json", json.dumps({"examples": NESTED}), {"rows": "example"}, 'did you mean "examples"'),
         ("d.json", '{"examples": [', {"rows": "examples"}, "not valid JSON"),
+        ("d.json", '// note\n{"examples": []}', {"rows": "examples"}, "not valid JSON"),
         ("d.json", lines(NESTED), {}, "one object a line is .jsonl"),
         ("d.json", json.dumps(PAIRS), {}, "name its columns in `dataset.columns`"),
         ("d.jsonl", lines(NESTED), {"input": {"text": "data.txt"}}, 'did you mean "data.text"'),
@@ -80,6 +81,11 @@ def test_a_refusal_names_the_real_cause(name, content, settings, words):
 def test_stray_quotes_in_a_tsv_lose_no_row(texts):
     suite = load("d.tsv", f"text\tlabel\n{texts[0]}\tbilling\n{texts[1]}\tbug\n")
     assert [case.input["text"] for case in suite.cases] == texts
+
+
+def test_stray_quotes_in_a_csv_get_a_warning():
+    suite = load("d.csv", 'text,label\n"open,bug\nlost,bug\n5",bug\nlast,billing\n')
+    assert "d.csv:2: a quoted cell seems to hold other rows" in run(suite).notes[0]
 
 
 def test_labels_from_the_data_are_unified_and_a_typo_is_noted():
@@ -123,6 +129,13 @@ class TestParquet:
         monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
         with pytest.raises(SetupError, match="limit of 1 GiB"):
             load("d.parquet")
+
+    def test_short_floats_and_categories(self):
+        pyarrow = pytest.importorskip("pyarrow")
+        labels = pyarrow.array(["billing", "bug"]).dictionary_encode()
+        table = pyarrow.table({"text": pyarrow.array([0.1, 0.2], "float32"), "label": labels})
+        pytest.importorskip("pyarrow.parquet").write_table(table, "d.parquet")
+        assert pairs(load("d.parquet")) == [["0.1", "billing"], ["0.2", "bug"]]
 
     def test_a_missing_column(self, save):
         save([{"txt": "a", "label": "bug"}])

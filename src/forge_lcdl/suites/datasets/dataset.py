@@ -10,7 +10,7 @@ from typing import Any
 from forge_lcdl._errors import Mistakes
 from forge_lcdl._json import loads
 from forge_lcdl._schema import Shape
-from forge_lcdl._text import quote
+from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.datasets.cells import CellError, as_text, is_empty, is_numeric, read_cell, readings
 from forge_lcdl.suites.datasets.dates import has_day_first
 from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn
@@ -23,6 +23,7 @@ from forge_lcdl.verdicts.results import WHOLE
 _TEXT_MATCHERS = ("$contains", "$ignore_case", "$regex", "$judge")
 _OPTIONS = ("$tolerance", "$ignore_case", "$unordered", "$one_of")
 _LIST_OF_TEXTS = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
+_SHORT_YEAR = re.compile(r"\d\d?[ ./-]+\w+[ ./-]+\d\d")
 _CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
 
 
@@ -38,7 +39,7 @@ class Dataset:
         self.key_columns: dict[str, str] = {}
         # How each expected field is compared, such as {"$tolerance": 0.01}.
         self._options: dict[str, Mapping[str, Any]] = {}
-        self._listed: dict[str, None] = {}  # the columns whose text looks like a list
+        self._column_doubts: dict[tuple[str, str], str] = {}  # the first of each kind in each column
         self._take_columns(settings)
         self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
@@ -159,7 +160,14 @@ class Dataset:
         if field == WHOLE and expected.value is None:
             raise CellError("the cell is empty, so the row would expect nothing")
         if isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
-            self._listed.setdefault(column)
+            advice = "if any one of them is right, write {column: NAME, $one_of: true}"
+            self._column_doubts.setdefault((column, "list"), f"holds lists, which were read as text; {advice}")
+        if shape.says("format") == "date" and isinstance(cell, str) and _SHORT_YEAR.fullmatch(cell.strip()):
+            reading = f"has years of two digits, so {quote(cell)} was read as {quote(expected.value)}"
+            self._column_doubts.setdefault((column, "year"), reading)
+        if not is_of_the_whole and _is_unknown(output, field):
+            doubt = f"is for {quote(field)}, which the schema does not name{suggestion(field, output.keys)}"
+            self._column_doubts.setdefault((column, "field"), doubt)
         return expected
 
     def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
@@ -206,9 +214,8 @@ class Dataset:
                 first, *others = lines
                 more = f", as do {len(others):,} more" if others else ""
                 yield f"{name}:{first}: this row lacks the column {quote(column)}{more}; it was read as empty"
-        for column in self._listed:
-            advice = "if any one of them is right, write {column: NAME, $one_of: true}"
-            yield f"{name}: the column {quote(column)} holds lists, which were read as text; {advice}"
+        for (column, _), doubt in self._column_doubts.items():
+            yield f"{name}: the column {quote(column)} {doubt}"
 
 
 def _layout_of(settings: Mapping[str, Any]) -> Layout:
@@ -221,7 +228,16 @@ def _shape_at(output: Shape, field: str) -> Shape:
     return output.at(output.path_of(field))
 
 
+def _is_unknown(output: Shape, field: str) -> bool:
+    """Whether the schema names other fields in this one's place, and not this one."""
+    *parents, key = output.path_of(field)
+    named = output.at(tuple(parents)).keys
+    return bool(named) and key not in named
+
+
 def _may_be_left_out(output: Shape, field: str) -> bool:
+    if _is_unknown(output, field):
+        return False  # a misspelt field is left out of every answer
     path = output.path_of(field)
     return not all(output.at(path[:depth]).always_requires(key) for depth, key in enumerate(path))
 

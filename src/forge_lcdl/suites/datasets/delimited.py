@@ -29,7 +29,7 @@ class Delimited:
         candidates = "\t,;|" if is_tsv else ",;\t|"
         self.delimiter = max(candidates, key=lambda delimiter: self._best_line_with(delimiter, fitness))
         self._has_quoting = True
-        if self.delimiter == "\t" and '"' in text:
+        if '"' in text:
             self._settle_quoting()
 
     def lines(self) -> Iterator[Line]:
@@ -45,22 +45,27 @@ class Delimited:
         return best
 
     def _settle_quoting(self) -> None:
-        """Spreadsheets quote a TSV's cells, but most programs write them as they are, stray quotes and all."""
-        tabs = {line.count("\t") for line in lines_of(self._text) if line.strip()}
-        is_a_row_a_line = len(tabs) == 1 and tabs != {0}
+        """A stray quote can join rows. Spreadsheets quote a TSV's cells, but most programs write them as they are."""
+        widths = {line.count(self.delimiter) for line in lines_of(self._text) if not line.isspace()}
+        is_a_row_a_line = len(widths) == 1 and widths != {0}
+        is_tsv = self.delimiter == "\t"
+        if not is_tsv and not is_a_row_a_line:
+            return
         try:
-            swallowing = [number for number, cells in self.lines() if any("\t" in c and "\n" in c for c in cells)]
+            joining = next((number for number, cells in self.lines() if any(map(self._may_hold_rows, cells))), None)
         except SetupError:
-            self._has_quoting = not is_a_row_a_line
+            self._has_quoting = not (is_tsv and is_a_row_a_line)
             return
-        if not swallowing:
-            return
-        where = f"{self._name}:{swallowing[0]}"
-        if is_a_row_a_line:
+        if joining and is_tsv and is_a_row_a_line:
             self._has_quoting = False
-            self.warnings.append(f"{where}: this quote was read as text, since every line of the file is a whole row")
-        else:
-            self.warnings.append(f"{where}: a quoted cell holds tabs and several lines; is a stray quote joining rows?")
+            self.warnings.append(f"{self._name}:{joining}: this quote was read as text, as each line is a whole row")
+        elif joining:
+            self.warnings.append(
+                f"{self._name}:{joining}: a quoted cell seems to hold other rows; is its quote a slip?"
+            )
+
+    def _may_hold_rows(self, cell: str) -> bool:
+        return "\n" in cell and self.delimiter in cell
 
     def _read(self, text: str, **dialect: Any) -> Iterator[Line]:
         earlier_limit = csv.field_size_limit(limits.MAX_BYTES)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from forge_lcdl._json import MISSING, loads
+from forge_lcdl._json import MISSING, is_number, loads
 from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote
 from forge_lcdl.suites.datasets import cells
@@ -93,24 +94,39 @@ class ExpectedColumn(NamedTuple):
 
     def _value(self, cell: Any, shape: Shape) -> Any:
         value = cells.read_cell(cell, shape, self.decimal_mark, trims=self.trims)
-        if isinstance(value, str) and shape.says("format") == "date":
-            return iso_date(value.strip(), self.has_day_first)
+        value = self._with_iso_dates(value, shape)
         if not isinstance(value, list):
             return value
         if shape.types and "array" not in shape.types:
             raise CellError("it holds a list; if any one of them is right, write {column: NAME, $one_of: true}")
         return [cells.offered(item, shape.at((0,))) if isinstance(item, str) else item for item in value]
 
+    def _with_iso_dates(self, value: Any, shape: Shape) -> Any:
+        if isinstance(value, str) and shape.says("format") == "date":
+            return iso_date(value.strip(), self.has_day_first)
+        if isinstance(value, list):
+            return [self._with_iso_dates(item, shape.at((0,))) for item in value]
+        if isinstance(value, dict) and not is_matcher(value):
+            return {key: self._with_iso_dates(item, shape.at((key,))) for key, item in value.items()}
+        return value
+
     def _other_readings(self, cell: Any, shape: Shape) -> tuple[Any, ...]:
         """Where the schema gives no single type, the cell as each of the types that it allows."""
         types = shape.types - {"null"} or {"string", "number", "boolean"}
-        if len(types) == 1 or self.file_has_types:
+        if len(types) == 1 or (self.file_has_types and not is_number(cell)):
+            return ()
+        if isinstance(cell, dict | list):
             return ()
         text = cells.as_text(cell)
-        others: list[Any] = [text] if "string" in types and not isinstance(cell, str) else []
-        if "boolean" in types and cells.as_boolean(text) is not None:
+        others: list[Any] = (
+            [text] if "string" in types and not isinstance(cell, str) and not self.file_has_types else []
+        )
+        if "boolean" in types and not self.file_has_types and cells.as_boolean(text) is not None:
             others.append(cells.as_boolean(text))
         if types & {"number", "integer"} and not _PADDED_NUMBER.match(text):
             with suppress(CellError):
-                others.append(cells.read_cell(text, _NUMBER, self.decimal_mark))
+                number = cells.read_cell(cell, _NUMBER, self.decimal_mark)
+                others.append(number)
+                if shape.types >= {"number", "string"}:
+                    others.insert(0, Decimal(str(number)))
         return tuple(others)

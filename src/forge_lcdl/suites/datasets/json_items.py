@@ -68,6 +68,7 @@ def _start_of_rows(name: str, text: str, position: int, under: str | None) -> in
         if under in starts:
             return starts[under]
         if under is not None:
+            loads(text)  # a file that is not JSON has no lists either
             raise RowsUnderKeyError(f"{name}: it has no list under {quote(under)}{suggestion(under, starts)}", [])
         loads(text)  # several objects are .jsonl, whatever lists they hold
     except ValueError as error:

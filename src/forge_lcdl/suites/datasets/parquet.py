@@ -29,7 +29,7 @@ def items_in_parquet(path: Path, pick: Callable[[Sequence[str]], Sequence[str]])
             columns = list(pick(file.schema_arrow.names))
             _check_limits(name, file, columns)
             batches = file.iter_batches(_ROWS_AT_ONCE, columns=columns)
-            rows = (row for batch in batches for row in batch.to_pylist())
+            rows = (row for batch in batches for row in _as_shown(batch).to_pylist())
             yield from enumerate(map(_plain, rows), 1)
     except (pyarrow.ArrowException, OSError) as error:
         raise SetupError(f"{name}: it is damaged, or is not a parquet file ({error})") from None
@@ -45,8 +45,23 @@ def _check_limits(name: str, file: Any, columns: Sequence[str]) -> None:
     limits.check_bytes(name, size)
     size = 0
     for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns):
-        size += batch.nbytes
+        size += _as_shown(batch).nbytes
         limits.check_bytes(name, size)
+
+
+def _as_shown(batch: Any) -> Any:
+    """The rows with each value written out, and each short float as the decimal that it was made from."""
+    import pyarrow
+
+    columns = []
+    for stored in batch.columns:
+        if pyarrow.types.is_dictionary(stored.type):
+            columns.append(stored.dictionary_decode())
+        elif pyarrow.types.is_float32(stored.type):
+            columns.append(stored.cast("string").cast("float64"))
+        else:
+            columns.append(stored)
+    return pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
 
 
 def _plain(value: Any) -> Any:
