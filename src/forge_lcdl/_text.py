@@ -30,6 +30,13 @@ def clip_bytes(text: str, limit: int) -> str:
     return first_bytes(kept, room) + CUT_MARK
 
 
+def clip_middle(text: str, limit: int) -> str:
+    """Bound `text` to about `limit` characters, keeping its end, where a model that reasons gives its answer."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n{CUT_MARK}…\n{text[-limit // 2 :]}"
+
+
 def one_line(text: str, limit: int = 240) -> str:
     """One printable line of at most `limit` characters."""
     line = text[: limit + 1]

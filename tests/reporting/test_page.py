@@ -1,133 +1,272 @@
 """The HTML report, in headless Chromium."""
 
-import os
-import shutil
+import itertools
+import math
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.support.ui import Select
+from selenium.webdriver import Keys
 
-from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite, load_suite
+from forge_lcdl.cli import main
+from forge_lcdl.reporting.page.render import render_page
 
-from support import live, parity_model, parity_suite, run, write
-
-pytestmark = pytest.mark.usefixtures("project")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    driver = shutil.which("chromedriver")
-    if not chromium or not driver:
-        if os.environ.get("LCDL_REQUIRE_BROWSER"):
-            pytest.fail("needs chromium and chromedriver")
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("no-sandbox")
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
+from support import ROOT, answer, error, live, parity_cases, parity_model, parity_suite, run, write, write_suite
 
 
-@pytest.fixture
-def page(browser):
-    """Opens page.html, and returns a function that finds its elements."""
-
-    def open_page():
-        browser.get(Path("page.html").absolute().as_uri())
-        return lambda selector: browser.find_elements("css selector", selector)
-
-    yield open_page
-    assert browser.get_log("browser") == []
-
-
-@pytest.fixture
-def two_models(gateway, page):
-    """Opens the page of a run in which m1 broke six cases of twenty, and the dearer m99 none."""
-    tables = [f"[tool.lcdl.models.m{price}]\nprice = {{input = {price}, output = 0}}\n" for price in (1, 99)]
+def set_prices(**prices):
+    tables = [f"[tool.lcdl.models.{name}]\nprice = {{input = {usd}, output = 0}}\n" for name, usd in prices.items()]
     write("pyproject.toml", "".join(tables))
-    live(20, model=["m1", "m99"], out="base.json")
-    models = {"m1": parity_model(wrong=range(6)), "m99": parity_model()}
+
+
+@pytest.fixture
+def page(gateway, open_page):
+    """A run in which m1 broke cases 0 to 4 of twenty, and the dearer m99 none."""
+    set_prices(m1=1, m99=99)
+    suite = load_suite(write_suite(20, models=["m1", "m99"], recording="r.jsonl"))
+    live(suite, out="base.json")
+    models = {"m1": parity_model(wrong=range(5)), "m99": parity_model()}
     gateway.respond = lambda call: models[call.body["model"]](call)
-    live(20, model=["m1", "m99"], baseline="base.json", min_pass_rate=0.8, html="page.html")
-    return page()
+    live(suite, baseline="base.json", min_pass_rate=0.8, out="out.json")
+    main(["show", "out.json", "--html", "page.html"])
+    return open_page()
 
 
-def test_the_heading_and_plots_show_the_verdict(two_models):
-    find = two_models
-    assert find("h1")[0].text == "FAIL parity"
-    worse = float(find("#rates circle")[0].get_attribute("cx"))
-    better = float(find("#rates circle")[1].get_attribute("cx"))
-    gate = float(find("#rates .gate")[0].get_attribute("x1"))
-    assert worse < gate < better
-    assert len(find("#costs circle")) == 2
+def test_the_verdict_comes_first_and_failures_lead_the_list(page):
+    assert page.one("h1").text == "FAIL parity"
+    assert page.texts("#list .head b")[:2] == ["wrong answer", "broke since the baseline"]
+    assert page.one("#count").text == "40 of 40"
 
 
-def test_each_model_has_a_confusion_matrix(two_models):
-    find = two_models
-    assert [cell.text for cell in find(".matrix td")] == ["7", "3", "3", "7", "10", "", "", "10"]
+def test_a_failed_case_opens_with_its_messages_and_a_command_that_reruns_it(page, project, gateway):
+    page.follow("n3")
+    assert page.one("dialog .reply .text").text == '{"label": "even"}'
+    assert page.texts("dialog .message span")[0] == "sent as system"
+    asked = next(call for call in gateway.calls if call.number == 3).body["messages"]
+    assert page.texts("dialog .message .text") == [message["content"] for message in asked]
+    calls = len(gateway.calls)
+    rerun = project.runpytest(*shlex.split(page.one("dialog .command .text").text)[1:])
+    rerun.assert_outcomes(failed=1)
+    rerun.stdout.fnmatch_lines(["*case: *n3*"])
+    assert len(gateway.calls) == calls
 
 
-def test_a_link_shows_only_the_cases_that_broke(two_models):
-    find = two_models
-    find("a[data-change=broke]")[0].click()
-    assert find("#count")[0].text == "6 of 40"
-    assert len(find("#rows tr")) == 6
-    assert [cell.text.splitlines()[0] for cell in find("#rows tr:first-child td")] == [
-        "n0",
-        "text: number 0",
-        "label: even",
-        '{"label": "odd"}',
-    ]
+def test_a_long_reply_keeps_its_end(gateway, open_page):
+    gateway.respond = lambda call: answer(f'<think>{"hmm " * 30_000}</think>{{"label": "odd"}}')
+    live(1, html="page.html")
+    page = open_page()
+    page.follow("n0")
+    assert page.one("dialog .reply .text").text.endswith('</think>{"label": "odd"}')
 
 
-def test_ten_thousand_cases_and_77_labels(page):
-    labels = [f"label_{n}" for n in range(77)]
+def test_what_broke_shows_the_answer_before_and_now(page):
+    assert "The baseline is base.json, of 20" in page.one("#changes").text
+    page.follow("5 broke")
+    assert page.listed == ["n0", "n1", "n2", "n3", "n4"]
+    assert page.one("#list .before .text").text == 'label: "even"'
+    assert page.one("#list .got .text").text == 'label: "odd"'
+
+
+def test_with_repeats_a_case_is_one_item(gateway, open_page):
+    live(1, repeat=3, out="base.json")
+    labels = itertools.cycle(["even", "odd", "odd"])
+    gateway.respond = lambda call: answer({"label": next(labels)})
+    live(1, repeat=3, baseline="base.json", html="page.html")
+    page = open_page()
+    assert page.texts("#list .head b") == ["passed 1 of 3", "broke since the baseline"]
+    assert "(passed 3 of 3)" in page.one("#list .before").text
+
+
+def test_labels_are_ranked_by_recall(page):
+    assert page.texts(".arm[open] .labels tbody tr") == ["even 70% 10", "odd 80% 10"]
+    page.follow("even")
+    assert page.one("#count").text == "10 of 40"
+
+
+def test_a_mix_up_and_a_cell_lead_to_just_their_cases(page):
+    page.follow("even → odd")
+    assert page.listed == ["n0", "n2", "n4"]
+    page.one(".matrix a[title='odd → even']").click()
+    page.settle()
+    assert page.listed == ["n1", "n3"]
+
+
+def test_two_models_side_by_side(page):
+    page.choose("model", "m1")
+    page.choose("versus", "m99")
+    assert page.listed == ["n0", "n1", "n2", "n3", "n4"]
+    assert page.texts("#list li:first-child .got") == ['m1: wrong answer\nlabel: "odd"', 'm99: passed\nlabel: "even"']
+
+
+def test_the_view_survives_a_reload_and_back(page):
+    page.choose("outcome", "failed")
+    page.one("[name=search]").send_keys("n3")
+    page.follow("n3")
+    page.browser.refresh()
+    assert page.one("#case-title").text == "n3"
+    page.browser.back()
+    page.settle()
+    assert not page.one("dialog").is_displayed()
+    assert page.listed == ["n3"]
+    page.browser.back()
+    page.settle()
+    assert page.one("[name=search]").get_attribute("value") == ""
+    assert page.one("[name=outcome]").get_attribute("value") == "failed"
+    assert len(page.listed) == 5
+
+
+def test_the_keyboard_goes_from_a_figure_to_a_case_and_back(page):
+    page.browser.find_element("link text", "5 broke").send_keys(Keys.ENTER)
+    page.settle()
+    for _ in range(6):  # past the five filters
+        page.press(Keys.TAB)
+    page.press(Keys.ENTER)
+    assert page.one("#case-title").text == "n0"
+    page.press(Keys.ESCAPE)
+    assert not page.one("dialog").is_displayed()
+    assert page.browser.switch_to.active_element.text == "n0"
+
+
+def test_failures_that_expect_one_of_are_in_the_matrix(open_page):
+    cases = [{**case, "fake": case["expect"]} for case in parity_cases(4)]
+    cases.append(
+        {"id": "x", "input": {"text": "x"}, "expect": {"label": {"$one_of": ["odd"]}}, "fake": {"label": "even"}}
+    )
+    run(load_suite(write_suite(cases)), html="page.html")
+    page = open_page()
+    page.one(".matrix .fail a").click()
+    page.settle()
+    assert page.listed == ["x"]
+
+
+def test_gateway_errors_stand_apart_from_invalid_replies(gateway, open_page):
+    gateway.respond = lambda call: error(500, "down") if call.number == 0 else answer("Hm.")
+    live(3, html="page.html")
+    page = open_page()
+    assert page.texts(".matrix thead th")[-2:] == ["(gateway error)", "(invalid reply)"]
+    assert len({link.value_of_css_property("color") for link in page.all(".kinds a")}) == 2
+    page.follow("1 gateway error")
+    assert page.listed == ["n0"]
+
+
+def test_six_similar_models_can_be_told_apart(gateway, open_page):
+    prices = {f"m{n}": 19.992 + n / 100 for n in range(6)}
+    set_prices(**prices)
+    live(2, model=list(prices), html="page.html")
+    page = open_page()
+    badges = [badge.rect for badge in page.all("#costs .badge")]
+    assert len(badges) == 6
+    for first, second in itertools.combinations(badges, 2):
+        assert math.dist((first["x"], first["y"]), (second["x"], second["y"])) >= first["width"]
+    assert page.texts("#costs li")[0] == "m0: 100% for $1.00"
+
+
+def test_a_difference_of_type_shows(open_page):
+    suite = BenchmarkSuite("s", cases=[{"expect": {"n": "40"}}], target=lambda input, chat: {"n": 40})
+    run(suite, html="page.html")
+    assert open_page().texts("#list :is(.expected, .got) .text") == ['n: "40"', "n: 40"]
+
+
+def test_a_phone_needs_no_sideways_scrolling(page):
+    page.emulate(width=360)
+    assert page.browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert page.one(".models .fail").rect["x"] < 340
+    assert min(part.rect["width"] for part in page.all("#list li:first-child .part")) > 250
+
+
+def test_it_shows_calls_verdicts_scores_slices_and_variants(gateway, open_page):
+    calls = [{"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}} for name in ("b", "a")]
+    verdict = {"reason": "Too curt.", "pass": False}
+    gateway.respond = lambda call: answer(verdict) if call.body["model"] == "j" else answer("Hi.", tool_calls=calls)
+    suite = BenchmarkSuite(
+        "s",
+        task={"id": "t", "prompt": "{{ text }}"},
+        cases=[{"id": "c", "input": {"text": "hello"}, "expect": {"$judge": "Is kind"}, "marks": ["vip"]}],
+        judge="j",
+        score=lambda output, case: {"brevity": 0.25},
+        variants={"cold": {}, "hot": {"params": {"temperature": 1}}},
+    )
+    live(suite, html="page.html")
+    page = open_page()
+    assert "small [hot] against cold: no difference shown" in page.one("#variants").text
+    assert page.texts(".arm[open] .ranking tbody tr") == ["vip 0% 1", "brevity 0.25 1"]
+    page.follow("c")
+    assert page.one("dialog .calls .text").text == "1. b({})\n2. a({})"
+    assert page.one("dialog .judge .text").text == "Is kind\nNo. Too curt."
+
+
+def test_a_report_of_the_first_release(open_page):
+    main(["show", str(ROOT / "tests/formats/1/report.json"), "--html", "page.html"])
+    page = open_page()
+    page.one("#list a").click()
+    page.settle()
+    assert page.one("dialog .reply").is_displayed()
+
+
+def test_three_models_and_3080_cases(open_page):
+    labels = [f"a_long_name_for_label_{n}" for n in range(77)]
     cases = []
-    for n in range(10_000):
-        expect = {"label": labels[n % 77]}
-        fake = expect
-        if n % 10 == 0:
-            fake = {"label": labels[0]}
-        cases.append(BenchmarkCase(f"c{n}", "llm_enum_route", {"text": f"text {n}."}, expect, fake))
-    result = run(BenchmarkSuite("big", cases=cases, input={"labels": labels}), html="page.html")
-    find = page()
-    assert len(find("#rows tr")) == 100
-    assert len(find(".matrix tbody tr")) == 77
-    find("#more")[0].click()
-    assert len(find("#rows tr")) == 200
-    Select(find("#outcome")[0]).select_by_value("not-passed")
-    assert find("#count")[0].text == f"{result.failed} of 10,000"
-    find("#search")[0].send_keys("TEXT 9990.")
-    assert [row.text.split()[0] for row in find("#rows tr")] == ["c9990"]
+    for n in range(3080):
+        text = f"Customer {n} writes a message of about the usual length, and asks for help."
+        cases.append(BenchmarkCase(f"c{n}", "llm_enum_route", {"text": text}, {"label": labels[n % 77]}))
+    result = run(BenchmarkSuite("big", cases=cases, input={"labels": labels}, variants=dict.fromkeys("abc")))
+    rows = [
+        replace(
+            row, outcome="wrong_answer", raw_output=f"Reason {n}: {'a few words ' * 10}", output={"label": labels[0]}
+        )
+        for n, row in enumerate(result.case_results)
+    ]
+    write("page.html", "".join(render_page(replace(result, case_results=rows))))
+    assert Path("page.html").stat().st_size < 6_000_000
+    page = open_page()
+    assert len(page.all("#list li")) == 100
+    page.one("#more").click()
+    assert len(page.all("#list li")) == 200
+    page.one("[name=search]").send_keys("CUSTOMER 3079 writes")
+    assert "c3079" in page.listed
 
 
-def test_text_stays_text_and_nothing_is_fetched(browser, page):
-    markup = '"><img src=x onerror="alert(1)"></script><script>alert(2)</script><!--'
+def test_text_stays_text_and_nothing_is_fetched(open_page):
+    markup = '"><img src=x onerror="alert(1)"></script><script>alert(2)</script><!--&#'
     suite = parity_suite(1, input={"labels": [markup, "even"]})
     case = replace(suite.cases[0], case_id=markup, input={"text": markup}, fake={"label": markup})
     run(replace(suite, suite_id=markup, name=markup, cases=[case]), html="page.html")
-    find = page()
-    assert find("img") == []
-    assert len(find("script")) == 2
-    assert find("#rows td div")[0].text == markup
-    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    page = open_page()
+    page.one(".mix-ups a").click()
+    page.settle()
+    page.one("#list a").click()
+    page.settle()
+    assert page.one("#case-title").text == markup
+    assert page.all("img") == []
+    assert len(page.all("script")) == 2
+    assert page.browser.execute_script("return performance.getEntriesByType('resource')") == []
 
 
-def test_light_and_dark(browser, page):
-    run(parity_suite(1), html="page.html")
-    find = page()
-    backgrounds = []
-    for scheme in ("dark", "light"):
-        browser.execute_cdp_cmd(
-            "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
-        )
-        backgrounds.append(find("body")[0].value_of_css_property("background-color"))
-    assert backgrounds == ["rgba(18, 22, 27, 1)", "rgba(255, 255, 255, 1)"]
+LOWEST_CONTRAST = """
+const brush = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+function luminance(...colours) {
+  for (const colour of colours) { brush.fillStyle = colour; brush.fillRect(0, 0, 1, 1); }
+  const linear = (value) => value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4;
+  const [r, g, b] = [...brush.getImageData(0, 0, 1, 1).data].map((value) => linear(value / 255));
+  return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+}
+let lowest = 21;
+for (const node of document.querySelectorAll("body :not(script, option)")) {
+  if (![...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim())) continue;
+  const layers = [];
+  for (let above = node; above; above = above.parentElement) layers.unshift(getComputedStyle(above).backgroundColor);
+  const ratio = luminance(getComputedStyle(node).color) / luminance(...layers);
+  lowest = Math.min(lowest, Math.max(ratio, 1 / ratio));
+}
+return lowest;
+"""
+
+
+@pytest.mark.parametrize(("scheme", "background"), [("light", "255, 255, 255"), ("dark", "18, 22, 27")])
+def test_all_text_meets_wcag_aa(page, scheme, background):
+    page.emulate(scheme=scheme)
+    page.follow("n0")
+    assert background in page.one("body").value_of_css_property("background-color")
+    assert page.browser.execute_script(LOWEST_CONTRAST) >= 4.5

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._errors import SetupError
+from forge_lcdl._files import shown
 from forge_lcdl._paths import path_for
 from forge_lcdl.reporting.files import MarkdownParts, check_run_outputs, output_paths, write_outputs
 from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json, stored_gate
@@ -27,6 +28,8 @@ def show(arguments: argparse.Namespace) -> int:
             inputs[baseline] = "the baseline"
             gate = replace(stored_gate(result), baseline=baseline)
             result = judge_again(result, gate, read_baseline(baseline, result.suite_id))
+            stored = {**result.config_snapshot.get("gate", {}), "baseline": shown(baseline)}
+            result = replace(result, config_snapshot={**result.config_snapshot, "gate": stored})
         results.append(result)
 
     suite_ids = [result.suite_id for result in results]

@@ -36,6 +36,7 @@ class Attempt(NamedTuple):
     raised: BaseException | None = None
     stated: Stated | None = None  # only for a marked test
     judgement: Judgement | None = None
+    last_messages: Any = None  # of the last request to the model under test, as its code gave them
 
     @property
     def every_reply(self) -> Sequence[Reply]:
@@ -91,7 +92,9 @@ def make_attempt(work: Work, chat: TrialChat, resources: Resources) -> Attempt:
         result = Err(failure_of("timeout", f"the case did not finish within its timeout of {clock.limit:g} s"))
         if interceptor:
             interceptor.release(chat)
-    return Attempt(result, replies, clock.seconds(), raised)
+    own_calls = [call for call in chat.calls if not call.is_aside]
+    last_messages = own_calls[-1].messages if own_calls else None
+    return Attempt(result, replies, clock.seconds(), raised, last_messages=last_messages)
 
 
 def has_timed_out(result: Ok[Any] | Err) -> bool:

@@ -19,6 +19,7 @@ from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.rows import make_row
 from forge_lcdl.engine.scoring import is_ready_for_judge, score
 from forge_lcdl.engine.signs import Signs
+from forge_lcdl.engine.transcripts import transcript_of
 from forge_lcdl.engine.trial import Arm, Trial, Unnamed
 from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.env import LlmEnvProfile
@@ -98,6 +99,8 @@ class Examiner:
         signs = Signs(asked_its_model=any(not reply.is_aside for reply in attempt.replies))
         if case.check and scored.check_returned_none is not None:
             signs = signs._replace(check=check_name(case.check), check_returned_none=scored.check_returned_none)
+        if not row.ok:
+            signs = signs._replace(transcript=transcript_of(attempt, case.input, self._resources.redactor))
         return Marked(row, signs)
 
     def _make_attempt(self, work: Work, chat: TrialChat, *, alone: bool) -> Attempt:

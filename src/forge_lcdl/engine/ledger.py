@@ -23,6 +23,7 @@ from forge_lcdl.engine.refusals import check_pairing, check_stopping, check_vari
 from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.engine.signs import SignReader, Signs
 from forge_lcdl.engine.stopping import StopRule, StopWhenClear
+from forge_lcdl.engine.transcripts import TextStore
 from forge_lcdl.engine.trial import Arm, Trial
 from forge_lcdl.engine.upkeep import check_models_are_kept, check_some_baseline, check_upkeep, prune, update_baseline
 from forge_lcdl.reporting.files import MarkdownParts, check_run_outputs, output_paths, write_outputs, write_placeholders
@@ -77,6 +78,7 @@ class Ledger:
         for trial in sorted(agenda.trials, key=lambda trial: trial.number):
             self._trials[trial.arm].append(trial)
         self._model_ids: dict[Arm, str | None] = {}
+        self._texts = TextStore()
         self._asked_ahead: dict[Arm, int] = {}
         self._baseline: SuiteResult | None = None
         baseline = self.info.gate.baseline
@@ -126,6 +128,8 @@ class Ledger:
 
     def add(self, trial: Trial, row: CaseResult, signs: Signs) -> None:
         self._signs.add(trial.arm, row, signs)
+        if signs.transcript:
+            row = self._texts.with_transcript(row, signs.transcript)
         if trial.number not in self._rows:
             self.stop_rule.add(trial, row)
         self._rows[trial.number] = row
@@ -187,6 +191,7 @@ class Ledger:
             verdict="incomplete",
             summary=[],
             case_results=rows,
+            texts=dict(self._texts.texts),
         )
         return with_summary(result, entries)
 
@@ -254,6 +259,7 @@ class Ledger:
             "variants": list(dict.fromkeys(arm.variant for arm in self._trials if arm.variant)),
             "forge_lcdl_version": __version__,
             "suite_file": info.suite_file and shown(info.suite_file),
+            "is_known_to_pytest": bool(info.scope.selector),
             "models": list(filter(None, map(self.model_id, self._trials))),
             "params": self._redactor.values(info.params),
             "max_attempts": info.max_attempts,

@@ -41,7 +41,7 @@ def make_row(
     asked = [reply for reply in attempt.replies if reply.failure_kind not in _NEVER_ASKED]
     answered = [reply for reply in asked if reply.ok or reply.usage]
     sources: set[str | None] = {reply.source for reply in asked}
-    raw_output = _last_text(attempt.replies, redactor)
+    raw_output = last_text(attempt.replies, redactor)
     output = attempt.result.value if isinstance(attempt.result, Ok) else None
     expected, _ = as_read_for(case, output)
     if attempt.stated:
@@ -155,7 +155,7 @@ def _verification_status(case: BenchmarkCase, attempt: Attempt, outcome: str) ->
     return "skipped"
 
 
-def _last_text(replies: Sequence[Reply], redactor: Redactor) -> str | None:
+def last_text(replies: Sequence[Reply], redactor: Redactor) -> str | None:
     for reply in reversed(replies):
         if reply.text is not None:
             return redactor.text(str(reply.text))

@@ -8,6 +8,7 @@ from forge_lcdl._config import BenchmarkRunConfig
 from forge_lcdl._text import plural, quote
 from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.engine.plan import SuiteInfo
+from forge_lcdl.engine.transcripts import Transcript
 from forge_lcdl.engine.trial import Arm
 from forge_lcdl.verdicts.results import FAULTS, CaseResult
 from forge_lcdl.verdicts.summary import Ending
@@ -19,6 +20,7 @@ class Signs(NamedTuple):
     asked_its_model: bool = False
     check: str | None = None  # the name of its check, if that returned
     check_returned_none: bool = False
+    transcript: Transcript | None = None  # if it did not pass
 
 
 class SignReader:

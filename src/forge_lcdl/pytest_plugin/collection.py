@@ -18,10 +18,11 @@ from forge_lcdl.engine.selection import in_running_order
 from forge_lcdl.pytest_plugin.anchor import Anchor
 from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, is_skipped, node_name
+from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, is_skipped
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE
 from forge_lcdl.pytest_plugin.roles import is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
+from forge_lcdl.reporting.node_ids import node_name
 from forge_lcdl.reporting.terminal import suite_lines
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite

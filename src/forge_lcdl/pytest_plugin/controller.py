@@ -19,10 +19,10 @@ from forge_lcdl.engine.stopping import StopRule
 from forge_lcdl.engine.trial import Trial
 from forge_lcdl.pytest_plugin.last_failed import LastFailed
 from forge_lcdl.pytest_plugin.manifest import Manifest, News, Share, SuiteManifest, mistakes_as_usage_errors
-from forge_lcdl.pytest_plugin.nodes import VERDICT
 from forge_lcdl.pytest_plugin.options import typed_gate_flags
 from forge_lcdl.pytest_plugin.roles import has_workers
 from forge_lcdl.repair import failure_of
+from forge_lcdl.reporting.node_ids import VERDICT
 from forge_lcdl.reporting.wording import model_name
 from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult

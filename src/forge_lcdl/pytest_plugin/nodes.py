@@ -1,7 +1,6 @@
 """The collectors and items that stand for suites and cases."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +12,7 @@ import pytest
 from forge_lcdl._errors import SetupError
 from forge_lcdl.engine.plan import Plan
 from forge_lcdl.engine.trial import Trial
-
-VERDICT = "verdict"
-# What pytest or a shell would read as something else: [ and :: are parts of node ids, and @ starts our suffixes.
-# A case that is called "verdict" must not be taken for the suite's own entry.
-_SPECIAL = re.compile(rf"[^\w.,:=+/-]|^:|:(?=:|$)|^v(?={VERDICT[1:]}$)")
-
-
-def node_name(text: str) -> str:
-    return _SPECIAL.sub(_percent_encode, text)
-
-
-def _percent_encode(found: re.Match[str]) -> str:
-    return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="replace"))
+from forge_lcdl.reporting.node_ids import node_name
 
 
 def pasteable_id(item: pytest.Item) -> str:

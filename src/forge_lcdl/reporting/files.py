@@ -76,7 +76,7 @@ def write_outputs(result: SuiteResult, paths: Mapping[str, Path], parts: Markdow
                 of_file[result.suite_id] = render_markdown(result)
                 write_atomically(path, ["\n".join(of_file.values())])
             else:
-                from forge_lcdl.reporting.page import render_page
+                from forge_lcdl.reporting.page.render import render_page
 
                 write_atomically(path, render_page(result))
         except OSError as error:

@@ -15,6 +15,7 @@ from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary
 
 _MOST_CASES = 5
 _MOST_SCORES = 6
+_FOOTNOTE = "* as recorded: a replay costs nothing"
 
 _Topic = Callable[[ModelSummary], Iterator[str]]
 
@@ -31,14 +32,28 @@ def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
     yield from essentials
     yield from details
     if is_recorded(result):
-        yield "* as recorded: a replay costs nothing"
+        yield _FOOTNOTE
 
 
-def _essentials(result: SuiteResult) -> Iterator[str]:
+def remarks_for_page(result: SuiteResult) -> Iterator[str]:
+    """The remarks without those that the page shows in tables of their own."""
+    yield from _of_the_suite(result)
+    unstable = partial(_unstable, result.case_results)
+    savings = () if result.choice else (_savings,)
+    yield from _of_each_model(result, _reasons, *savings, _warnings, _judge, _left_out, unstable)
+    if is_recorded(result):
+        yield _FOOTNOTE
+
+
+def _of_the_suite(result: SuiteResult) -> Iterator[str]:
     if not result.summary:
         yield "no case ran: all were deselected or skipped"
     yield from _recommendation(result)
     yield from result.notes
+
+
+def _essentials(result: SuiteResult) -> Iterator[str]:
+    yield from _of_the_suite(result)
     figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
     if result.choice:
         # Most of its arms saw only a few cases, which say little of their weak spots.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from forge_lcdl._files import shown
+from forge_lcdl._json import canonical, loads
 from forge_lcdl._text import one_line, plural, quote
 from forge_lcdl.repair import failure_of, reduce_failure_to_repair
 from forge_lcdl.reporting.remarks import remarks
@@ -114,17 +115,16 @@ def _facts(row: CaseResult) -> dict[str, str]:
         facts["got"] = quote(row.output, 400)
     if row.tool_calls:
         facts["called"] = quote(row.tool_calls, 400)
-    if row.raw_output is not None and not _reply_is_just_the_output(row):
+    if row.raw_output is not None and not reply_is_just_the_output(row):
         facts["reply"] = quote(row.raw_output, 400)
     facts["try"] = hint_for(row)
     return facts
 
 
-def _reply_is_just_the_output(row: CaseResult) -> bool:
+def reply_is_just_the_output(row: CaseResult) -> bool:
     if row.output is None:
         return False
-    return _without_spaces(quote(row.output, 4096)) == _without_spaces(str(row.raw_output))
-
-
-def _without_spaces(text: str) -> str:
-    return "".join(text.split())
+    try:
+        return row.raw_output == row.output or canonical(loads(str(row.raw_output))) == canonical(row.output)
+    except ValueError:
+        return False

@@ -21,10 +21,10 @@ def money(amount: float | None) -> str:
     """US dollars, to the cent, or to three significant digits when under a dollar."""
     if amount is None:
         return UNKNOWN
-    if amount >= 1 or amount == 0:
-        return f"${amount:,.2f}"
     rounded = float(f"{amount:.3g}")
-    return f"${rounded:.10f}".rstrip("0")
+    if rounded >= 1:
+        return f"${amount:,.2f}"
+    return f"${rounded:.10f}".rstrip("0").ljust(len("$0.00"), "0")
 
 
 def headline(result: SuiteResult) -> str:

@@ -56,9 +56,23 @@ def compare(
         edited=list(edited),
         model_id=earlier_model,
         variant=earlier_variant,
+        finished_at_utc=baseline.finished_at_utc,
+        before=_earlier_answers(earlier, changes),
         pass_rate_before=_pass_rate(before),
         pass_rate_now=_pass_rate(now),
     )
+
+
+def _earlier_answers(earlier: Earlier, changes: Mapping[str, int]) -> dict[str, dict[str, Any]]:
+    """For a case that broke, an answer that passed. For one that got fixed, an answer that did not."""
+    answers: dict[str, dict[str, Any]] = {}
+    for row in earlier.rows:
+        change = changes.get(row.case_id)
+        if change and row.ok == (change < 0):
+            passes = earlier.passes[row.case_id]
+            answer = {"output": row.output, "summary": row.output_summary, "passed": sum(passes), "asked": len(passes)}
+            answers.setdefault(row.case_id, answer)
+    return answers
 
 
 def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_variant: str | None) -> dict[str, Any]:

@@ -56,6 +56,9 @@ class CaseResult:
         warnings: What may make this row mislead, in short texts.
         judge: The judge's "model_id", "cost_usd" and "verdicts", if it was asked.
         variant: The suite's variant that was asked, if it has any.
+        messages: If it did not pass, the last request's. Each has a "role", and "parts" that are keys of `texts`.
+        whole_reply: If it did not pass and `raw_output` is cut, the reply's key in the result's `texts`.
+        node_id: If it is a marked test that did not pass, the id that runs it.
     """
 
     case_id: str
@@ -90,6 +93,9 @@ class CaseResult:
     tags: Sequence[str] = field(default_factory=list)
     fields: Mapping[str, bool] | None = None
     label: Mapping[str, str | None] | None = None
+    messages: Sequence[Mapping[str, Any]] = field(default_factory=list, repr=False)
+    whole_reply: str | None = None
+    node_id: str | None = None
     variant: str | None = None
     judge: Mapping[str, Any] | None = None
 
@@ -121,6 +127,9 @@ class Comparison:
     unpaired: int | None = None
     repeats_left_out: int = 0  # of this run's rows, as the baseline has fewer repeats
     variant: str | None = None  # the baseline's
+    finished_at_utc: str | None = None  # when the baseline's run did
+    # For each case that broke or got fixed: the baseline's "output" or "summary", and how often it "passed" of "asked".
+    before: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -227,6 +236,7 @@ class SuiteResult:
         recommended_variant: Its variant, if the suite has any.
         choice: When choosing: the "ranking" by cost, what was "spent_usd", and about what a "full_run_usd" would be.
         notes: Remarks on the run as a whole, in words.
+        texts: The texts that rows name by their keys, so that what they share is stored once.
         report_version: The version of the report's format.
     """
 
@@ -249,6 +259,7 @@ class SuiteResult:
     recommended_variant: str | None = None
     choice: Mapping[str, Any] | None = None
     notes: Sequence[str] = ()
+    texts: Mapping[str, str] = field(default_factory=dict, repr=False)
     report_version: int = REPORT_VERSION
 
 

@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.own import OwnChat
 from forge_lcdl.engine.attempt import Attempt, Stated, Work, blame
 from forge_lcdl.engine.checks import read_result
-from forge_lcdl.engine.examiner import Examiner
+from forge_lcdl.engine.examiner import Examiner, Marked
 from forge_lcdl.engine.exceptions import failure_of_test
 from forge_lcdl.engine.resources import Resources
 from forge_lcdl.engine.trial import Trial
@@ -21,7 +22,7 @@ from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.marked.arguments import argument_names, is_direct_parameter, is_ours
 from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase, with_statements
 from forge_lcdl.pytest_plugin.marked.parameters import own_copy, parameters_of
-from forge_lcdl.pytest_plugin.nodes import CollectedSuite
+from forge_lcdl.pytest_plugin.nodes import CollectedSuite, pasteable_id
 from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.suites.model import raises_of
 from forge_lcdl.tasks import TaskRunner
@@ -92,6 +93,10 @@ class BodyExaminer(Examiner):
             function = partial(_leave_to_anyio, item)
         work = self._work(item, function, item.funcargs, chat, self._resources.loop.run)
         return with_statements(self._make_attempt(work, chat, alone=True), case)
+
+    def mark(self, trial: Trial, attempt: Attempt) -> Marked:
+        row, signs = super().mark(trial, attempt)
+        return Marked(row if row.ok else replace(row, node_id=pasteable_id(self._item(trial))), signs)
 
     def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
         """A fixture may have called the app, and then a failed call is the real cause."""
