@@ -79,6 +79,35 @@ def test_with_repeats_a_case_is_one_item(gateway, open_page):
     assert "(passed 3 of 3)" in page.one("#list .before").text
 
 
+def answer_in_turn(gateway, *labels):
+    replies = iter(labels)
+    gateway.respond = lambda call: answer({"label": next(replies)})
+
+
+def test_a_fixed_case_shows_a_repeat_that_passed_and_counts_only_those_compared(gateway, open_page):
+    answer_in_turn(gateway, "odd", "odd", "even", "odd", "even")
+    live(1, repeat=3, jobs=1, out="base.json")
+    live(1, repeat=2, jobs=1, baseline="base.json", html="page.html")
+    page = open_page()
+    assert page.one("#list .before .text").text == 'label: "odd"\n(passed 0 of 2)'
+    assert page.one("#list .got .text").text == 'label: "even"'
+    assert "count each repeat" in page.one("#units").text
+
+
+def test_with_repeats_a_gateway_error_is_not_shown_as_a_miss(gateway, open_page):
+    gateway.respond = lambda call: error(500, "down")
+    live(1, repeat=2, html="page.html")
+    assert open_page().texts("#list .head b") == ["passed 0 of 2, 2 gateway errors"]
+
+
+def test_a_filter_that_this_run_lacks_can_be_seen_and_removed(page):
+    page.browser.execute_script("location.hash = 'model=gone'")
+    page.settle()
+    assert page.listed == []
+    page.follow("model: gone ✕")
+    assert page.one("#count").text == "40 of 40"
+
+
 def test_labels_are_ranked_by_recall(page):
     assert page.texts(".arm[open] .labels tbody tr") == ["even 70% 10", "odd 80% 10"]
     page.follow("even")

@@ -10,6 +10,8 @@ from forge_lcdl.verdicts.metrics import by_arm
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmId, CaseResult, Comparison, SuiteResult
 from forge_lcdl.verdicts.stats import sign_flip_test
 
+_Passes = Mapping[str, Sequence[bool]]
+
 
 class Earlier:
     """The rows of a baseline that one arm is compared with. Cases pair by id, unless they were edited."""
@@ -57,19 +59,21 @@ def compare(
         model_id=earlier_model,
         variant=earlier_variant,
         finished_at_utc=baseline.finished_at_utc,
-        before=_earlier_answers(earlier, changes),
+        before=_earlier_answers(earlier.rows, before, changes),
         pass_rate_before=_pass_rate(before),
         pass_rate_now=_pass_rate(now),
     )
 
 
-def _earlier_answers(earlier: Earlier, changes: Mapping[str, int]) -> dict[str, dict[str, Any]]:
+def _earlier_answers(
+    rows: Sequence[CaseResult], compared: _Passes, changes: Mapping[str, int]
+) -> dict[str, dict[str, Any]]:
     """For a case that broke, an answer that passed. For one that got fixed, an answer that did not."""
     answers: dict[str, dict[str, Any]] = {}
-    for row in earlier.rows:
+    for row in rows:
         change = changes.get(row.case_id)
         if change and row.ok == (change < 0):
-            passes = earlier.passes[row.case_id]
+            passes = compared[row.case_id]
             answer = {"output": row.output, "summary": row.output_summary, "passed": sum(passes), "asked": len(passes)}
             answers.setdefault(row.case_id, answer)
     return answers
@@ -92,9 +96,6 @@ def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_v
         "p_value": p_value,
         "finding": finding,
     }
-
-
-_Passes = Mapping[str, Sequence[bool]]
 
 
 def _passes_by_case(rows: Iterable[CaseResult]) -> _Passes:

@@ -1,21 +1,22 @@
 """The rows as data for the page's script, which only filters and shows them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from forge_lcdl._json import MISSING, dumps
+from forge_lcdl._text import plural
 from forge_lcdl.reporting.page.weak_spots import label_pair
 from forge_lcdl.reporting.rerun import Rerun
 from forge_lcdl.reporting.terminal import hint_for, reply_is_just_the_output
 from forge_lcdl.reporting.wording import model_name, money
 from forge_lcdl.suites.expect import is_matcher, member_of
 from forge_lcdl.verdicts.metrics import arm_of, by_arm
-from forge_lcdl.verdicts.results import FAULTS, WHOLE, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.results import FAULTS, MISSES, WHOLE, CaseResult, ModelSummary, SuiteResult
 
 # An item is one case on one model, with a row for each repeat. These are their fields, in the order that they are
 # written. Every value is a place in the list of values, so that what many share is in the page once.
-_ITEM_FIELDS = ("id", "arm", "status", "share", "input", "location", "tags", "change", "before")
+_ITEM_FIELDS = ("id", "arm", "status", "lead", "share", "input", "location", "tags", "change", "before")
 _ROW_FIELDS = (
     *("outcome", "expected", "got", "error", "pair", "missed", "scores", "facts"),
     *("output", "reply", "calls", "expectedCalls", "verdicts", "messages", "hint", "target", "flags"),
@@ -75,12 +76,12 @@ def _changes(entry: ModelSummary) -> dict[str, str]:
 def _item(entry: ModelSummary, rows: Sequence[CaseResult], change: str) -> dict[str, Any]:
     first = rows[0]
     passed = sum(row.ok for row in rows)
-    status = first.outcome.replace("_", " ") if len(rows) == 1 else f"passed {passed} of {len(rows)}"
     before = entry.baseline.before.get(first.case_id) if entry.baseline else None
     return {
         "id": first.case_id,
         "arm": model_name(entry),
-        "status": status,
+        "status": _status(rows),
+        "lead": _lead(rows, change),
         "share": passed / len(rows),
         "input": _input_text(first.input),
         "location": first.location or "",
@@ -88,6 +89,29 @@ def _item(entry: ModelSummary, rows: Sequence[CaseResult], change: str) -> dict[
         "change": change,
         "before": _before_text(before, first.expected) if before else "",
     }
+
+
+def _status(rows: Sequence[CaseResult]) -> str:
+    if len(rows) == 1:
+        return rows[0].outcome.replace("_", " ")
+    parts = [f"passed {sum(row.ok for row in rows)} of {len(rows)}"]
+    faults = Counter(row.outcome for row in rows if row.outcome in FAULTS)
+    parts += [plural(count, outcome.replace("_", " ")) for outcome, count in faults.items()]
+    return ", ".join(parts)
+
+
+def _lead(rows: Sequence[CaseResult], change: str) -> int:
+    """The place of the repeat that stands for the case: the first that shows its change, or else its failure."""
+    for place, row in enumerate(rows):
+        if change == "fixed":
+            is_telling = row.ok
+        elif change == "broke":
+            is_telling = row.outcome in MISSES
+        else:
+            is_telling = not row.ok
+        if is_telling:
+            return place
+    return 0
 
 
 def _before_text(before: Mapping[str, Any], expected: Any) -> str:

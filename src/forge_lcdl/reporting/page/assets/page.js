@@ -5,7 +5,7 @@
 
 const PAGE_SIZE = 100;
 // The filters that a figure's link sets, and that have no control of their own.
-const CHIPS = ["label", "given", "field", "slice", "score"];
+const CHIPS = { label: "label", given: "given", field: "missed the field", slice: "slice", score: "lowest score first" };
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const filters = document.getElementById("filters");
@@ -33,6 +33,7 @@ function unpackItem(places) {
   const item = unpack(data.itemFields, places);
   item.rows = places.at(-1).map((row) => unpack(data.rowFields, row));
   item.worstRow = item.rows.find((row) => row.outcome !== "passed") ?? item.rows[0];
+  item.leadRow = item.rows[item.lead];
   return item;
 }
 
@@ -137,7 +138,7 @@ function answerParts(item, row, other) {
 
 function listItem(item, view) {
   const matchingRows = item.rows.filter((row) => rowMatches(row, view));
-  const row = matchingRows.includes(item.worstRow) ? item.worstRow : matchingRows[0];
+  const row = matchingRows.includes(item.leadRow) ? item.leadRow : matchingRows[0];
   const head = element(
     "div",
     "head",
@@ -167,12 +168,15 @@ function showMore() {
 }
 
 function showList(view) {
+  const names = Object.keys(CHIPS).filter((name) => view.has(name));
   for (const control of filters.elements) {
     const value = view.get(control.name) ?? "";
     if (control.value !== value) control.value = value;
+    // An address from another run's page may ask for what this control does not offer.
+    if (control.value !== value) names.push(control.name);
   }
-  const chips = CHIPS.filter((name) => view.has(name)).map((name) =>
-    link(addressWith({ [name]: "" }), `${name}: ${view.get(name)} ✕`, "chip"),
+  const chips = names.map((name) =>
+    link(addressWith({ [name]: "" }), `${CHIPS[name] ?? name}: ${view.get(name)} ✕`, "chip"),
   );
   document.getElementById("chips").replaceChildren(...chips);
   matching = matchingItems(view);
@@ -205,7 +209,7 @@ function rowInFull(item, row, index) {
     ...row.verdicts.map((verdict) => part("the judge", verdict, "judge")),
     part("scores", scoresText(row)),
     part("what to try", row.hint),
-    part("run it again", row.target && `${row.target} ${row.flags}`, "command"),
+    part("run it again, on the latest recorded reply if there is one", row.target && `${row.target} ${row.flags}`, "command"),
     part("whole output", row.output),
     part("reply", row.reply, "reply"),
     ...messageParts(row),
