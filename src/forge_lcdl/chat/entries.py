@@ -1,6 +1,6 @@
 """A reply as a recording's entry holds it, and what is known against it."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from forge_lcdl.chat.reply import LostCalls, Reply
@@ -8,6 +8,7 @@ from forge_lcdl.types import ToolCall, Usage
 
 Entry = dict[str, Any]
 
+_USAGE_FIELDS = tuple(field.name for field in fields(Usage))
 _TELLING_FIELDS = ("ok", "finish_reason", "failure_kind", "usage")
 _REPLY_FIELDS = (
     "ok",
@@ -26,7 +27,8 @@ _REPLY_FIELDS = (
 def with_reply(entry: Entry, reply: Reply) -> Entry:
     saved = {name: getattr(reply, name) for name in _REPLY_FIELDS}
     saved["seconds"] = round(reply.seconds, 4)
-    saved["usage"] = reply.usage and _without_unknowns(asdict(reply.usage))
+    if reply.usage:
+        saved["usage"] = _without_unknowns({name: getattr(reply.usage, name) for name in _USAGE_FIELDS})
     # The reply comes before the hashes, so that the start of a line in a diff says which case, and what it answers.
     whose = {name: value for name, value in entry.items() if name not in ("request", "sent")}
     entry = {**whose, "reply": _without_unknowns(saved), **entry}
@@ -39,11 +41,11 @@ def with_reply(entry: Entry, reply: Reply) -> Entry:
 def reply_of(hits: list[Entry]) -> Reply:
     """The last of these replies to one request."""
     saved = hits[-1]["reply"]
-    fields = {name: saved[name] for name in (*_REPLY_FIELDS, "seconds") if name in saved}
+    known = {name: saved[name] for name in (*_REPLY_FIELDS, "seconds") if name in saved}
     if "usage" in saved:
-        fields["usage"] = Usage(**saved["usage"])
+        known["usage"] = Usage(**saved["usage"])
     calls = tuple(ToolCall(call["id"], call["name"], call["arguments"]) for call in saved.get("tool_calls", ()))
-    reply = Reply(**fields, tool_calls=calls, source="replay", warning=_warning_about(hits))
+    reply = Reply(**known, tool_calls=calls, source="replay", warning=_warning_about(hits))
     if not has_lost_calls(hits[-1]):
         return reply
     lost = LostCalls("the reply was recorded without its tool calls, by an earlier forge-lcdl")
@@ -108,5 +110,5 @@ def _warning_about(hits: list[Entry]) -> str | None:
     return None
 
 
-def _without_unknowns(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+def _without_unknowns(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

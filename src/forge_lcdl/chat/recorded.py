@@ -89,8 +89,8 @@ class RecordedSource(Source):
         """False if the caller's replies are sure to have no cost."""
         if self._settings.of(caller.scope, caller.model or "").price:
             return True
-        replies = self._recording(caller.scope).replies_under(APP_MODEL if caller.is_app else caller.model or "")
-        return not replies or any(reply.cost_usd is not None for reply in replies)
+        model_id = APP_MODEL if caller.is_app else caller.model or ""
+        return not self._recording(caller.scope).has_only_unpriced(model_id)
 
     def was_sent(self, caller: Caller) -> bool:
         """Whether any call of this caller has gone to a gateway."""
