@@ -1,6 +1,6 @@
 """The first half of a trial: getting its output. It may run ahead of its turn, on any thread."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -85,16 +85,28 @@ def make_attempt(work: Work, chat: TrialChat, resources: Resources) -> Attempt:
         raised = error
         result = Err(work.explain(error))
 
-    replies = list(chat.replies)
     if work.is_users or raised:
-        result = blame(result, replies)
-    if has_timed_out(result) and clock.limit and not raised:
-        result = Err(failure_of("timeout", f"the case did not finish within its timeout of {clock.limit:g} s"))
-        if interceptor:
-            interceptor.release(chat)
+        result = blame(result, list(chat.replies))
+    if interceptor and has_timed_out(result) and clock.limit and not raised:
+        interceptor.release(chat)
+    return _attempt_of(result, raised, chat)
+
+
+async def make_attempt_async(output: Awaitable[Ok[Any] | Err], chat: TrialChat) -> Attempt:
+    """For an output that only our own code makes."""
+    try:
+        return _attempt_of(await output, None, chat)
+    except Exception as error:
+        return _attempt_of(blame(Err(failure_from(error)), chat.replies), error, chat)
+
+
+def _attempt_of(result: Ok[Any] | Err, raised: BaseException | None, chat: TrialChat) -> Attempt:
+    limit = chat.clock.limit
+    if has_timed_out(result) and limit and not raised:
+        result = Err(failure_of("timeout", f"the case did not finish within its timeout of {limit:g} s"))
     own_calls = [call for call in chat.calls if not call.is_aside]
     last_messages = own_calls[-1].messages if own_calls else None
-    return Attempt(result, replies, clock.seconds(), raised, last_messages=last_messages)
+    return Attempt(result, list(chat.replies), chat.clock.seconds(), raised, last_messages=last_messages)
 
 
 def has_timed_out(result: Ok[Any] | Err) -> bool:

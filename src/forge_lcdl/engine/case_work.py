@@ -14,7 +14,7 @@ from forge_lcdl.engine.user_calls import as_json_data, call_user_code
 from forge_lcdl.repair import failure_of
 from forge_lcdl.result import Err, Ok
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, raises_of, task_of
-from forge_lcdl.tasks.task_runner import ask
+from forge_lcdl.tasks.task_runner import Exchange
 from forge_lcdl.types import ChatResult, Message
 
 
@@ -30,10 +30,29 @@ def work_of(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat, loop: S
     return Work(partial(_task_output, suite, case, chat), is_users=False, may_hang=isinstance(chat.source, OwnChat))
 
 
-def _task_output(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) -> Ok[Any] | Err:
+def is_all_our_code(suite: BenchmarkSuite, case: BenchmarkCase) -> bool:
+    """Whether the case gets its output from a task that runs no code of the user's."""
+    if case.case_mode == "dogfood" or suite.target:
+        return False
+    return not task_of(suite, case).has_users_rule(payload_of(suite, case))
+
+
+def _exchange_of(suite: BenchmarkSuite, case: BenchmarkCase) -> Exchange:
     task = task_of(suite, case)
     calls_suffice = case.expect_calls is not None
-    return ask(task, payload_of(suite, case), chat, suite.params, suite.max_attempts, calls_suffice=calls_suffice)
+    return Exchange(task, payload_of(suite, case), suite.params, suite.max_attempts, calls_suffice=calls_suffice)
+
+
+def _task_output(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) -> Ok[Any] | Err:
+    return _exchange_of(suite, case).hold_with(chat)
+
+
+async def task_output_async(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) -> Ok[Any] | Err:
+    exchange = _exchange_of(suite, case)
+    while True:
+        result = exchange.take(await chat.acall(exchange.messages, **exchange.options))
+        if result is not None:
+            return result
 
 
 class _TargetChat:

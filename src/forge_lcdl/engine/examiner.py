@@ -9,8 +9,8 @@ from forge_lcdl.chat.call import Caller
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.source import pick_source
 from forge_lcdl.engine import naming
-from forge_lcdl.engine.attempt import Attempt, Work, has_timed_out, make_attempt
-from forge_lcdl.engine.case_work import work_of
+from forge_lcdl.engine.attempt import Attempt, Work, has_timed_out, make_attempt, make_attempt_async
+from forge_lcdl.engine.case_work import is_all_our_code, task_output_async, work_of
 from forge_lcdl.engine.checks import check_name
 from forge_lcdl.engine.clock import Clock
 from forge_lcdl.engine.judge import Judge
@@ -56,12 +56,22 @@ class Examiner:
         """Get a trial's output, on any thread. `alone` says that no other trial runs beside it."""
         chat = self._chat(trial, timeout)
         loop = self._resources.loop if alone else None
-        attempt = self._make_attempt(
-            work_of(self.plan.suite_for(trial), self.plan.case(trial), chat, loop), chat, alone=alone
-        )
+        work = work_of(self.plan.suite_for(trial), self.plan.case(trial), chat, loop)
+        attempt = self._make_attempt(work, chat, alone=alone)
         if self.plan.info.judge:
             return self._judged(trial, attempt)
         return attempt
+
+    def needs_a_thread(self, trial: Trial) -> bool:
+        """Whether getting the trial's output may block. If not, `attempt_async` can do it."""
+        if self.plan.info.judge or self.overrides.chat is not None:
+            return True
+        return not is_all_our_code(self.plan.suite_for(trial), self.plan.case(trial))
+
+    async def attempt_async(self, trial: Trial, timeout: float | None) -> Attempt:
+        chat = self._chat(trial, timeout)
+        output = task_output_async(self.plan.suite_for(trial), self.plan.case(trial), chat)
+        return await make_attempt_async(output, chat)
 
     def judge_of(self, trial: Trial) -> Judge | None:
         """A new judge for the trial, if the suite has one. No fake or conftest's chat stands in for it."""

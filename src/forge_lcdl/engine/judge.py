@@ -12,7 +12,7 @@ from forge_lcdl.repair import failure_of, outcome_of
 from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.suites.rubrics import Rubric
 from forge_lcdl.tasks.judge_v1 import JudgeTask
-from forge_lcdl.tasks.task_runner import ask
+from forge_lcdl.tasks.task_runner import Exchange
 from forge_lcdl.types import Message
 from forge_lcdl.verdicts.results import FAULTS
 
@@ -96,13 +96,13 @@ class Judge:
         if scope.mode == "fake":
             return Err(failure_of("replay_miss", _how_to_record(scope.selector)))
         first_call = len(self._chat.calls)
-        result = ask(_TASK, payload, self._chat, {}, _ATTEMPTS)
+        result = Exchange(_TASK, payload, {}, _ATTEMPTS).hold_with(self._chat)
         was_resumed = scope.mode == "live" and all(
             reply.source == "replay" for reply in self._chat.replies[first_call:]
         )
         if isinstance(result, Err) and was_resumed:
             self._chat.start_afresh(first_call)
-            result = ask(_TASK, payload, self._chat, {}, _ATTEMPTS)
+            result = Exchange(_TASK, payload, {}, _ATTEMPTS).hold_with(self._chat)
         if isinstance(result, Ok):
             return result
         failure = result.error

@@ -9,11 +9,11 @@ from forge_lcdl._futures import result_of
 from forge_lcdl.chat.jobs import usable_jobs
 from forge_lcdl.engine.attempt import Attempt
 from forge_lcdl.engine.examiner import Examiner
-from forge_lcdl.engine.pool import Pool
+from forge_lcdl.engine.pool import LoopPool, ThreadPool
 from forge_lcdl.engine.stopping import StopRule
 from forge_lcdl.engine.trial import Arm, Trial
 
-# Far enough that one slow call doesn't leave the other threads idle.
+# Far enough that one slow call doesn't leave the other workers idle.
 WINDOW_PER_JOB = 16
 
 
@@ -51,7 +51,8 @@ class Lookahead:
         self._is_live = examiner.plan.info.scope.mode == "live"
         self._places = {trial.number: place for place, trial in enumerate(order)} if self._is_live else {}
         self._jobs = usable_jobs(config)
-        self._pool = Pool[Attempt](self._jobs)
+        self._threads = ThreadPool[Attempt](self._jobs)
+        self._coroutines = LoopPool[Attempt](self._jobs)
         self._started: dict[Trial, Future[Attempt]] = {}
         self._frontier = 0  # the place of the first trial that has not been considered for an early start
         self._taken = 0
@@ -130,8 +131,10 @@ class Lookahead:
     def _start(self, trial: Trial, *, first: bool = False) -> Future[Attempt]:
         limits = [self._examiner.plan.case(trial).timeout, self._host.timeout_of(trial)]
         timeout = min(filter(None, limits), default=None)
-        work = partial(self._examiner.attempt, trial, timeout, alone=self._jobs == 1)
-        return self._pool.submit(work, first=first)
+        if self._examiner.needs_a_thread(trial):
+            work = partial(self._examiner.attempt, trial, timeout, alone=self._jobs == 1)
+            return self._threads.submit(work, first=first)
+        return self._coroutines.submit(partial(self._examiner.attempt_async, trial, timeout), first=first)
 
     def _look_ahead(self, place: int) -> None:
         end = min(len(self.order), place + self._jobs * WINDOW_PER_JOB)

@@ -9,7 +9,7 @@ from forge_lcdl._text import listing, quote
 from forge_lcdl.contracts_api import load_contract_spec
 from forge_lcdl.tasks import prompts_v1 as prompts
 from forge_lcdl.tasks.graphs import graph_problem
-from forge_lcdl.tasks.models import validators_problem
+from forge_lcdl.tasks.models import ModelSchema, validators_problem
 from forge_lcdl.tasks.spec import Payload, Task
 from forge_lcdl.types import Message
 
@@ -80,6 +80,9 @@ class _Extraction(_CatalogTask):
 
     def verify(self, output: Any, payload: Payload) -> str | None:
         return validators_problem(payload.get("schema"), output)
+
+    def has_users_rule(self, payload: Payload) -> bool:
+        return isinstance(payload.get("schema"), ModelSchema)
 
     def _field_problems(self, fields: Payload) -> list[Problem]:
         found = super()._field_problems(fields)

@@ -9,7 +9,7 @@ from forge_lcdl._errors import SetupError
 from forge_lcdl._json import KeyPath, dumps
 from forge_lcdl._schema import InvalidSchemaError, Problem, Schema, problems, validator
 from forge_lcdl.tasks.describe import describe_output
-from forge_lcdl.tasks.models import as_schema, validators_problem
+from forge_lcdl.tasks.models import ModelSchema, as_schema, validators_problem
 from forge_lcdl.tasks.templates import TemplateError, compile_template, render
 from forge_lcdl.types import Message
 
@@ -115,6 +115,10 @@ class Task:
         """A broken rule that the schema cannot express."""
         return None
 
+    def has_users_rule(self, payload: Payload) -> bool:
+        """Whether `verify` runs code of the user's, which may block."""
+        return False
+
     def input_problems(self, payload: Payload) -> list[Problem]:
         """What is wrong with the payload's own fields, or else with its examples."""
         if not isinstance(payload, dict):
@@ -210,6 +214,9 @@ class UserTask(Task):
         if problem or not self.spec.verify:
             return problem
         return self.spec.verify(output, payload)
+
+    def has_users_rule(self, payload: Payload) -> bool:
+        return bool(self.spec.verify) or isinstance(self.spec.output_schema, ModelSchema)
 
     def _field_problems(self, fields: Payload) -> list[Problem]:
         found = super()._field_problems(fields)

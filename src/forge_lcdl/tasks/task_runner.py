@@ -61,7 +61,7 @@ class TaskRunner:
         options = dict(params or {})
         if profile and profile.model:
             options = {"model": profile.model, **options}
-        result = ask(task, payload, chat, options, max_attempts)
+        result = Exchange(task, payload, options, max_attempts).hold_with(chat)
         if profile and isinstance(result, Err) and isinstance(result.error, TransportFailure):
             return Err(_without_secrets(result.error, profile))
         return result
@@ -100,40 +100,50 @@ def _gateway_chat(profile: LlmEnvProfile | None) -> Chat:
     return chat_for_profile(profile)
 
 
-def ask(
-    task: Task,
-    payload: Payload,
-    chat: Chat,
-    params: Mapping[str, Any],
-    max_attempts: int,
-    *,
-    calls_suffice: bool = False,
-) -> Ok[Any] | Err:
-    """Ask for the output of a payload that has been checked.
+class Exchange:
+    """The conversation about one payload, which has been checked. It says what to ask, and reads the replies.
 
     A reply of tool calls alone gives `Ok("")` for a text task. For any other it is a failure, unless
     `calls_suffice`, which makes it `Ok(None)`.
     """
-    messages = task.messages(payload)
-    defaults: dict[str, Any] = dict(DEFAULT_PARAMS)
-    if not task.is_text:
-        defaults["response_format"] = task.response_format(payload)
-    options = merge_options(defaults, params)
-    while True:
-        try:
-            reply = chat(messages, **options)
-        except (ConnectionError, TimeoutError) as error:
-            return Err(TransportFailure(f"{type(error).__name__}: {error}"))
-        result = _read(task, payload, reply, calls_suffice)
-        max_attempts -= 1
-        if isinstance(result, Ok) or max_attempts < 1 or result.error.raw is None:
+
+    def __init__(
+        self, task: Task, payload: Payload, params: Mapping[str, Any], max_attempts: int, *, calls_suffice: bool = False
+    ) -> None:
+        self._task = task
+        self._payload = payload
+        self._attempts_left = max_attempts
+        self._calls_suffice = calls_suffice
+        self.messages = task.messages(payload)
+        defaults: dict[str, Any] = dict(DEFAULT_PARAMS)
+        if not task.is_text:
+            defaults["response_format"] = task.response_format(payload)
+        self.options = merge_options(defaults, params)
+
+    def hold_with(self, chat: Chat) -> Ok[Any] | Err:
+        """Ask until there is a result."""
+        while True:
+            try:
+                reply = chat(self.messages, **self.options)
+            except (ConnectionError, TimeoutError) as error:
+                return Err(TransportFailure(f"{type(error).__name__}: {error}"))
+            result = self.take(reply)
+            if result is not None:
+                return result
+
+    def take(self, reply: object) -> Ok[Any] | Err | None:
+        """The result, or None if the model is to be asked again, with `messages` as they now are."""
+        result = _read(self._task, self._payload, reply, self._calls_suffice)
+        self._attempts_left -= 1
+        if isinstance(result, Ok) or self._attempts_left < 1 or result.error.raw is None:
             return result
-        reask = _reask(task, result.error)
+        reask = _reask(self._task, result.error)
         if not reask:
             return result
         # Some gateways refuse a turn with no text.
         said = result.error.raw if result.error.raw.strip() else "(nothing)"
-        messages = [*messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
+        self.messages = [*self.messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
+        return None
 
 
 def _reask(task: Task, failure: Failure) -> str | None:
