@@ -97,7 +97,11 @@ def is_number(value: object) -> bool:
 
 def canonical(value: Any) -> str:
     """Equal for equal JSON values: key order doesn't count, and 40.0 is 40."""
-    return _CANONICAL.encode(_whole_numbers(value))
+    text = _CANONICAL.encode(value)
+    may_hold_whole_float = ".0" in text or "e+" in text
+    if may_hold_whole_float:
+        return _CANONICAL.encode(_whole_numbers(value))
+    return text
 
 
 def _whole_numbers(value: Any) -> Any:
@@ -114,7 +118,11 @@ def _whole_numbers(value: Any) -> Any:
 
 def digest(value: Any, length: int = 16) -> str:
     """A hash of `length` hex digits that is equal for equal JSON values. It is stored, so it must not change."""
-    return hashlib.sha256(canonical(value).encode()).hexdigest()[:length]
+    return digest_of_canonical(canonical(value), length)
+
+
+def digest_of_canonical(text: str, length: int = 16) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def path_text(path: Iterable[str | int]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl import SetupError
+from forge_lcdl import SetupError, TaskSpec
 from forge_lcdl._schema import problems, shipped_schema
 from forge_lcdl.benchmarks import (
     BenchmarkCase,
@@ -22,7 +22,7 @@ from forge_lcdl.benchmarks import (
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.types import ChatResult
 
-from support import answer, error, in_turn, live, outcomes, parity_model, parity_suite, report, run, write
+from support import answer, error, in_turn, live, outcomes, parity_cases, parity_model, parity_suite, report, run, write
 
 pytestmark = pytest.mark.usefixtures("project")
 HELLO = [{"role": "user", "content": "number 2"}]
@@ -227,6 +227,17 @@ def test_calls_overlap_up_to_jobs_and_rows_keep_their_order(gateway):
     assert [row.case_id for row in result.case_results] == [f"n{n}" for n in range(40)]
     assert gateway.numbers == list(range(40))
     assert gateway.most_busy == 8
+
+
+def test_a_users_rule_that_blocks_does_not_hold_up_other_calls(gateway):
+    together = threading.Barrier(4, timeout=30)
+
+    def verify(output, payload):
+        together.wait()
+
+    task = TaskSpec("parity", prompt="{{ text }}", output_schema={"type": "object"}, verify=verify)
+    suite = BenchmarkSuite("ruled", cases=parity_cases(4), task=task)
+    assert outcomes(live(suite, jobs=4)) == ["passed"] * 4
 
 
 def test_one_slow_call_does_not_hold_up_the_rest(gateway):

@@ -4,7 +4,7 @@ from forge_lcdl import Ok, TaskSpec
 from forge_lcdl.chat.fake import FakeChat
 from forge_lcdl.chat.reply import LostCalls
 from forge_lcdl.tasks.spec import UserTask
-from forge_lcdl.tasks.task_runner import ask
+from forge_lcdl.tasks.task_runner import Exchange
 from forge_lcdl.types import ChatResult, ToolCall
 
 TEXT = TaskSpec("t", prompt="Say {{ text }}")
@@ -14,8 +14,8 @@ CALLS = [ToolCall("c1", "find", {})]
 
 def asked(spec, *replies, examples=(), **options):
     chat = FakeChat().reply(*replies)
-    result = ask(UserTask(spec), {"text": "hi", "examples": examples}, chat, {}, len(replies), **options)
-    return result, chat.calls
+    exchange = Exchange(UserTask(spec), {"text": "hi", "examples": examples}, {}, len(replies), **options)
+    return exchange.hold_with(chat), chat.calls
 
 
 @pytest.mark.parametrize(("reply", "text"), [("<think>Hm.</think> Hello.\n", "Hello."), ("42", "42")])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from forge_lcdl._json import canonical, digest
+from forge_lcdl._json import canonical, digest, digest_of_canonical
 from forge_lcdl._secrets import Redactor
 from forge_lcdl._text import quote
 from forge_lcdl.types import Message
@@ -21,7 +21,7 @@ def fingerprint(model: str, messages: list[Message], options: Mapping[str, Any],
         if len(text) <= _LONGEST_PLAIN_VALUE and not redactor.finds_any(text):
             params[name] = value
         else:
-            params[name] = f"#{digest(value)}"
+            params[name] = f"#{digest_of_canonical(text)}"
     turns = [f"{message.get('role')}:{digest(message)}" for message in messages]
     return {"model": model, "messages": turns, "params": params}
 
