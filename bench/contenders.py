@@ -1,4 +1,4 @@
-"""The programs that forge-lcdl is timed against: contenders.py NAME CASES [URL].
+"""The programs that forge-lcdl is timed against: contenders.py NAME CASES [URL [JOBS]].
 
 Each labels the same tickets. With no URL the replies are canned. Imports are inside the functions, since they count.
 """
@@ -20,19 +20,19 @@ def request(number: int) -> dict[str, Any]:
     return {"model": "small", "messages": [{"role": "user", "content": prompt}]}
 
 
-def bare(cases: int, url: str) -> None:
+def bare(cases: int, url: str, jobs: str) -> None:
     """Only the calls: no cases, checks or report."""
     from concurrent.futures import ThreadPoolExecutor
     from http.client import HTTPConnection
 
     def work(first: int) -> None:
         connection = HTTPConnection(url.split("/")[2])
-        for number in range(first, cases, JOBS):
+        for number in range(first, cases, int(jobs)):
             connection.request("POST", "/v1/chat/completions", json.dumps(request(number)).encode())
             assert json.load(connection.getresponse())["choices"]
 
-    with ThreadPoolExecutor(JOBS) as pool:
-        list(pool.map(work, range(JOBS)))
+    with ThreadPoolExecutor(int(jobs)) as pool:
+        list(pool.map(work, range(int(jobs))))
 
 
 async def evaluate(cases: int, ask: Any) -> None:
@@ -99,7 +99,8 @@ async def evals_aiohttp(cases: int, url: str) -> None:
 
 if __name__ == "__main__":
     name, count, *rest = sys.argv[1:]
-    if pending := globals()[name](int(count), *rest):
+    pending = globals()[name](int(count), *rest)
+    if pending:
         import asyncio
 
         asyncio.run(pending)
