@@ -29,6 +29,16 @@ SUITE_FLAG: dict[str, Any] = {
 }
 
 
+# How --help groups the options.
+OPTION_GROUPS = {
+    "what to run": ("model", "variant", "repeat", "sample", "seed", "intercept"),
+    "live calls and their cost": ("live", "jobs", "max_calls", "max_cost", "dry_run"),
+    "recordings": ("recording", "resume", "prune"),
+    "the verdict": ("min_pass_rate", "confidence", "baseline", "update_baseline", "stop_early", "choose"),
+    "reports": ("out", "html", "markdown"),
+}
+
+
 def _option(default: Any, metavar: str | None, help: str, rule: _Rule | None = None) -> Any:
     return field(default=default, metadata={"metavar": metavar, "help": help, "rule": rule})
 
@@ -114,18 +124,19 @@ def _check_value(option: Field[Any], value: Any) -> None:
         raise SetupError(f"{name} must be {rule.wanted}, not {value!r}")
 
 
-def flags(prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each option as a flag and its argparse settings."""
-    for option in fields(BenchmarkRunConfig):
-        about = option.metadata
+def flags(prefix: str, group: str | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each option, or each of one group, as a flag and its argparse settings."""
+    options = {option.name: option for option in fields(BenchmarkRunConfig)}
+    for name in OPTION_GROUPS[group] if group else options:
+        about = options[name].metadata
         settings: dict[str, Any] = {"help": about["help"], "default": None}
         if about["metavar"] is None:
             settings["action"] = "store_true"
         else:
             settings["metavar"] = about["metavar"]
             settings["type"] = about["rule"].kind if about["rule"] else str
-            settings["action"] = "append" if option.default == () else "store"
-        yield f"--{prefix}{option.name.replace('_', '-')}", settings
+            settings["action"] = "append" if options[name].default == () else "store"
+        yield f"--{prefix}{name.replace('_', '-')}", settings
 
 
 def given_options(namespace: object, prefix: str) -> dict[str, Any]:

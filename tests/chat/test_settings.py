@@ -30,8 +30,8 @@ def test_the_profile_does_not_show_its_key(gateway):
 @pytest.mark.parametrize(
     ("variable", "value", "words"),
     [
-        ("LLM_BASE_URL", "", "LLM_BASE_URL in the environment. See docs/BENCHMARKS.md"),
-        ("LLM_API_KEY", "", "LLM_API_KEY in the environment. See docs/BENCHMARKS.md"),
+        ("LLM_BASE_URL", "", "LLM_BASE_URL in the environment"),
+        ("LLM_API_KEY", "", "LLM_API_KEY in the environment"),
         ("LLM_BASE_URL", "localhost:8080", "must be an http"),
         ("LLM_BASE_URL", "http://me:hunter2-secret@[bad", "must be an http"),
         ("LLM_API_KEY", "hunter2\nsecret", "LLM_API_KEY holds a line break"),

@@ -15,7 +15,8 @@ from forge_lcdl.chat.settings import ModelSettings
 from forge_lcdl.env import LlmEnvProfile
 
 _ANTHROPIC_VERSION = "2023-06-01"
-_SEE_DOCS = "See docs/BENCHMARKS.md."
+_SEE_DOCS = "forge-lcdl's docs/BENCHMARKS.md has more."
+_EXAMPLE_URL = "https://api.openai.com/v1"
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,16 @@ def endpoint_for(settings: ModelSettings, default: LlmEnvProfile, redactor: Reda
         needs_key = bool(settings.api_key_env)
 
     missing = []
+    advice = []
     if not profile.base_url:
         missing.append(url_name)
+        advice.append(f"The URL is that of an OpenAI-compatible gateway, such as {_EXAMPLE_URL}.")
     if needs_key and not profile.api_key:
         missing.append(key_name)
+        advice.append("For a server that takes no key, set the key to `none`.")
     if missing:
-        raise SetupError(f"a live run needs {' and '.join(missing)} in the environment. {_SEE_DOCS}")
+        problem = f"a live run needs {' and '.join(missing)} in the environment."
+        raise SetupError(" ".join([problem, *advice, _SEE_DOCS]))
     _check_url(profile.base_url, url_name)
     _check_header(profile.api_key, key_name)
     headers = _headers(settings, profile, redactor)
@@ -101,4 +106,4 @@ def _check_url(url: str, name: str) -> None:
         return
     # Where a URL is malformed, its password cannot be told from the rest.
     given = "" if "@" in url else f", not {quote(public_url(url))}"
-    raise SetupError(f"{name} must be an http:// or https:// URL{given}. {_SEE_DOCS}")
+    raise SetupError(f"{name} must be an http:// or https:// URL{given}. An example is {_EXAMPLE_URL}. {_SEE_DOCS}")

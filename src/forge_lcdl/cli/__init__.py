@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from forge_lcdl._config import SUITE_FLAG, flags
+from forge_lcdl._config import OPTION_GROUPS, SUITE_FLAG, flags
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._interrupts import Terminated
@@ -69,11 +69,14 @@ def _parser() -> argparse.ArgumentParser:
     what.add_argument(
         "--list", action="store_const", dest="command", const=list_suites, help="List the registered suites."
     )
+    for title in OPTION_GROUPS:
+        group = run.add_argument_group(title)
+        for flag, settings in flags("", title):
+            group.add_argument(flag, **settings)
     add("list", list_suites, "List the registered suites.")
     shower = add("show", show, "Show stored reports, or compare them with others. Needs no model.")
     shower.add_argument("reports", metavar="REPORT", nargs="+", help="A JSON report.")
     for flag, settings in flags(""):
-        run.add_argument(flag, **settings)
         if flag in ("--baseline", "--html", "--markdown"):
             shower.add_argument(flag, **settings)
     sheet = add("label", label, "Draw a random sample of a report's judged outputs, for a person to label.")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from forge_lcdl._config import SUITE_FLAG, flags, given_options
+from forge_lcdl._config import OPTION_GROUPS, SUITE_FLAG, flags, given_options
 
 EVAL_MARKER = "lcdl_eval"
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
@@ -20,11 +20,13 @@ _GATE_FLAGS = (
 
 
 def add_options(parser: pytest.Parser) -> None:
-    group = parser.getgroup("lcdl", "LLM benchmark suites")
+    group = parser.getgroup("lcdl", "forge-lcdl: suites")
     group.addoption("--lcdl-suite", **SUITE_FLAG)
     group.addoption("--lcdl-list", action="store_true", help="List the registered suites.")
-    for flag, settings in flags("lcdl-"):
-        group.addoption(flag, **settings)
+    for title in OPTION_GROUPS:
+        group = parser.getgroup(f"lcdl: {title}", f"forge-lcdl: {title}")
+        for flag, settings in flags("lcdl-", title):
+            group.addoption(flag, **settings)
 
 
 def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:

@@ -39,7 +39,8 @@ def find_source() -> Source:
     if named:
         root = Path(named).expanduser().resolve()
         if not (root / "src/forge_lcdl").is_dir():
-            raise SetupError(f"{_ROOT_VARIABLE} is {named}, which is not a checkout: it holds no src/forge_lcdl")
+            problem = f"{_ROOT_VARIABLE} is {named}, which is not a checkout: it holds no src/forge_lcdl"
+            raise SetupError(f"{problem}. Unset it to probe the installed package")
         return Source(root, root / "src/forge_lcdl")
     package = Path(contracts_api.__file__).resolve().parent
     if package.parent.name == "src":
