@@ -1,6 +1,8 @@
 """The docs' commands and snippets, and the examples, run as they are shown."""
 
 import csv
+import importlib
+import json
 import re
 import shlex
 import shutil
@@ -11,16 +13,18 @@ from pathlib import Path
 import pytest
 import yaml
 
-from forge_lcdl._config import flags
+from forge_lcdl._config import OPTION_GROUPS, flags
 from forge_lcdl._schema import shipped_schema
 from forge_lcdl.benchmarks import get_suite
 
 from support import ROOT, Gateway, answer, report, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
 # These set up an environment or take minutes: check_install.py and tox are their tests.
 SET_UP = ("make ", "pip ", "python3 -m venv", ". .venv", "export ")
+# What SmolLM2-1.7B answered the tutorial's app, and why each reply ended.
+TUTORIAL_REPLIES = json.loads((ROOT / "tests/tutorial_replies.json").read_text())
 
 
 @pytest.fixture
@@ -44,7 +48,11 @@ def reader(gateway, provider):
     known["It rains."] = {"yes": True}
 
     def respond(call):
-        prompt = call.body["messages"][-1]["content"]
+        messages = call.body["messages"]
+        prompt = messages[-1]["content"]
+        if messages[0]["content"].startswith("Route each ticket"):
+            replies = TUTORIAL_REPLIES["with examples" if len(messages) > 2 else "without examples"]
+            return answer(*replies[prompt])
         question = next(text for text in known if text in prompt)
         return answer(known[question])
 
@@ -65,11 +73,30 @@ def shell(line):
     return done.stdout
 
 
+def apply_diff(name, diff):
+    removed, added = (line[1:] for line in diff.splitlines())
+    text = Path(name).read_text()
+    assert removed in text
+    write(name, text.replace(removed, added))
+
+
+def without_times(text):
+    """Times differ from run to run, and so do the widths of their columns."""
+    return re.sub(r" +", " ", re.sub(r"\d[\d.]* ?m?s\b", "TIME", text))
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_a_page_works_from_top_to_bottom(reader, provider, page):
+def test_a_page_works_from_top_to_bottom(reader, provider, monkeypatch, page):
+    if page.name in ("README.md", "TUTORIAL.md"):
+        # Both test the tutorial's app, on the model that it asks for.
+        monkeypatch.delenv("LLM_MODEL")
+        _, name, app = BLOCK.search((ROOT / "docs/TUTORIAL.md").read_text()).groups()
+        write(name, app)
     printed = ""
     for language, name, text in BLOCK.findall(page.read_text()):
-        if name:
+        if language == "diff":
+            apply_diff(name, text)
+        elif name:
             write(name, text)
         elif language == "python":
             shell(f"python {write('snippet.py', text)}")
@@ -79,7 +106,7 @@ def test_a_page_works_from_top_to_bottom(reader, provider, page):
         else:
             assert language == "text"
             for line in text.splitlines():
-                assert line in printed
+                assert without_times(line) in without_times(printed)
     assert provider.calls == []
 
 
@@ -167,3 +194,34 @@ def test_the_reference_names_every_flag_and_key():
     names = [*keys, *dict(flags("lcdl-"))]
     missing = [name for name in names if f"`{name}" not in text]
     assert missing == []
+
+
+def test_help_shows_each_flag_in_one_group():
+    grouped = [flag for group in OPTION_GROUPS for flag, _ in flags("", group)]
+    assert sorted(grouped) == sorted(dict(flags("")))
+
+
+def undescribed_keys(schema):
+    if isinstance(schema, dict):
+        for key, about in schema.get("properties", {}).items():
+            if "description" not in about:
+                yield key
+        parts = [part for name, part in schema.items() if name != "properties"]
+        schema = [*parts, *schema.get("properties", {}).values()]
+    if isinstance(schema, list):
+        for part in schema:
+            yield from undescribed_keys(part)
+
+
+@pytest.mark.parametrize("name", ["suite", "settings"])
+def test_an_editor_can_describe_every_key(name):
+    assert list(undescribed_keys(shipped_schema(name))) == []
+
+
+@pytest.mark.parametrize(
+    "module", ["", ".benchmarks", ".coding", ".context", ".contracts_api", ".env", ".repair", ".types"]
+)
+def test_the_api_page_names_every_public_name(module):
+    text = (ROOT / "docs/API.md").read_text()
+    names = importlib.import_module(f"forge_lcdl{module}").__all__
+    assert [name for name in names if f"`{name}" not in text] == []
