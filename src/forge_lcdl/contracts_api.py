@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from forge_lcdl._schema import Schema, problems
+from forge_lcdl._problems import problems
+from forge_lcdl._schema import Schema
 from forge_lcdl._text import listing, quote
 from forge_lcdl.result import ConfigFailure, Err, Ok, SchemaFailure
 

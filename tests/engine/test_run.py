@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl import SetupError, TaskSpec
-from forge_lcdl._schema import problems, shipped_schema
+from forge_lcdl._problems import problems
+from forge_lcdl._schema import shipped_schema
 from forge_lcdl.benchmarks import (
     BenchmarkCase,
     BenchmarkRunConfig,

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown
 from forge_lcdl._json import canonical, dumps
-from forge_lcdl._schema import shipped_schema, validator
+from forge_lcdl._problems import validator
+from forge_lcdl._schema import shipped_schema
 from forge_lcdl._text import quote
 from forge_lcdl.chat.entries import Entry
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._files import shown
-from forge_lcdl._schema import problems, shipped_schema
+from forge_lcdl._problems import problems
+from forge_lcdl._schema import shipped_schema
 from forge_lcdl.chat.call import Scope
 from forge_lcdl.env import LlmEnvProfile, variable
 from forge_lcdl.types import Usage

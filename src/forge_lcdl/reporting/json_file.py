@@ -9,7 +9,8 @@ from typing import Any
 from forge_lcdl._config import StrPath
 from forge_lcdl._errors import SetupError
 from forge_lcdl._files import shown, write_atomically
-from forge_lcdl._schema import problems, shipped_schema
+from forge_lcdl._problems import problems
+from forge_lcdl._schema import shipped_schema
 from forge_lcdl._text import CUT_MARK, quote
 from forge_lcdl.suites.figures import answer_figures
 from forge_lcdl.verdicts.conclusion import judge_again

@@ -6,7 +6,8 @@ from typing import Any
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._json import dumps, is_number
-from forge_lcdl._schema import ANY_SHAPE, Problem, Shape
+from forge_lcdl._problems import Problem
+from forge_lcdl._schema import ANY_SHAPE, Shape
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.expect_problems import expectation_problems, misplaced_matchers
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, payload_of, task_of

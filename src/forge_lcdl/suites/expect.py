@@ -6,7 +6,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from forge_lcdl._json import MISSING, KeyPath, is_number
-from forge_lcdl._schema import TYPE_WORDS, Problem, json_type
+from forge_lcdl._problems import TYPE_WORDS, Problem
+from forge_lcdl._schema import json_type
 from forge_lcdl._text import plural, quote
 from forge_lcdl.tasks.accents import caseless, composed
 

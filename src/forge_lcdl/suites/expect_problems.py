@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from forge_lcdl._json import KeyPath
-from forge_lcdl._schema import ANY_SHAPE, TYPE_WORDS, Problem, Shape, json_type
+from forge_lcdl._problems import TYPE_WORDS, Problem
+from forge_lcdl._schema import ANY_SHAPE, Shape, json_type
 from forge_lcdl._text import listing, quote, suggestion
 from forge_lcdl.suites.expect import MATCHERS, as_spelt_in, is_equal, is_matcher, sought_text
 from forge_lcdl.tasks.accents import composed

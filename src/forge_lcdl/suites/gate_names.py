@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from forge_lcdl._schema import Problem
+from forge_lcdl._problems import Problem
 from forge_lcdl._text import quote, suggestion
 from forge_lcdl.suites.figures import answer_figures, label_text
 from forge_lcdl.suites.model import BenchmarkSuite, tags_of, task_id_of

@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from forge_lcdl._json import KeyPath, path_text
-from forge_lcdl._schema import Problem
+from forge_lcdl._problems import Problem
 from forge_lcdl.suites.expect import is_judged, is_matcher, member_of
 
 

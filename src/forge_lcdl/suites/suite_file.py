@@ -6,7 +6,8 @@ from pathlib import Path
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._paths import path_from
-from forge_lcdl._schema import Problem, problems, shipped_schema
+from forge_lcdl._problems import Problem, problems
+from forge_lcdl._schema import shipped_schema
 from forge_lcdl.suites.completion import complete, judge_from
 from forge_lcdl.suites.documents import Document, read_document
 from forge_lcdl.suites.model import BenchmarkSuite

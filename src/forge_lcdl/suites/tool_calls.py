@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from forge_lcdl._json import KeyPath, dumps
-from forge_lcdl._schema import Problem, Schema, Shape, problems
+from forge_lcdl._problems import Problem, problems
+from forge_lcdl._schema import Schema, Shape
 from forge_lcdl._text import quote
 from forge_lcdl.suites.expect_problems import expectation_problems, misplaced_matchers
 from forge_lcdl.suites.rubrics import judge_places

@@ -11,7 +11,8 @@ from typing import Any
 
 from forge_lcdl._errors import Mistakes, SetupError
 from forge_lcdl._files import shown
-from forge_lcdl._schema import Problem, problems, shipped_schema
+from forge_lcdl._problems import Problem, problems
+from forge_lcdl._schema import shipped_schema
 from forge_lcdl._text import listing, quote
 from forge_lcdl.suites.case_problems import case_problems
 from forge_lcdl.suites.completion import complete

@@ -4,7 +4,8 @@ import re
 from typing import Any, NamedTuple
 
 from forge_lcdl._json import NotStrictError, canonical, loads
-from forge_lcdl._schema import Problem, Schema
+from forge_lcdl._problems import Problem
+from forge_lcdl._schema import Schema
 from forge_lcdl.repair import failure_of
 from forge_lcdl.result import Err, Ok, SchemaFailure
 from forge_lcdl.tasks.outputs import output_problems, with_offered_spelling

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from forge_lcdl._schema import FixedSchema, InvalidSchemaError, Problem, Schema, validator
+from forge_lcdl._problems import InvalidSchemaError, Problem, validator
+from forge_lcdl._schema import FixedSchema, Schema
 from forge_lcdl._text import listing, quote
 from forge_lcdl.contracts_api import load_contract_spec
 from forge_lcdl.tasks import prompts_v1 as prompts

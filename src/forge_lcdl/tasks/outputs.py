@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forge_lcdl._branches import branches_of
 from forge_lcdl._json import KeyPath, dumps
-from forge_lcdl._schema import Problem, Schema, problems, schema_text, validator
+from forge_lcdl._problems import Problem, problems, validator
+from forge_lcdl._schema import Schema, schema_text
 from forge_lcdl.tasks.accents import composed
 
 if TYPE_CHECKING:

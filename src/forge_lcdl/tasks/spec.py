@@ -7,7 +7,8 @@ from typing import Any
 
 from forge_lcdl._errors import SetupError
 from forge_lcdl._json import KeyPath, dumps
-from forge_lcdl._schema import InvalidSchemaError, Problem, Schema, problems, validator
+from forge_lcdl._problems import InvalidSchemaError, Problem, problems, validator
+from forge_lcdl._schema import Schema
 from forge_lcdl.tasks.describe import describe_output
 from forge_lcdl.tasks.models import ModelSchema, as_schema, validators_problem
 from forge_lcdl.tasks.templates import TemplateError, compile_template, render

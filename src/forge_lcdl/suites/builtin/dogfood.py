@@ -8,7 +8,7 @@ from typing import Any
 
 from forge_lcdl import coding, context, contracts_api, repair
 from forge_lcdl._errors import SetupError
-from forge_lcdl._schema import validator
+from forge_lcdl._problems import validator
 from forge_lcdl._text import plural
 from forge_lcdl.coding import planner
 from forge_lcdl.env import variable

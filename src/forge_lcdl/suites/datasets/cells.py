@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from forge_lcdl._json import dumps, loads
-from forge_lcdl._schema import TYPE_WORDS, Shape
+from forge_lcdl._problems import TYPE_WORDS
+from forge_lcdl._schema import Shape
 from forge_lcdl._text import quote
 
 # A line number and its cells.
