@@ -5,6 +5,7 @@ import json
 import re
 import threading
 import time
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -131,6 +132,11 @@ def parity_cases(count, **extra):
 def parity_suite(count, **settings):
     cases = [BenchmarkCase(case["id"], "llm_enum_route", case["input"], case["expect"]) for case in parity_cases(count)]
     return BenchmarkSuite("parity", cases=cases, **{"input": {"labels": PARITY}, **settings})
+
+
+def one_case(target=None, max_attempts=1, **fields):
+    suite = parity_suite(1, target=target, max_attempts=max_attempts)
+    return replace(suite, cases=[replace(suite.cases[0], **fields)])
 
 
 def write_suite(cases, name="parity.lcdl.json", **settings):
