@@ -96,7 +96,7 @@ _KINDS = {
     "wrong_url": _gateway("Check the base URL. Most end in /v1."),
     "rejected_field": _gateway("Remove that field from `params`, or give it a value that the gateway takes."),
     "stopped": _gateway("Deal with what stopped the run, then run again with --lcdl-resume."),
-    "no_reply": _error("Give the case a `fake` reply, or record real replies with --live.", failure=ConfigFailure),
+    "no_reply": _error("Give the case a `fake` reply, or name a `recording` and run --live.", failure=ConfigFailure),
     "replay_miss": _error("Run that command once with a key, and keep the recording.", failure=ConfigFailure),
     "bad_verdict": _error("Use a judge that can write JSON, or raise its `max_tokens`. Then use --lcdl-resume."),
     "not_saved": _error("Free some disk space, then run again with --lcdl-resume.", failure=ConfigFailure),

@@ -103,7 +103,7 @@ class Ledger:
             if not (self._agenda.uses_run_source and arm.asks_a_model and self._has_entry(arm)):
                 continue
             caller = Caller(self.info.scope, arm.name, is_app=arm.is_app)
-            self._source.prepare(caller)
+            self._prepare_source(caller)
             self._model_ids[arm] = naming.model_id(arm, self._source, caller)
             if self.info.judge:
                 self._source.prepare(Caller(self.info.scope, self.info.judge))
@@ -114,6 +114,17 @@ class Ledger:
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
         if self._baseline:
             check_models_are_kept(self.info, self._config, self._baseline, list(map(self.model_id, self._trials)))
+
+    def _prepare_source(self, caller: Caller) -> None:
+        try:
+            self._source.prepare(caller)
+        except SetupError as error:
+            if not self.info.is_marked_test or self._config.intercept:
+                raise
+            # An app names its own model, so without this hint its user would mend the wrong thing.
+            raise SetupError(
+                f"{error}\nif {self.info.suite_id} tests code that uses an SDK, add --lcdl-intercept"
+            ) from None
 
     def _unskipped_trials(self) -> list[Trial]:
         return [trial for trial in self._agenda.trials if trial.number not in self._skipped]

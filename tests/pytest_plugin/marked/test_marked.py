@@ -219,6 +219,18 @@ def test_a_test_that_reached_no_model_says_how_to_intercept(project):
     project.runpytest().stdout.fnmatch_lines(["*warning*add --lcdl-intercept"])
 
 
+def test_a_live_run_that_cannot_start_says_how_to_intercept(gateway, project, monkeypatch):
+    marked()
+    monkeypatch.delenv("LLM_MODEL", raising=False)
+    gateway.models = ["small", "large"]
+    project.runpytest("--live").stderr.fnmatch_lines(["*name a model*", "*uses an SDK, add --lcdl-intercept"])
+
+
+def test_a_test_with_no_recording_is_told_to_name_one(project):
+    marked()
+    project.runpytest().stdout.fnmatch_lines(["*name a `recording`*"])
+
+
 def test_stopping_early_and_a_baseline(gateway, project):
     marked("min_pass_rate=0.5, concurrent=True", values="range(100)")
     project.runpytest("--live", "--lcdl-stop-early", OUT)
