@@ -160,6 +160,13 @@ def test_pytest_timeout_ends_a_hanging_case(gateway, project, mode):
     assert kinds() == ["timeout", None]
 
 
+def test_pytest_timeout_ends_a_hanging_check(gateway, project):
+    write("checks.py", "import time\ndef hang(output, case): time.sleep(600)")
+    write_suite(1, check="checks:hang")
+    project.runpytest_subprocess(OUT, "--live", "--timeout=2").assert_outcomes(failed=1)
+    assert report()["verdict"] == "incomplete"
+
+
 def test_pytest_timeout_does_not_count_a_rate_limit_pause(gateway, project):
     write_suite(1)
     gateway.respond = in_turn(error(429, "wait", [("Retry-After", "2")]), answer({"label": "even"}))

@@ -21,8 +21,9 @@ PATIENCE = 120.0
 _LOOK_FOR_A_STOP_EVERY = 0.1
 
 
-def _backoff(earlier_failures: int) -> float:
-    longest = min(FIRST_BACKOFF * 2.0 ** min(earlier_failures, 10), LONGEST_BACKOFF)
+def _backoff(seconds: float) -> float:
+    """About so many seconds, within the bounds."""
+    longest = min(max(seconds, FIRST_BACKOFF), LONGEST_BACKOFF)
     return longest * random.uniform(0.75, 1)
 
 
@@ -77,10 +78,10 @@ class Retrying:
                 if reply.is_from_model:
                     self._limited_since = None
                 return reply
-            if reply.retry == "pause" and not self._pause(reply.retry_after or _backoff(pauses)):
+            if reply.retry == "pause" and not self._pause(reply.retry_after):
                 return replace(reply, body=f"rate limited for over {PATIENCE:g} s: {reply.body}")
             if reply.retry == "backoff":
-                wait = reply.retry_after or _backoff(failures)
+                wait = reply.retry_after or _backoff(FIRST_BACKOFF * 2**failures)
                 gives_up = failures == RETRIES or wait > PATIENCE
                 if gives_up and reply.seconds < allowed:
                     return reply
@@ -103,10 +104,12 @@ class Retrying:
                 if time.monotonic() >= self._resume_at:
                     return await self._send(call)
 
-    def _pause(self, seconds: float) -> bool:
-        """Hold back every call for this long. False if that would be too long without a success."""
+    def _pause(self, asked_for: float | None) -> bool:
+        """Hold back every call. False if that would be too long without a success."""
         now = time.monotonic()
         self._limited_since = self._limited_since or now
+        # Waiting as long as the limit has lasted doubles the pauses, and any success makes them short again.
+        seconds = asked_for or _backoff(now - self._limited_since)
         if now + seconds - self._limited_since > PATIENCE:
             self._limited_since = None
             return False

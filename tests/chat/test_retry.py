@@ -1,0 +1,38 @@
+"""How long a rate limit pauses the calls, when the gateway names no time."""
+
+import asyncio
+from dataclasses import replace
+
+from forge_lcdl.chat import retry
+from forge_lcdl.chat.call import Call, Caller
+from forge_lcdl.chat.reply import Reply, failed
+
+CALL = Call(Caller(), [], {})
+ANSWER = Reply(ok=True, body="fine")
+REFUSAL = replace(failed("rate_limited", "slow down"), retry="pause")
+
+
+def test_pauses_stay_short_while_other_calls_are_answered(monkeypatch):
+    monkeypatch.setattr(retry, "PATIENCE", 0.5)  # which pauses that kept doubling would outlast
+    replies = iter([REFUSAL, ANSWER] * 15 + [ANSWER])
+
+    async def send(call):
+        reply = next(replies)
+        if reply is REFUSAL:
+            await retrying.send(CALL)  # another call gets through meanwhile
+        return reply
+
+    retrying = retry.Retrying(send)
+    reply = asyncio.run(retrying.send(CALL))
+    assert (reply.ok, reply.retries) == (True, 15)
+
+
+def test_pauses_grow_while_no_call_is_answered(monkeypatch):
+    monkeypatch.setattr(retry, "PATIENCE", 0.5)
+
+    async def send(call):
+        return REFUSAL
+
+    reply = asyncio.run(retry.Retrying(send).send(CALL))
+    assert not reply.ok
+    assert reply.retries < 20  # pauses of the first one's length would make 250
