@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
+
 from forge_lcdl.chat import retry
 from forge_lcdl.chat.call import Call, Caller
 from forge_lcdl.chat.reply import Reply, failed
@@ -12,8 +14,13 @@ ANSWER = Reply(ok=True, body="fine")
 REFUSAL = replace(failed("rate_limited", "slow down"), retry="pause")
 
 
-def test_pauses_stay_short_while_other_calls_are_answered(monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE", 0.5)  # which pauses that kept doubling would outlast
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.002)
+    monkeypatch.setattr(retry, "PATIENCE", 0.5)  # which pauses that keep doubling outlast within ten tries
+
+
+def test_pauses_stay_short_while_other_calls_are_answered():
     replies = iter([REFUSAL, ANSWER] * 15 + [ANSWER])
 
     async def send(call):
@@ -27,9 +34,7 @@ def test_pauses_stay_short_while_other_calls_are_answered(monkeypatch):
     assert (reply.ok, reply.retries) == (True, 15)
 
 
-def test_pauses_grow_while_no_call_is_answered(monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE", 0.5)
-
+def test_pauses_grow_while_no_call_is_answered():
     async def send(call):
         return REFUSAL
 
