@@ -119,7 +119,7 @@ class Ledger:
         try:
             self._source.prepare(caller)
         except SetupError as error:
-            if not self.info.is_marked_test or self._config.intercept:
+            if not self._signs.may_lack_interception:
                 raise
             # An app names its own model, so without this hint its user would mend the wrong thing.
             raise SetupError(

@@ -27,6 +27,7 @@ class SignReader:
     def __init__(self, info: SuiteInfo, config: BenchmarkRunConfig) -> None:
         self._info = info
         self._config = config
+        self.may_lack_interception = info.is_marked_test and not config.intercept
         self._arms_asked: set[Arm] = set()
         self._cases_that_called: dict[Arm, set[str]] = defaultdict(set)
         # A suite that uses neither may have been written for a release that only warned of an untested model.
@@ -51,8 +52,7 @@ class SignReader:
         if arm in self._arms_asked:
             return ending._replace(cached_cases=self._cached_cases(arm, rows))
         mode = self._info.scope.mode
-        may_have_gone_past_us = self._info.is_marked_test and not self._config.intercept
-        if mode == "fake" and not may_have_gone_past_us:
+        if mode == "fake" and not self.may_lack_interception:
             return ending
         return ending._replace(
             was_never_called=bool(self._info.named_models)
