@@ -9,8 +9,8 @@ import jsonschema_rs  # noqa: F401
 import pytest
 import yaml  # noqa: F401
 
-from forge_lcdl.chat import retry
-from forge_lcdl.tasks import registry
+from forge_lcdl.client import limits as retry
+from forge_lcdl.tasks import catalog as registry
 
 from support import KEY, Gateway
 

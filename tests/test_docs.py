@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from forge_lcdl._config import OPTION_GROUPS, flags
-from forge_lcdl._schema import shipped_schema
+from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl.benchmarks import get_suite
+from forge_lcdl.core.config import OPTION_GROUPS, flags
 
 from support import ROOT, Gateway, answer, report, write
 

@@ -1,6 +1,6 @@
 import pytest
 
-from forge_lcdl._json import canonical
+from forge_lcdl._util.json import canonical
 
 
 @pytest.mark.parametrize("whole", [0, 40, -3, 10**16, 10**22])

@@ -4,7 +4,7 @@ import pytest
 
 from forge_lcdl import Err, GatewayFailure, SchemaFailure
 from forge_lcdl.contracts_api import UnknownContractError, load_contract_spec
-from forge_lcdl.repair import _KINDS, classify_failure, failure_of, reduce_failure_to_repair
+from forge_lcdl.core.failures import _KINDS, classify_failure, failure_of, reduce_failure_to_repair
 
 from support import ROOT
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from forge_lcdl._version import __version__
 
 if TYPE_CHECKING:
-    from forge_lcdl._errors import SetupError
+    from forge_lcdl._util.errors import SetupError
     from forge_lcdl.result import (
         ConfigFailure,
         Err,
@@ -41,7 +41,7 @@ __all__ = [
 
 if not TYPE_CHECKING:
     _HOMES = {
-        "SetupError": "_errors",
+        "SetupError": "_util.errors",
         "TaskRunner": "tasks",
         "TaskSpec": "tasks",
         "register_task": "tasks",

@@ -12,8 +12,8 @@ from fnmatch import translate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from forge_lcdl._config import StrPath
-from forge_lcdl._errors import SetupError
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import StrPath
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from forge_lcdl._problems import problems
-from forge_lcdl._schema import Schema
-from forge_lcdl._text import listing, quote
+from forge_lcdl._util.problems import problems
+from forge_lcdl._util.schema import Schema
+from forge_lcdl._util.text import listing, quote
 from forge_lcdl.result import ConfigFailure, Err, Ok, SchemaFailure
 
 __all__ = [

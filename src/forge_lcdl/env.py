@@ -5,9 +5,9 @@ import math
 import os
 from dataclasses import dataclass
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._secrets import Secret, secret_url
-from forge_lcdl._text import quote
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.secrets import Secret, secret_url
+from forge_lcdl._util.text import quote
 
 __all__ = ["LlmEnvProfile", "read_certificator_profile", "read_taxonomy_profile"]
 

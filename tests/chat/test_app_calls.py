@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl import SetupError
-from forge_lcdl._secrets import Redactor
+from forge_lcdl._util.loop import background_loop
+from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.benchmarks import BenchmarkRunConfig
-from forge_lcdl.chat.bound import BoundChat
-from forge_lcdl.chat.call import FIXTURE_REPEAT, AppRequest, Caller, Scope
-from forge_lcdl.chat.connect import chat_for_profile
-from forge_lcdl.chat.fake import FakeChat
-from forge_lcdl.chat.loop import background_loop
-from forge_lcdl.chat.source import open_run_source, pick_source
+from forge_lcdl.client.bound import BoundChat
+from forge_lcdl.client.connect import chat_for_profile
+from forge_lcdl.client.fake import FakeChat
+from forge_lcdl.client.source import open_run_client, pick_source
+from forge_lcdl.core.exchange import FIXTURE_REPEAT, AppRequest, Caller, Scope
 from forge_lcdl.env import read_certificator_profile
 from forge_lcdl.types import ChatResult, ToolCall, Usage
 
@@ -76,7 +76,7 @@ def caller(model=None, repeat=1, **scope):
 
 @contextmanager
 def chat_of(who=None, **config):
-    source = open_run_source(BenchmarkRunConfig(**config), Redactor())
+    source = open_run_client(BenchmarkRunConfig(**config), Redactor())
     try:
         yield BoundChat(source, who or caller())
     finally:

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from forge_lcdl import SetupError
-from forge_lcdl._secrets import Redactor
+from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
-from forge_lcdl.chat.blame import Refusal
-from forge_lcdl.chat.transport import Response
-from forge_lcdl.chat.wire import read_response
+from forge_lcdl.core.exchange import Response
+from forge_lcdl.providers.errors import Refusal
+from forge_lcdl.providers.wire import read_response
 
 from support import Http, answer, error, in_turn, live, outcomes
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl.chat.usage import read_usage
+from forge_lcdl.providers.usage import read_usage
 from forge_lcdl.types import Usage
 
 from support import KEY, Http, answer, error, in_turn, live, outcomes, parity_model, parity_suite, run, write

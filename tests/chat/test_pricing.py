@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from forge_lcdl.chat.pricing import Pricing
-from forge_lcdl.chat.reply import Reply
-from forge_lcdl.chat.settings import ModelSettings
-from forge_lcdl.chat.usage import read_usage
+from forge_lcdl.core.exchange import Response
+from forge_lcdl.core.settings import ModelSettings
+from forge_lcdl.providers.pricing import Pricing
+from forge_lcdl.providers.usage import read_usage
 from forge_lcdl.types import Usage
 
 from support import Http, answer, in_turn, live, write
@@ -40,7 +40,7 @@ def test_usage(reported, usage):
 
 def priced(reported, headers=None, price=None, url=HOSTED):
     pricing = Pricing(ModelSettings(price=price), url, "gpt-4o")
-    return pricing.priced(Reply(True, "", usage=read_usage(reported)), reported, headers or {})
+    return pricing.priced(Response(True, "", usage=read_usage(reported)), reported, headers or {})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from forge_lcdl import SetupError, TaskSpec
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
-from forge_lcdl.chat.journal import Journal
+from forge_lcdl.recording.file import Journal
 
 from support import answer, in_turn, live, outcomes, parity_model, parity_suite, report, run, write
 

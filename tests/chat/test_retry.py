@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from forge_lcdl.chat import retry
-from forge_lcdl.chat.call import Call, Caller
-from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.client import limits as retry
+from forge_lcdl.core.exchange import Caller, Request, Response, failed
 
-CALL = Call(Caller(), [], {})
-ANSWER = Reply(ok=True, body="fine")
+CALL = Request(Caller(), [], {})
+ANSWER = Response(ok=True, body="fine")
 REFUSAL = replace(failed("rate_limited", "slow down"), retry="pause")
 
 

@@ -8,10 +8,10 @@ import pytest
 import trustme
 
 from forge_lcdl import SetupError
-from forge_lcdl._secrets import Redactor
-from forge_lcdl.chat import retry
-from forge_lcdl.chat.transport import Response
-from forge_lcdl.chat.wire import read_response
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.client import limits as retry
+from forge_lcdl.core.exchange import Response
+from forge_lcdl.providers.wire import read_response
 
 from support import KEY, Gateway, Http, answer, error, in_turn, live, outcomes, parity_model, parity_suite, write
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl import SetupError
-from forge_lcdl._problems import problems
-from forge_lcdl._schema import shipped_schema
+from forge_lcdl._util.problems import problems
+from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl.benchmarks import (
     read_suite_result_json,
 )

@@ -2,8 +2,8 @@ import shlex
 from pathlib import Path
 
 from forge_lcdl.benchmarks import BenchmarkSuite, read_suite_result_json
-from forge_lcdl.engine import transcripts
-from forge_lcdl.reporting.rerun import Rerun
+from forge_lcdl.reports.rerun import Rerun
+from forge_lcdl.runner import transcripts
 
 from support import KEY, answer, live, parity_model, parity_suite
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl._secrets import Redactor
+from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.benchmarks import BenchmarkRunConfig
-from forge_lcdl.chat.bound import BoundChat
-from forge_lcdl.chat.call import AppRequest, Caller, Scope
-from forge_lcdl.chat.source import open_run_source
+from forge_lcdl.client.bound import BoundChat
+from forge_lcdl.client.source import open_run_client
+from forge_lcdl.core.exchange import AppRequest, Caller, Scope
 from forge_lcdl.types import ToolCall
 
 SAMPLE = Path(__file__).parent / "2" / "replies.jsonl"
@@ -19,7 +19,7 @@ MESSAGES = [{"role": "user", "content": "at 99"}]
 @pytest.fixture
 def chat(project):
     caller = Caller(Scope("s", "replay", SAMPLE, volatile=(r"\d+",)), case_id="a", is_app=True)
-    return BoundChat(open_run_source(BenchmarkRunConfig(), Redactor()), caller)
+    return BoundChat(open_run_client(BenchmarkRunConfig(), Redactor()), caller)
 
 
 @pytest.mark.parametrize("api", ["chat/completions", "responses", "messages"])

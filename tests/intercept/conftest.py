@@ -5,7 +5,7 @@ import anthropic
 import openai
 import pytest
 
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl.core.exchange import Response
 from forge_lcdl.intercept.interceptor import Interceptor
 
 
@@ -13,7 +13,7 @@ class Stub:
     """A recipient that notes what it is told, and gives one reply."""
 
     def __init__(self, text="hello", delay=0):
-        self.reply = Reply(True, text)
+        self.reply = Response(True, text)
         self.delay = delay
         self.requests = []
         self.refusals = []

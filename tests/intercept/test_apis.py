@@ -5,12 +5,12 @@ import openai
 import pydantic
 import pytest
 
-from forge_lcdl.chat.reply import Reply, failed
+from forge_lcdl.core.exchange import Response, failed
 from forge_lcdl.types import ToolCall
 
 TURNS = [{"role": "user", "content": "hi"}]
 ASK = {"model": "mini", "messages": TURNS}
-CALLS = Reply(True, "", tool_calls=[ToolCall("c1", "find", {"number": 7}), ToolCall("c2", "send", {})])
+CALLS = Response(True, "", tool_calls=[ToolCall("c1", "find", {"number": 7}), ToolCall("c2", "send", {})])
 TEXT = "é\u2028\n\ndata: x"
 
 
@@ -57,7 +57,7 @@ def message(claude, is_streamed):
 
 
 def test_a_fakes_text(stub, complete, respond, message):
-    stub.reply = Reply(True, TEXT)
+    stub.reply = Response(True, TEXT)
     assert complete().choices[0].message.content == TEXT
     assert respond().output_text == TEXT
     assert message().content[0].text == TEXT
@@ -72,7 +72,7 @@ def test_a_fakes_tool_calls(stub, complete, respond, message):
 
 
 def test_parse(stub, client, claude):
-    stub.reply = Reply(True, '{"label": "bug"}')
+    stub.reply = Response(True, '{"label": "bug"}')
     route = Route(label="bug")
     assert client.chat.completions.parse(**ASK, response_format=Route).choices[0].message.parsed == route
     assert client.responses.parse(model="mini", input="hi", text_format=Route).output_parsed == route
@@ -109,12 +109,12 @@ def response_with_reasoning():
 
 
 def test_a_whole_response_loses_nothing(stub, respond):
-    stub.reply = Reply(True, "a", whole=response_with_reasoning())
+    stub.reply = Response(True, "a", whole=response_with_reasoning())
     assert respond().model_dump(exclude_none=True, warnings=False) == response_with_reasoning()
 
 
 def test_a_responses_deltas_hold_all_its_text(stub, client):
-    stub.reply = Reply(True, "a", whole=response_with_reasoning() | {"status": "incomplete"})
+    stub.reply = Response(True, "a", whole=response_with_reasoning() | {"status": "incomplete"})
     events = list(client.responses.create(model="mini", input="hi", stream=True))
     assert [event.delta for event in events if event.type.endswith(".delta")] == ["hm", "a", "no", "{}"]
     assert [event.sequence_number for event in events] == list(range(len(events)))
@@ -131,7 +131,7 @@ def test_a_whole_message_loses_nothing(stub, message):
     ]
     usage = {"input_tokens": 3, "output_tokens": 2, "cache_read_input_tokens": 1}
     whole = {"id": "x", "type": "message", "role": "assistant", "content": content, "stop_reason": "tool_use"}
-    stub.reply = Reply(True, "a", whole=whole | {"usage": usage})
+    stub.reply = Response(True, "a", whole=whole | {"usage": usage})
     assert message().model_dump(exclude_none=True, warnings=False) == stub.reply.whole
 
 
@@ -200,13 +200,13 @@ def test_the_forced_tool(stub, client, choice, tools, forced):
 
 @pytest.mark.parametrize(("fake", "vectors"), [("[0.1, 2]", [[0.1, 2], [0.1, 2]]), ("[[1], [2]]", [[1], [2]])])
 def test_a_fake_embedding(stub, client, fake, vectors):
-    stub.reply = Reply(True, fake)
+    stub.reply = Response(True, fake)
     assert [each.embedding for each in client.embeddings.create(model="e", input=["a", "b"]).data] == vectors
 
 
 @pytest.mark.parametrize(("fake", "cause"), [("hello", "list of numbers"), ("[[1], [2]]", "has 2 vectors")])
 def test_a_fake_that_is_no_embedding(stub, client, fake, cause):
-    stub.reply = Reply(True, fake)
+    stub.reply = Response(True, fake)
     with pytest.raises(openai.BadRequestError, match=cause):
         client.embeddings.create(model="e", input="a")
     assert cause in stub.refusals[0]

@@ -16,8 +16,8 @@ import openai
 import pytest
 
 from forge_lcdl import SetupError, env
-from forge_lcdl.chat.reply import Reply
-from forge_lcdl.chat.transport import Route
+from forge_lcdl.client.transport import Route
+from forge_lcdl.core.exchange import Response
 from forge_lcdl.intercept.interceptor import Interceptor
 
 ASK = {"model": "mini", "messages": [{"role": "user", "content": "hi"}]}
@@ -166,7 +166,7 @@ def test_an_oversize_body(stub):
     [
         (RuntimeError("boom"), "RuntimeError: boom"),
         (asyncio.CancelledError(), "cancelled"),
-        (Reply(True, "", whole={}), "not in the shape"),
+        (Response(True, "", whole={}), "not in the shape"),
     ],
 )
 def test_a_relay_that_goes_wrong(stub, client, reply, cause):

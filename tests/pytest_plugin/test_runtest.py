@@ -189,7 +189,7 @@ def overlapping(gateway, calls):
         "",
         "@pytest.fixture(autouse=True)\ndef unrelated(): pass",
         "@pytest.fixture(scope='session')\ndef lcdl_chat(lcdl_profile):\n"
-        "    from forge_lcdl.chat.connect import chat_for_profile\n    return chat_for_profile(lcdl_profile)",
+        "    from forge_lcdl.client.connect import chat_for_profile\n    return chat_for_profile(lcdl_profile)",
     ],
 )
 def test_calls_overlap(gateway, project, conftest):

@@ -11,7 +11,7 @@ from selenium.webdriver import Keys
 
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite, load_suite
 from forge_lcdl.cli import main
-from forge_lcdl.reporting.page.render import render_page
+from forge_lcdl.reports.html.page import render_page
 
 from support import ROOT, answer, error, live, parity_cases, parity_model, parity_suite, run, write, write_suite
 

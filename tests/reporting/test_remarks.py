@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl.reporting.json_file import read_suite_result_json, write_suite_result_json
-from forge_lcdl.reporting.remarks import remarks
-from forge_lcdl.verdicts.conclusion import judge_again
+from forge_lcdl.reports.json_file import read_suite_result_json, write_suite_result_json
+from forge_lcdl.reports.wording import remarks
 from forge_lcdl.verdicts.gates import Gate
 from forge_lcdl.verdicts.results import CaseResult
+from forge_lcdl.verdicts.summary import judge_again
 
 FIRST_RELEASE = Path(__file__).parents[1] / "formats/1/report.json"
 

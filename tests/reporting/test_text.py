@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from forge_lcdl.reporting.markdown import render_markdown
-from forge_lcdl.reporting.page.render import render_page
-from forge_lcdl.reporting.terminal import summary_lines
+from forge_lcdl.reports.html.page import render_page
+from forge_lcdl.reports.markdown import render_markdown
+from forge_lcdl.reports.terminal import summary_lines
 
 from support import answer, live, parity_model, parity_suite, run, write
 

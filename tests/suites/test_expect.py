@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forge_lcdl._schema import Shape
+from forge_lcdl._util.schema import Shape
 from forge_lcdl.suites.expect import differences, matches
 from forge_lcdl.suites.expect_problems import expectation_problems
 

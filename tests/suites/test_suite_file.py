@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forge_lcdl import SetupError
-from forge_lcdl._errors import Mistakes
+from forge_lcdl._util.errors import Mistakes
 from forge_lcdl.benchmarks import load_suite
 from forge_lcdl.suites.documents import read_document
 

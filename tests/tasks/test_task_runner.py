@@ -14,7 +14,7 @@ from forge_lcdl import (
     register_task,
     run_task,
 )
-from forge_lcdl.chat.fake import FakeChat
+from forge_lcdl.client.fake import FakeChat
 from forge_lcdl.env import read_certificator_profile
 from forge_lcdl.types import ChatResult
 

@@ -1,10 +1,10 @@
 import pytest
 
 from forge_lcdl import Ok, TaskSpec
-from forge_lcdl.chat.fake import FakeChat
-from forge_lcdl.chat.reply import LostCalls
+from forge_lcdl.client.fake import FakeChat
+from forge_lcdl.core.exchange import LostCalls
+from forge_lcdl.tasks.run import Conversation
 from forge_lcdl.tasks.spec import UserTask
-from forge_lcdl.tasks.task_runner import Exchange
 from forge_lcdl.types import ChatResult, ToolCall
 
 TEXT = TaskSpec("t", prompt="Say {{ text }}")
@@ -14,8 +14,8 @@ CALLS = [ToolCall("c1", "find", {})]
 
 def asked(spec, *replies, examples=(), **options):
     chat = FakeChat().reply(*replies)
-    exchange = Exchange(UserTask(spec), {"text": "hi", "examples": examples}, {}, len(replies), **options)
-    return exchange.hold_with(chat), chat.calls
+    exchange = Conversation(UserTask(spec), {"text": "hi", "examples": examples}, {}, len(replies), **options)
+    return exchange.run(chat), chat.calls
 
 
 @pytest.mark.parametrize(("reply", "text"), [("<think>Hm.</think> Hello.\n", "Hello."), ("42", "42")])

@@ -2,10 +2,8 @@ import random
 
 import pytest
 
-from forge_lcdl.verdicts.correction import Estimate, estimate_of, mix
-from forge_lcdl.verdicts.judge_figures import judge_figures
+from forge_lcdl.verdicts.labels import Estimate, HumanLabel, draw_sample, estimate_of, judge_figures, mix
 from forge_lcdl.verdicts.results import CaseResult
-from forge_lcdl.verdicts.samples import HumanLabel, draw_sample
 
 RUNS = 300
 

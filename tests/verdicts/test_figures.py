@@ -7,11 +7,10 @@ import pytest
 from scipy.stats import binom, binomtest
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 
-from forge_lcdl.verdicts.conclusion import judge_again, with_summary
 from forge_lcdl.verdicts.gates import Gate, stored_gate
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 from forge_lcdl.verdicts.stats import binomial_cdf
-from forge_lcdl.verdicts.summary import Ending, summarise
+from forge_lcdl.verdicts.summary import Ending, judge_again, summarise, with_summary
 
 
 def row(case, ok=True, **keys):

@@ -7,10 +7,9 @@ from functools import cache
 import pytest
 
 from forge_lcdl.verdicts.compare import compare
-from forge_lcdl.verdicts.conclusion import judge_again, with_summary
 from forge_lcdl.verdicts.gates import NEVER_CALLED, NO_VALID_REPLY, SIGNIFICANCE, Gate
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
-from forge_lcdl.verdicts.summary import Ending, summarise
+from forge_lcdl.verdicts.summary import Ending, judge_again, summarise, with_summary
 
 OUTCOMES = {"+": "passed", "-": "wrong_answer", "?": "invalid_output", "!": "gateway_error"}
 NO_GATE = Gate()

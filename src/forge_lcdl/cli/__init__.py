@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from forge_lcdl._config import OPTION_GROUPS, SUITE_FLAG, flags
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
-from forge_lcdl._interrupts import Terminated
-from forge_lcdl._text import one_line
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path
+from forge_lcdl._util.text import one_line
+from forge_lcdl._util.threads import Terminated
 from forge_lcdl._version import __version__
 from forge_lcdl.cli.init import init
 from forge_lcdl.cli.label import label
 from forge_lcdl.cli.run import list_suites, run_suites
 from forge_lcdl.cli.show import show
+from forge_lcdl.core.config import OPTION_GROUPS, SUITE_FLAG, flags
 
 _NEEDED = ("aiohttp", "bs4", "dateutil", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
 _MISTAKE = 2
@@ -96,6 +96,6 @@ def _check_dependencies() -> None:
     if not missing:
         return
     checkout = Path(__file__).parents[3]
-    source = shown(checkout) if (checkout / "pyproject.toml").is_file() else "<a checkout of forge-lcdl>"
+    source = display_path(checkout) if (checkout / "pyproject.toml").is_file() else "<a checkout of forge-lcdl>"
     command = f"python -m pip install -e {source}"
     raise SetupError(f"missing dependencies: {', '.join(missing)}\ninstall them with: {command}")

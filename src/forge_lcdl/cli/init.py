@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown, write_atomically
-from forge_lcdl._json import dumps
-from forge_lcdl._text import listing, plural
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path, write_atomically
+from forge_lcdl._util.json import dumps
+from forge_lcdl._util.text import listing, plural
 from forge_lcdl.suites.datasets.json_items import RowsUnderKeyError
 from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.suites.registry import load_suite
@@ -71,7 +71,7 @@ def _for_dataset(dataset: Path, text: str | None, label: str | None) -> None:
     suite_file = Path(f"{name}.lcdl.yaml")
     layout = _layout_of(dataset)
     content = _DATASET_SUITE.format(
-        path=dumps(shown(dataset)),
+        path=dumps(display_path(dataset)),
         rows=f"\n  rows: {dumps(layout.rows)}" if layout.rows else "",
         text=dumps(text or _plain_column(dataset, layout, _PLAIN_TEXT_COLUMNS, "--text")),
         label=dumps(label or _plain_column(dataset, layout, _PLAIN_LABEL_COLUMNS, "--label")),
@@ -110,7 +110,7 @@ def _plain_column(dataset: Path, layout: Layout, names: Sequence[str], flag: str
     if len(found) == 1:
         return found[0]
     cause = f"it has the columns {' and '.join(found)}" if found else f"it has no column such as {listing(names, 3)}"
-    raise SetupError(f"{shown(dataset)}: {cause}, so name one with {flag}")
+    raise SetupError(f"{display_path(dataset)}: {cause}, so name one with {flag}")
 
 
 def _write_new(path: Path, text: str) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from forge_lcdl._config import BenchmarkRunConfig, given_options
-from forge_lcdl._text import one_line
+from forge_lcdl._util.text import one_line
 from forge_lcdl.cli.show import print_results
-from forge_lcdl.engine.resources import interception
-from forge_lcdl.engine.run import Run
-from forge_lcdl.reporting.terminal import suite_lines
+from forge_lcdl.core.config import BenchmarkRunConfig, given_options
+from forge_lcdl.reports.terminal import suite_lines
+from forge_lcdl.runner.resources import interception
+from forge_lcdl.runner.run import Run
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve, same_suite
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
-from forge_lcdl._paths import path_for
-from forge_lcdl.reporting.files import MarkdownParts, check_run_outputs, output_paths, write_outputs
-from forge_lcdl.reporting.json_file import read_baseline, read_suite_result_json, stored_gate
-from forge_lcdl.reporting.terminal import failure_text, shared_cause, summary_lines, totals_line
-from forge_lcdl.verdicts.conclusion import judge_again
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path, path_for
+from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.reports.files import MarkdownParts, check_run_outputs, output_paths, write_outputs
+from forge_lcdl.reports.json_file import read_baseline, read_suite_result_json
+from forge_lcdl.reports.terminal import failure_text, shared_cause, summary_lines, totals_line
+from forge_lcdl.verdicts.gates import stored_gate
 from forge_lcdl.verdicts.results import MISSES, SuiteResult
+from forge_lcdl.verdicts.summary import judge_again
 
 _FAILURES_SHOWN = 5
 
@@ -28,7 +28,7 @@ def show(arguments: argparse.Namespace) -> int:
             inputs[baseline] = "the baseline"
             gate = replace(stored_gate(result), baseline=baseline)
             result = judge_again(result, gate, read_baseline(baseline, result.suite_id))
-            stored = {**result.config_snapshot.get("gate", {}), "baseline": shown(baseline)}
+            stored = {**result.config_snapshot.get("gate", {}), "baseline": display_path(baseline)}
             result = replace(result, config_snapshot={**result.config_snapshot, "gate": stored})
         results.append(result)
 

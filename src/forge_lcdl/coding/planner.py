@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from forge_lcdl._errors import SetupError
+from forge_lcdl._util.errors import SetupError
 from forge_lcdl.context import SECRET_FILES, ContextPack
 from forge_lcdl.result import ConfigFailure, Err, Ok
 

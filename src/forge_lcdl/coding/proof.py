@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from forge_lcdl._text import markdown_text
-from forge_lcdl.repair import reduce_failure_to_repair
+from forge_lcdl._util.text import markdown_text
+from forge_lcdl.core.failures import reduce_failure_to_repair
 
 
 @dataclass(frozen=True)

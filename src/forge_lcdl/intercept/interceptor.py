@@ -5,7 +5,7 @@ import socket
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
-from forge_lcdl.chat.loop import background_loop
+from forge_lcdl._util.loop import background_loop
 from forge_lcdl.intercept import variables
 from forge_lcdl.intercept.recipients import Recipient, Recipients
 

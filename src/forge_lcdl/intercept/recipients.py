@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl.core.exchange import AppRequest, Response
 from forge_lcdl.intercept.variables import HOST
 
 
 class Recipient(Protocol):
     """A test or a case, which answers for the requests that the app makes while it runs."""
 
-    async def relay(self, request: AppRequest) -> Reply: ...
+    async def relay(self, request: AppRequest) -> Response: ...
 
     def refuse(self, message: str) -> None:
         """A request of this recipient's was turned away, which fails its case."""

@@ -1,4 +1,4 @@
-"""The HTTP front: a request becomes an `AppRequest` for its recipient, whose `Reply` is written back."""
+"""The HTTP front: a request becomes an `AppRequest` for its recipient, whose `Response` is written back."""
 
 import asyncio
 import hmac
@@ -10,10 +10,9 @@ from typing import Any
 
 from aiohttp import web
 
-from forge_lcdl._json import loads
-from forge_lcdl._text import listing, one_line
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl._util.json import loads
+from forge_lcdl._util.text import listing, one_line
+from forge_lcdl.core.exchange import AppRequest, Response
 from forge_lcdl.intercept.apis import chat_completions, embeddings, messages, responses
 from forge_lcdl.intercept.apis.common import Api, Json, Refusal, openai_error
 from forge_lcdl.intercept.recipients import Recipient, Recipients
@@ -142,7 +141,7 @@ async def _read_body(request: web.BaseRequest) -> Json:
     return body
 
 
-async def _relay(recipient: Recipient, asked: AppRequest) -> Reply:
+async def _relay(recipient: Recipient, asked: AppRequest) -> Response:
     try:
         return await recipient.relay(asked)
     except Exception as error:
@@ -158,7 +157,7 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _success(api: Api, asked: AppRequest, reply: Reply, body: Json) -> web.Response:
+def _success(api: Api, asked: AppRequest, reply: Response, body: Json) -> web.Response:
     if reply.whole is None:
         whole = api.build(asked, reply)
     else:

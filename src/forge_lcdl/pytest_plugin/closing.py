@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from forge_lcdl.pytest_plugin.controller import Controller
-from forge_lcdl.reporting.terminal import VERDICT_COLOURS, shared_cause, summary_lines, totals_line
+from forge_lcdl.reports.terminal import VERDICT_COLOURS, shared_cause, summary_lines, totals_line
 from forge_lcdl.verdicts.results import CaseResult
 
 # pytest's failure summary takes quadratic time, and nobody reads thousands of them.

@@ -7,14 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import SetupError
-from forge_lcdl._text import quote
-from forge_lcdl.engine.ledger import Agenda
-from forge_lcdl.engine.naming import known_model_id
-from forge_lcdl.engine.plan import Plan, make_plan
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.selection import in_running_order
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.text import quote
+from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.anchor import Anchor
 from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
@@ -22,8 +17,11 @@ from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite,
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE
 from forge_lcdl.pytest_plugin.roles import is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
-from forge_lcdl.reporting.node_ids import node_name
-from forge_lcdl.reporting.terminal import suite_lines
+from forge_lcdl.reports.rerun import node_name
+from forge_lcdl.reports.terminal import suite_lines
+from forge_lcdl.runner.ledger import Agenda
+from forge_lcdl.runner.plan import Plan, in_running_order, known_model_id, make_plan
+from forge_lcdl.runner.resources import Resources
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite
 from forge_lcdl.suites.user_code import check_late_imports

@@ -5,25 +5,31 @@ from contextlib import ExitStack
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import SetupError
-from forge_lcdl._interrupts import is_from_outside, sigterm_as_interrupt
-from forge_lcdl._secrets import Redactor
-from forge_lcdl._text import one_line
-from forge_lcdl.chat.source import open_run_source
-from forge_lcdl.engine.exceptions import describe_exception
-from forge_lcdl.engine.ledger import Ledger, open_ledgers
-from forge_lcdl.engine.rows import as_error, bare_row
-from forge_lcdl.engine.signs import Signs
-from forge_lcdl.engine.stopping import StopRule
-from forge_lcdl.engine.trial import Trial
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl._util.text import one_line
+from forge_lcdl._util.threads import is_from_outside, sigterm_as_interrupt
+from forge_lcdl.client.source import open_run_client
+from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.core.failures import failure_of
 from forge_lcdl.pytest_plugin.last_failed import LastFailed
-from forge_lcdl.pytest_plugin.manifest import Manifest, News, Share, SuiteManifest, mistakes_as_usage_errors
+from forge_lcdl.pytest_plugin.manifest import (
+    Manifest,
+    PrefetchPolicy,
+    ReportPayload,
+    SuiteManifest,
+    mistakes_as_usage_errors,
+)
 from forge_lcdl.pytest_plugin.options import typed_gate_flags
 from forge_lcdl.pytest_plugin.roles import has_workers
-from forge_lcdl.repair import failure_of
-from forge_lcdl.reporting.node_ids import VERDICT
-from forge_lcdl.reporting.wording import model_name
+from forge_lcdl.reports.rerun import VERDICT
+from forge_lcdl.reports.wording import model_name
+from forge_lcdl.runner.ledger import Ledger, open_ledgers
+from forge_lcdl.runner.plan import Trial
+from forge_lcdl.runner.rows import as_error, bare_row
+from forge_lcdl.runner.signs import TrialDiagnostics
+from forge_lcdl.runner.stopping import StopRule
+from forge_lcdl.runner.user_code import describe_exception
 from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
@@ -31,8 +37,8 @@ from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 class Controller:
     def __init__(self, config: pytest.Config, options: BenchmarkRunConfig, redactor: Redactor) -> None:
         self.options = options
-        self.source = open_run_source(options, redactor)
-        self.share = Share()
+        self.source = open_run_client(options, redactor)
+        self.share = PrefetchPolicy()
         self.manifest = Manifest()
         self.ledgers: dict[str, Ledger] = {}  # by suite id
         self.results: list[SuiteResult] = []
@@ -113,7 +119,7 @@ class Controller:
                 self._finish(suite, session)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        news: News | None = vars(report).pop("lcdl", None)  # pytest keeps every report until the end
+        news: ReportPayload | None = vars(report).pop("lcdl", None)  # pytest keeps every report until the end
         if report.nodeid not in self._trials:
             return
         ledger, trial = self._trials[report.nodeid]
@@ -121,9 +127,13 @@ class Controller:
             self._enter(news, ledger, trial, report)
         elif report.failed and report.when not in ("setup", "call", "teardown"):  # as xdist reports a crash
             row = ledger.row_of(trial) or bare_row(trial, ledger.model_id(trial.arm))
-            ledger.add(trial, as_error(row, failure_of("worker_died", str(report.longrepr)), self._redactor), Signs())
+            ledger.add(
+                trial,
+                as_error(row, failure_of("worker_died", str(report.longrepr)), self._redactor),
+                TrialDiagnostics(),
+            )
 
-    def _enter(self, news: News, ledger: Ledger, trial: Trial, report: pytest.TestReport) -> None:
+    def _enter(self, news: ReportPayload, ledger: Ledger, trial: Trial, report: pytest.TestReport) -> None:
         if "note" in news:
             ledger.note(news["note"])
         if "stop_reason" in news:
@@ -132,7 +142,7 @@ class Controller:
             ledger.skip(trial)
         if "row" in news:
             row = CaseResult(**news["row"])
-            ledger.add(trial, row, Signs(**news["signs"]))
+            ledger.add(trial, row, TrialDiagnostics(**news["signs"]))
             if report.skipped and not row.ok:
                 self._last_failed.add([report.nodeid])  # a miss that the gate tolerates
 

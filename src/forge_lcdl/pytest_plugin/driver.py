@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from forge_lcdl._text import listing
-from forge_lcdl.engine.examiner import Examiner
-from forge_lcdl.engine.lookahead import Host, Lookahead
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.trial import Trial
+from forge_lcdl._util.text import listing
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.manifest import ControllerLink
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite
+from forge_lcdl.runner.plan import Trial
+from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.scheduler import Host, Scheduler
+from forge_lcdl.runner.trial_runner import TrialRunner
 
 if TYPE_CHECKING:
-    from forge_lcdl.pytest_plugin.marked.bodies import BodyExaminer
+    from forge_lcdl.pytest_plugin.marked.bodies import MarkedTestRunner
 
 _CHAT_FIXTURES = {"lcdl_chat", "lcdl_fake_chat", "lcdl_profile"}
 _NEVER_SKIP = {"lcdl", "lcdl_eval", "parametrize"}
@@ -31,17 +31,17 @@ class Driver(Host):
     ) -> None:
         options = resources.config
         self.may_end_at_any_trial = bool(config.option.maxfail or config.getoption("stepwise", False))
-        self.examiner: Examiner
-        self._bodies: BodyExaminer | None = None
+        self.examiner: TrialRunner
+        self._bodies: MarkedTestRunner | None = None
         if suite.plan.info.is_marked_test:
             from forge_lcdl.pytest_plugin.marked import bodies
 
-            self.examiner = self._bodies = bodies.BodyExaminer(suite, resources, item_chats)
+            self.examiner = self._bodies = bodies.MarkedTestRunner(suite, resources, item_chats)
         else:
-            self.examiner = Examiner(suite.plan, resources)
+            self.examiner = TrialRunner(suite.plan, resources)
         self._item_chats = item_chats
         stop_rule = link.stop_rule(suite.plan.info.suite_id)
-        self.lookahead = Lookahead(self.examiner, list(suite.items), options, stop_rule, host=self)
+        self.lookahead = Scheduler(self.examiner, list(suite.items), options, stop_rule, host=self)
         self.session_timeout: float | None = None  # pytest-timeout's
         self.serial_because: str | None = None
         self.knows_its_chat = False

@@ -2,13 +2,13 @@
 
 import pytest
 
-from forge_lcdl._text import one_line
-from forge_lcdl.engine.forecast import forecast
-from forge_lcdl.engine.refusals import check_variant_names
-from forge_lcdl.engine.resources import Resources
+from forge_lcdl._util.text import one_line
 from forge_lcdl.pytest_plugin.collection import Collection
 from forge_lcdl.pytest_plugin.manifest import mistakes_as_usage_errors
 from forge_lcdl.pytest_plugin.nodes import is_skipped
+from forge_lcdl.runner.forecast import forecast
+from forge_lcdl.runner.refusals import check_variant_names
+from forge_lcdl.runner.resources import Resources
 
 
 class DryRun:

@@ -7,7 +7,7 @@ import pytest
 from forge_lcdl.pytest_plugin.activation import activate
 
 if TYPE_CHECKING:
-    from forge_lcdl.chat.fake import FakeChat
+    from forge_lcdl.client.fake import FakeChat
     from forge_lcdl.env import LlmEnvProfile
     from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
     from forge_lcdl.tasks import TaskRunner

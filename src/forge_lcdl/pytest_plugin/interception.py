@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import pytest
 
-from forge_lcdl.engine.attempt import first_fault
-from forge_lcdl.engine.trial_chat import TrialChat
 from forge_lcdl.intercept.interceptor import Interceptor
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.marked.arguments import is_direct_parameter
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
+from forge_lcdl.runner.trial import first_fault
+from forge_lcdl.runner.trial_chat import TrialChat
 
 _Result = TypeVar("_Result")
 

@@ -7,22 +7,20 @@ from typing import Any
 
 import pytest
 
-from forge_lcdl._paths import path_for
-from forge_lcdl.chat.bound import BoundChat
-from forge_lcdl.chat.call import FIXTURE_REPEAT, Call, Caller, Scope
-from forge_lcdl.chat.endpoint import protect_profile
-from forge_lcdl.chat.fake import FakeChat
-from forge_lcdl.chat.reply import Reply
-from forge_lcdl.chat.settings import SettingsBook
-from forge_lcdl.chat.source import mode_of, pick_source
-from forge_lcdl.engine.clock import Clock
-from forge_lcdl.engine.examiner import Overrides
-from forge_lcdl.engine.naming import known_model_id, models_to_run
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.trial import Arm
-from forge_lcdl.engine.trial_chat import TrialChat
+from forge_lcdl._util.files import path_for
+from forge_lcdl.client.bound import BoundChat
+from forge_lcdl.client.endpoint import protect_profile
+from forge_lcdl.client.fake import FakeChat
+from forge_lcdl.client.source import mode_of, pick_source
+from forge_lcdl.core.exchange import FIXTURE_REPEAT, Caller, Request, Response, Scope
+from forge_lcdl.core.settings import SettingsBook
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, is_marked_test, pasteable_id
+from forge_lcdl.runner.clock import Clock
+from forge_lcdl.runner.plan import Arm, known_model_id, models_to_run
+from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.trial_chat import TrialChat
+from forge_lcdl.runner.trial_runner import Overrides
 from forge_lcdl.types import Chat
 
 ENVIRONMENT_FIXTURE = "_lcdl_environment"
@@ -37,14 +35,14 @@ _OUR_CHAT = pytest.StashKey[tuple[Chat, Overrides]]()
 
 
 class _OrdinaryChat(BoundChat):
-    def send(self, call: Call) -> Reply:
+    def send(self, call: Request) -> Response:
         return _unless_it_ends_the_test(super().send(call))
 
-    async def send_async(self, call: Call) -> Reply:
+    async def send_async(self, call: Request) -> Response:
         return _unless_it_ends_the_test(await super().send_async(call))
 
 
-def _unless_it_ends_the_test(reply: Reply) -> Reply:
+def _unless_it_ends_the_test(reply: Response) -> Response:
     if reply.failure_kind in _ENDS_A_TEST:
         pytest.fail(reply.body, pytrace=False)
     return reply

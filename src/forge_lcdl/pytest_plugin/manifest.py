@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol, TypedDict
 
 import pytest
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl.chat.call import Caller, Source
-from forge_lcdl.engine.ledger import Agenda
-from forge_lcdl.engine.stopping import StopRule
-from forge_lcdl.engine.trial import Trial
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl.core.exchange import Caller, Client
+from forge_lcdl.runner.ledger import Agenda
+from forge_lcdl.runner.plan import Trial
+from forge_lcdl.runner.stopping import StopRule
 
 
 class SuiteManifest(NamedTuple):
@@ -27,7 +27,7 @@ class Manifest(NamedTuple):
     mistake: str | None = None
 
 
-class News(TypedDict, total=False):
+class ReportPayload(TypedDict, total=False):
     """What rides on a trial's pytest report. It is a plain dict, so that it crosses from xdist's workers."""
 
     row: dict[str, Any]
@@ -37,7 +37,7 @@ class News(TypedDict, total=False):
     note: str
 
 
-class Share:
+class PrefetchPolicy:
     """The items that this process is sure to run, and so may start early. Without xdist, that is all of them."""
 
     def move_to(self, item: pytest.Item) -> bool:
@@ -50,10 +50,10 @@ class Share:
 
 class ControllerLink(Protocol):
     @property
-    def source(self) -> Source: ...
+    def source(self) -> Client: ...
 
     @property
-    def share(self) -> Share: ...
+    def share(self) -> PrefetchPolicy: ...
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None: ...
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from forge_lcdl._secrets import Redactor
+from forge_lcdl._util.secrets import Redactor
 
 
 class Masking:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl.engine.plan import Plan
-from forge_lcdl.engine.trial import Trial
-from forge_lcdl.reporting.node_ids import node_name
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl.reports.rerun import node_name
+from forge_lcdl.runner.plan import Plan, Trial
 
 
 def pasteable_id(item: pytest.Item) -> str:

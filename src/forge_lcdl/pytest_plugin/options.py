@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from forge_lcdl._config import OPTION_GROUPS, SUITE_FLAG, flags, given_options
+from forge_lcdl.core.config import OPTION_GROUPS, SUITE_FLAG, flags, given_options
 
 EVAL_MARKER = "lcdl_eval"
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")

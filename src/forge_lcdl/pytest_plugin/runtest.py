@@ -8,17 +8,17 @@ from typing import Any, NoReturn
 
 import pytest
 
-from forge_lcdl.engine.exceptions import failure_from, is_skip, user_frames
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.rows import as_error, as_rerun
-from forge_lcdl.engine.signs import Signs
-from forge_lcdl.engine.trial import Trial
+from forge_lcdl.core.failures import failure_of
 from forge_lcdl.pytest_plugin.driver import Driver
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
-from forge_lcdl.pytest_plugin.manifest import ControllerLink, News
+from forge_lcdl.pytest_plugin.manifest import ControllerLink, ReportPayload
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, is_marked_test
-from forge_lcdl.repair import failure_of
-from forge_lcdl.reporting.terminal import failure_text
+from forge_lcdl.reports.terminal import failure_text
+from forge_lcdl.runner.plan import Trial
+from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.rows import as_error, as_rerun
+from forge_lcdl.runner.signs import TrialDiagnostics
+from forge_lcdl.runner.user_code import failure_from, is_skip, user_frames
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict
 
 _FRAMES_SHOWN = 8
@@ -40,7 +40,7 @@ class _Progress:
     user_fixtures: list[str] = field(default_factory=list)  # those of function scope
     timer_settings: Any = None  # pytest-timeout's
     row: CaseResult | None = None
-    signs: Signs = field(default_factory=Signs)
+    signs: TrialDiagnostics = field(default_factory=TrialDiagnostics)
     raised: BaseException | None = None  # by the user's code
     ending: BaseException | None = None  # what we raised to tell pytest of the row
 
@@ -237,9 +237,9 @@ class Runtest:
         # Not user_properties, which would leak into JUnit.
         report.lcdl = self._news(progress)  # type: ignore[attr-defined]
 
-    def _news(self, progress: _Progress) -> News:
+    def _news(self, progress: _Progress) -> ReportPayload:
         driver = progress.driver
-        news = News()
+        news = ReportPayload()
         if progress.row:
             news["row"] = as_dict(progress.row)
             news["signs"] = progress.signs._asdict()

@@ -5,9 +5,9 @@ from collections.abc import Generator
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.engine.selection import sampled
+from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, Assignment, is_skipped
+from forge_lcdl.runner.plan import sampled
 
 
 class Sampling:

@@ -7,11 +7,11 @@ from urllib.parse import unquote
 
 import pytest
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._text import suggestion
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.text import suggestion
 from forge_lcdl.pytest_plugin.options import SUITE_FILE, SUITE_NODE
 from forge_lcdl.pytest_plugin.roles import is_worker
-from forge_lcdl.reporting.node_ids import VERDICT
+from forge_lcdl.reports.rerun import VERDICT
 from forge_lcdl.suites.registry import resolve, unknown_suite
 
 _MOST_NAMES_TO_SEARCH = 5000

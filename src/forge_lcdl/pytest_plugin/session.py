@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig, given_options
-from forge_lcdl._secrets import Redactor
-from forge_lcdl.engine.resources import Resources
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.core.config import BenchmarkRunConfig, given_options
 from forge_lcdl.pytest_plugin.closing import Closing
 from forge_lcdl.pytest_plugin.collection import Collection
 from forge_lcdl.pytest_plugin.controller import Controller
@@ -20,6 +19,7 @@ from forge_lcdl.pytest_plugin.reordering import Reordering
 from forge_lcdl.pytest_plugin.roles import has_workers, is_worker
 from forge_lcdl.pytest_plugin.runtest import Runtest
 from forge_lcdl.pytest_plugin.sampling import Sampling
+from forge_lcdl.runner.resources import Resources
 
 if TYPE_CHECKING:
     from forge_lcdl.intercept.interceptor import Interceptor
@@ -63,12 +63,12 @@ class LcdlSession:
         return MarkedTests(self._resources, self.collection.add_marked)
 
     def case_of(self, item: pytest.Item) -> "LcdlCase":
-        from forge_lcdl.pytest_plugin.marked.bodies import BodyExaminer
+        from forge_lcdl.pytest_plugin.marked.bodies import MarkedTestRunner
 
         if not is_marked_test(item):
             pytest.fail(f"the lcdl_case fixture is for a test with @pytest.mark.{EVAL_MARKER}", pytrace=False)
         examiner = self._runtest.driver_of(item).examiner
-        assert isinstance(examiner, BodyExaminer)
+        assert isinstance(examiner, MarkedTestRunner)
         return examiner.case_of(item.stash[ASSIGNMENT].trial)
 
     def _link_to_controller(self) -> ControllerLink:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from forge_lcdl._errors import Mistakes, SetupError
-from forge_lcdl._files import shown
-from forge_lcdl._json import MAX_DEPTH, TOO_DEEP, KeyPath, loads
-from forge_lcdl._text import quote
+from forge_lcdl._util.errors import Mistakes, SetupError
+from forge_lcdl._util.files import display_path
+from forge_lcdl._util.json import MAX_DEPTH, TOO_DEEP, KeyPath, loads
+from forge_lcdl._util.text import quote
 from forge_lcdl.suites.text_files import check_size, read_text
 
 MAX_BYTES = 64 * 2**20
@@ -44,7 +44,7 @@ def read_document(path: Path, mistakes: Mistakes) -> Document:
     """Read a file. A repeated key is added to `mistakes`, and whatever leaves the file unreadable is raised."""
     check_size(path, MAX_BYTES, "64 MiB for a suite file")
     text, warnings = read_text(path)
-    document = Document(shown(path), warnings=warnings)
+    document = Document(display_path(path), warnings=warnings)
     if path.suffix.lower() == ".json":
         _read_json(text, document, mistakes)
     else:

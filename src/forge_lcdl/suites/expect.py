@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from forge_lcdl._json import MISSING, KeyPath, is_number
-from forge_lcdl._problems import TYPE_WORDS, Problem
-from forge_lcdl._schema import json_type
-from forge_lcdl._text import plural, quote
-from forge_lcdl.tasks.accents import caseless, composed
+from forge_lcdl._util.json import MISSING, KeyPath, is_number, path_text
+from forge_lcdl._util.problems import TYPE_WORDS, Problem
+from forge_lcdl._util.schema import json_type
+from forge_lcdl._util.text import caseless, composed, plural, quote
+from forge_lcdl.suites.model import BenchmarkCase
+from forge_lcdl.verdicts.results import WHOLE
 
 _DEFAULT_TOLERANCE = 1e-6
 _ITEMS_SHOWN = 3
@@ -282,3 +284,112 @@ MATCHERS = {
     "$not": _Matcher(_not, tuple(TYPE_WORDS), tuple(TYPE_WORDS)),
     "$judge": _Matcher(lambda matcher, got: got is not None, ("string",), tuple(TYPE_WORDS)),
 }
+
+
+class Rubric(NamedTuple):
+    text: str
+    path: KeyPath = ()  # of the part of the output that is judged
+    wanted: bool = True  # the verdict that passes, which `$not` turns round
+
+    @property
+    def field(self) -> str:
+        """Its name among a row's `fields`, where a list is one field."""
+        return path_text(takewhile(lambda key: isinstance(key, str), self.path))
+
+    def part_of(self, output: Any) -> Any:
+        """The value to judge, in an output that matches the rest of its expectation."""
+        for key in self.path:
+            output = member_of(output, key) if isinstance(output, dict) else output[key]
+        return output
+
+
+def rubrics_in(expected: Any, path: KeyPath = ()) -> list[Rubric]:
+    """Each `$judge` that stands at a known place of the output, on its own or under `$not`."""
+    rubrics: list[Rubric] = []
+    if is_matcher(expected):
+        if "$judge" in expected:
+            rubrics.append(Rubric(expected["$judge"], path))
+        if is_judged(expected.get("$not")):
+            rubrics.append(Rubric(expected["$not"]["$judge"], path, wanted=False))
+    else:
+        for key, part in _parts(expected):
+            if isinstance(part, dict | list | tuple):
+                rubrics += rubrics_in(part, (*path, key))
+    return rubrics
+
+
+def judge_problems(expected: Any, *, has_judge: bool, path: KeyPath = ()) -> Iterator[Problem]:
+    """Why a `$judge` in this expectation could not be asked."""
+    places = list(judge_places(expected))
+    if not places:
+        return
+    if not has_judge:
+        yield Problem((*path, *places[0]), "a judge model is needed: give the suite `judge: {model: NAME}`")
+    elif len(places) > len(rubrics_in(expected)):
+        rule = "stands on the output or on one of its fields, or alone under $not there, and not inside another matcher"
+        yield Problem(path, f"$judge {rule}")
+
+
+def judge_places(expected: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
+    """Where `$judge` is written, whether or not it may stand there."""
+    for key, part in _parts(expected):
+        if key == "$judge":
+            yield (*path, key)
+        elif isinstance(part, dict | list | tuple):
+            yield from judge_places(part, (*path, key))
+
+
+def _parts(expected: Any) -> list[tuple[Any, Any]]:
+    if isinstance(expected, dict):
+        return list(expected.items())
+    if isinstance(expected, list | tuple):
+        return list(enumerate(expected))
+    return []
+
+
+# How a schema that takes a number or text, as a Decimal's does, lets a number be written.
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+
+
+def as_read_for(case: BenchmarkCase, output: Any) -> tuple[Any, Any]:
+    """The expectation and the output to compare. A field that is left out, as it may be, counts as null."""
+    expected = case.expect
+    for field, readings in case._other_readings.items():
+        if field == WHOLE:
+            return _of_its_type(output, readings, expected), output
+        if not isinstance(output, dict):
+            break
+        got = member_of(output, field)
+        if got is not MISSING:
+            expected = {**expected, field: _of_its_type(got, readings, expected[field])}
+        elif MISSING in readings and not _has_a_wrong_parent(output, field):
+            output = {**output, field: None}
+    return expected, output
+
+
+def without_absent_fields(case: BenchmarkCase) -> Any:
+    """The expectation without the fields that it expects to be left out, which no schema need allow to be null."""
+    absent = [field for field, readings in case._other_readings.items() if MISSING in readings]
+    if not absent:
+        return case.expect
+    return {field: value for field, value in case.expect.items() if field not in absent}
+
+
+def _has_a_wrong_parent(output: dict[str, Any], field: str) -> bool:
+    """Whether the field is missing only because something other than an object stands above it."""
+    parents = [member_of(output, field[:end]) for end, letter in enumerate(field) if letter == "."]
+    return any(parent is not MISSING and parent is not None and not isinstance(parent, dict) for parent in parents)
+
+
+def _of_its_type(got: Any, readings: tuple[Any, ...], otherwise: Any) -> Any:
+    for reading in readings:
+        if (
+            isinstance(reading, Decimal)
+            and isinstance(got, str)
+            and _DECIMAL.fullmatch(got)
+            and Decimal(got) == reading
+        ):
+            return got
+        if type(reading) is type(got) or (is_number(reading) and is_number(got)):
+            return reading
+    return otherwise

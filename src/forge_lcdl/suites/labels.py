@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from forge_lcdl._text import quote
+from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets.cells import as_text, loose
 
 

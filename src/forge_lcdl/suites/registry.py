@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 
-from forge_lcdl._config import StrPath
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
-from forge_lcdl._text import listing, quote
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import StrPath, display_path
+from forge_lcdl._util.text import listing, quote
 from forge_lcdl.suites.model import BenchmarkSuite, suite_file_of
 
 __all__ = ["get_suite", "list_suite_ids", "load_suite", "register_suite"]
@@ -70,7 +69,7 @@ def _origin(suite: BenchmarkSuite) -> str:
     file = suite_file_of(suite)
     if file is None:
         return "one registered in Python"
-    return shown(file)
+    return display_path(file)
 
 
 def resolve(references: Iterable[str], known: Sequence[str]) -> list[str | Path]:

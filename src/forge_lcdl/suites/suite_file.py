@@ -4,10 +4,10 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from forge_lcdl._errors import Mistakes, SetupError
-from forge_lcdl._paths import path_from
-from forge_lcdl._problems import Problem, problems
-from forge_lcdl._schema import shipped_schema
+from forge_lcdl._util.errors import Mistakes, SetupError
+from forge_lcdl._util.files import path_from
+from forge_lcdl._util.problems import Problem, problems
+from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl.suites.completion import complete, judge_from
 from forge_lcdl.suites.documents import Document, read_document
 from forge_lcdl.suites.model import BenchmarkSuite

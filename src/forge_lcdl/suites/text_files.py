@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path
 
 
 def check_size(path: Path, limit: int, limit_in_words: str) -> int:
@@ -13,18 +13,18 @@ def check_size(path: Path, limit: int, limit_in_words: str) -> int:
     try:
         size = path.stat().st_size
         if not path.is_file():
-            raise SetupError(f"{shown(path)}: it is not a file")
+            raise SetupError(f"{display_path(path)}: it is not a file")
         path.open("rb").close()
     except OSError as error:
-        raise SetupError(f"{shown(path)}: cannot read it: {error.strerror}") from None
+        raise SetupError(f"{display_path(path)}: cannot read it: {error.strerror}") from None
     if size > limit:
-        raise SetupError(f"{shown(path)}: it is over the limit of {limit_in_words}")
+        raise SetupError(f"{display_path(path)}: it is over the limit of {limit_in_words}")
     return size
 
 
 def read_text(path: Path) -> tuple[str, list[str]]:
     """The file's text, with every kind of line end as a newline, and a warning if its encoding was a guess."""
-    return decode(path.read_bytes(), shown(path))
+    return decode(path.read_bytes(), display_path(path))
 
 
 def lines_of(text: str) -> Iterator[str]:

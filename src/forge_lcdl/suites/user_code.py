@@ -4,18 +4,114 @@ Python keeps one module for each name. A function holds on to what its module im
 be handed on to the next suite. A name that is imported inside a function cannot, and a clash over it is refused.
 """
 
+import ast
 import builtins
 import importlib
 import site
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import project_root, shown
-from forge_lcdl.suites.own_modules import Import, find_file, reachable_imports
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path, project_root
+
+
+class Import(NamedTuple):
+    """One module that is imported, directly or not, for a suite's function."""
+
+    name: str
+    # None if the module is not in the suite's own folders.
+    file: Path | None
+    # The module that imports it, or "" for the one that the suite names.
+    importer: str
+    # Whether it may be imported only when the function runs, after other suites were loaded.
+    is_late: bool
+
+    @property
+    def package(self) -> str:
+        return self.name.partition(".")[0]
+
+
+def find_file(name: str, folders: Sequence[str]) -> Path | None:
+    """The file that a dotted name stands for in these folders. A namespace package has none."""
+    origin = None
+    for part in name.split("."):
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None:
+            return None
+        origin = spec.origin
+        folders = list(spec.submodule_search_locations or ())
+    if origin is None:
+        return None
+    return Path(origin).resolve()
+
+
+def reachable_imports(name: str, folders: Sequence[str]) -> list[Import]:
+    """The module `name` and all that it imports, followed for as long as the modules are in `folders`."""
+    found = []
+    read: set[tuple[str, bool]] = set()
+    waiting = [(module, "", False) for module in _with_parents(name)]
+    while waiting:
+        module, importer, is_late = waiting.pop()
+        file = find_file(module, folders)
+        found.append(Import(module, file, importer, is_late))
+        if file is None or (module, is_late) in read:
+            continue
+        read.add((module, is_late))
+        for imported, in_function in _imports_in(module, file):
+            waiting.append((imported, module, is_late or in_function))
+    return found
+
+
+def _with_parents(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def _imports_in(module: str, file: Path) -> set[tuple[str, bool]]:
+    """Each name that the file imports, and whether it does so inside a function."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return set()  # it is compiled, or importing it will name the mistake
+    package = module.rpartition(".")[0]
+    if file.stem == "__init__":
+        package = module
+    found: set[tuple[str, bool]] = set()
+    waiting: list[tuple[ast.AST, bool]] = [(tree, False)]
+    while waiting:
+        node, in_function = waiting.pop()
+        for name in _imported_by(node, package):
+            found.update((parent, in_function) for parent in _with_parents(name))
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            in_function = True
+        waiting.extend((child, in_function) for child in ast.iter_child_nodes(node))
+    return found
+
+
+def _imported_by(node: ast.AST, package: str) -> Iterator[str]:
+    match node:
+        case ast.Import(names=aliases):
+            for alias in aliases:
+                yield alias.name
+        case ast.ImportFrom(module=module, names=aliases, level=level):
+            try:
+                source = resolve_name("." * level + (module or ""), package)
+            except ImportError:
+                return
+            for alias in aliases:
+                yield f"{source}.{alias.name}"
+        case ast.Call(
+            func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+            args=[ast.Constant(value=str(name)), *_],
+        ):
+            if name.startswith("."):
+                name = package + name
+            yield name
 
 
 class _Loaded(NamedTuple):
@@ -176,7 +272,7 @@ def _refuse_uncertain(needed: Import, taken: set[str]) -> None:
         return
     if needed.package in sys.modules and needed.package not in _replaceable and _is_shadowed(needed):
         raise SetupError(
-            f"{shown(needed.file or needed.name)} has the name of a module that is already imported; rename it"
+            f"{display_path(needed.file or needed.name)} has the name of a module that is already imported; rename it"
         )
     importer_package = needed.importer.partition(".")[0]
     importer_stays = needed.importer in sys.modules and importer_package not in taken
@@ -204,15 +300,15 @@ def _refuse_borrowing(reachable: list[Import], folder: Path, homes: list[str]) -
         if file and file == _file_in_use(name) and not find_file(name, usual):
             raise SetupError(
                 f"the module {name} is neither beside this suite nor at its project's root, "
-                f"and {shown(file)} is another suite's"
+                f"and {display_path(file)} is another suite's"
             )
 
 
 def _clash(name: str, wanted: Path | None, other: Path | None) -> SetupError:
     rival = "another package of that name"
     if other:
-        rival = shown(other)
+        rival = display_path(other)
     return SetupError(
-        f"the module {name} could be {shown(wanted or name)} or {rival}, so a suite might get the wrong one; "
+        f"the module {name} could be {display_path(wanted or name)} or {rival}, so a suite might get the wrong one; "
         "rename one of them, or run the suites separately"
     )

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._text import quote
-from forge_lcdl.chat.call import TOKEN_CAPS
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.text import quote
+from forge_lcdl.core.exchange import TOKEN_CAPS
 from forge_lcdl.suites.model import BenchmarkSuite, with_locator
 from forge_lcdl.tasks.spec import TaskSpec, TaskSpecError, spec_from
 

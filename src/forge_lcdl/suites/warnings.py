@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from forge_lcdl._json import canonical, path_text
-from forge_lcdl._text import listing, one_line, plural
+from forge_lcdl._util.json import canonical, path_text
+from forge_lcdl._util.text import listing, one_line, plural
 from forge_lcdl.suites.expect import is_matcher, sought_text
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, task_of
 from forge_lcdl.tasks.outputs import broken_formats

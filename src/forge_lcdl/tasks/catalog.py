@@ -1,17 +1,17 @@
 """The five catalog tasks: each joins its contract to its prompt."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from forge_lcdl._problems import InvalidSchemaError, Problem, validator
-from forge_lcdl._schema import FixedSchema, Schema
-from forge_lcdl._text import listing, quote
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.problems import InvalidSchemaError, Problem, validator
+from forge_lcdl._util.schema import FixedSchema, Schema
+from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.contracts_api import load_contract_spec
 from forge_lcdl.tasks import prompts_v1 as prompts
-from forge_lcdl.tasks.graphs import graph_problem
-from forge_lcdl.tasks.models import ModelSchema, validators_problem
-from forge_lcdl.tasks.spec import Payload, Task
+from forge_lcdl.tasks.spec import ModelSchema, Payload, Task, TaskSpec, UserTask, validators_problem
 from forge_lcdl.types import Message
 
 
@@ -145,3 +145,47 @@ class _DecisionPack(_CatalogTask):
 
 
 CATALOG: tuple[Callable[[], Task], ...] = (_BooleanGate, _EnumRoute, _Extraction, _Decomposition, _DecisionPack)
+
+
+def graph_problem(nodes: Sequence[tuple[str, Sequence[str]]]) -> str | None:
+    """What is wrong with these (id, dependencies) pairs, if anything. The words go into re-asks."""
+    graph: dict[str, Sequence[str]] = {}
+    for node, needs in nodes:
+        if node in graph:
+            return f"the id {quote(node)} is used twice"
+        graph[node] = needs
+    for node, needs in nodes:
+        for need in needs:
+            if need not in graph:
+                return f"{quote(node)} depends on {quote(need)}, which is not an id"
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        cycle = sorted(set(error.args[1]))
+        return f"these depend on each other in a cycle: {', '.join(map(quote, cycle))}"
+    return None
+
+
+@cache
+def _tasks() -> dict[tuple[str, str], Task]:
+    tasks = [make() for make in CATALOG]
+    return {(task.task_id, task.version): task for task in tasks}
+
+
+def register_task(spec: TaskSpec) -> None:
+    """Make a task available to `run_task` and to suites. Registering an equal task again does nothing."""
+    known = _tasks().setdefault((spec.task_id, spec.version), UserTask(spec))
+    if not isinstance(known, UserTask) or known.spec != spec:
+        raise SetupError(f"another task {quote(spec.task_id)} {spec.version} is already registered")
+
+
+def find_task(task_id: str, version: str) -> Task:
+    """The task with this id and version. Raises SetupError, which suggests what may have been meant."""
+    task = _tasks().get((task_id, version))
+    if task:
+        return task
+    versions = [known_version for known_id, known_version in _tasks() if known_id == task_id]
+    if versions:
+        raise SetupError(f"task {task_id} has no version {quote(version)} (known: {', '.join(versions)})")
+    known_ids = [known_id for known_id, _ in _tasks()]
+    raise SetupError(f"unknown task {quote(task_id)}{suggestion(str(task_id), known_ids)}")

@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 
-from forge_lcdl._json import dumps
-from forge_lcdl._problems import TYPE_WORDS
-from forge_lcdl._schema import Schema, Shape, schema_text
+from forge_lcdl._util.json import dumps
+from forge_lcdl._util.problems import TYPE_WORDS
+from forge_lcdl._util.schema import Schema, Shape, schema_text
 
 _DEEPEST = 4  # a recursive schema has no end
 

@@ -1,7 +1,7 @@
 """What a judge is asked, in version 1. It is part of recorded requests, so it must not change."""
 
-from forge_lcdl._json import dumps
-from forge_lcdl._schema import Schema
+from forge_lcdl._util.json import dumps
+from forge_lcdl._util.schema import Schema
 from forge_lcdl.tasks.spec import Payload, Task, exchange
 from forge_lcdl.types import Message
 

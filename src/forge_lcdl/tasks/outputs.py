@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forge_lcdl._branches import branches_of
-from forge_lcdl._json import KeyPath, dumps
-from forge_lcdl._problems import Problem, problems, validator
-from forge_lcdl._schema import Schema, schema_text
-from forge_lcdl.tasks.accents import composed
+from forge_lcdl._util.json import KeyPath, dumps
+from forge_lcdl._util.problems import Problem, branches_of, problems, validator
+from forge_lcdl._util.schema import Schema, schema_text
+from forge_lcdl._util.text import composed
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator

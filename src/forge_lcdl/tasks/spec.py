@@ -3,16 +3,18 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._json import KeyPath, dumps
-from forge_lcdl._problems import InvalidSchemaError, Problem, problems, validator
-from forge_lcdl._schema import Schema
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.json import KeyPath, dumps, path_text
+from forge_lcdl._util.problems import InvalidSchemaError, Problem, problems, validator
+from forge_lcdl._util.schema import FixedSchema, Schema
 from forge_lcdl.tasks.describe import describe_output
-from forge_lcdl.tasks.models import ModelSchema, as_schema, validators_problem
-from forge_lcdl.tasks.templates import TemplateError, compile_template, render
 from forge_lcdl.types import Message
+
+if TYPE_CHECKING:
+    import jinja2
 
 Payload = Mapping[str, Any]
 
@@ -229,3 +231,87 @@ class UserTask(Task):
         except TemplateError as error:
             return [Problem((), f"the prompt cannot be filled: {error}")]
         return []
+
+
+class TemplateError(ValueError):
+    """A template does not parse, or cannot be filled."""
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    class Environment(ImmutableSandboxedEnvironment):
+        def getattr(self, obj: Any, attribute: str) -> Any:
+            # `order.items` means the field, not dict's method.
+            if isinstance(obj, dict) and attribute in obj:
+                return obj[attribute]
+            return super().getattr(obj, attribute)
+
+    def as_json(value: Any) -> Any:
+        if value is None or isinstance(value, dict | list | bool):
+            return dumps(value)
+        return value
+
+    environment = Environment(undefined=StrictUndefined, finalize=as_json, keep_trailing_newline=True)
+    # Otherwise a missing field named `range` or `namespace` would be filled with Jinja's own.
+    environment.globals.clear()
+    return environment
+
+
+@lru_cache(maxsize=64)
+def compile_template(source: str) -> "jinja2.Template":
+    """Parse a template. Raises TemplateError, which names the line."""
+    from jinja2 import TemplateSyntaxError
+
+    try:
+        return _environment().from_string(source)
+    except TemplateSyntaxError as error:
+        raise TemplateError(f"line {error.lineno} of the template: {error.message}") from None
+
+
+def render(source: str, fields: Mapping[str, Any]) -> str:
+    """Fill a template. Lists, objects, booleans and None are written as JSON. Raises TemplateError."""
+    template = compile_template(source)
+    try:
+        return template.render(fields)
+    except Exception as error:  # a template can raise whatever its expressions do
+        raise TemplateError(str(error)) from None
+
+
+class ModelSchema(FixedSchema):
+    """A model's JSON Schema, which remembers the model for the sake of its own validators."""
+
+    model: Any
+
+
+def is_model(value: object) -> bool:
+    return isinstance(value, type) and hasattr(value, "model_json_schema")
+
+
+def as_schema(value: Any) -> Any:
+    """A model's schema. Any other value stays as it is."""
+    if not is_model(value):
+        return value
+    try:
+        schema = ModelSchema(value.model_json_schema())
+    except Exception as error:  # pydantic's own kinds, which cannot be named without it
+        raise SetupError(f"{value.__name__} has no JSON Schema: {str(error).partition(chr(10))[0]}") from None
+    schema.model = value
+    return schema
+
+
+def validators_problem(schema: object, output: Any) -> str | None:
+    """What the model's own validators have against an output that fits its schema."""
+    if not isinstance(schema, ModelSchema):
+        return None
+    try:
+        schema.model.model_validate_json(dumps(output))
+    except ValueError as error:
+        if not hasattr(error, "errors"):
+            raise
+        causes = [f"{path_text(found['loc']) or 'the output'}: {found['msg']}" for found in error.errors()]
+        # pytest adds lines to a failed assert, which must not get into a request.
+        return "; ".join(cause.partition("\n")[0] for cause in causes[:3])
+    return None

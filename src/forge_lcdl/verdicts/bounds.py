@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from forge_lcdl._text import listing, plural
+from forge_lcdl._util.text import listing, plural
 from forge_lcdl.verdicts.gates import (
     ROUNDING,
     Finding,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from forge_lcdl._text import plural
+from forge_lcdl._util.text import plural
 from forge_lcdl.verdicts.naming import percent
 from forge_lcdl.verdicts.results import FAULTS, Comparison, SuiteResult, Verdict
 

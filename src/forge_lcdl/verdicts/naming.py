@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from forge_lcdl._text import listing, one_line
+from forge_lcdl._util.text import listing, one_line
 from forge_lcdl.verdicts.metrics import SCORES, Breakdown
 from forge_lcdl.verdicts.results import CaseResult, Estimates
 

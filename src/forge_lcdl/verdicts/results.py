@@ -17,6 +17,8 @@ FAKE_MODEL = "fake"
 MISSES = ("wrong_answer", "invalid_output")
 # In a row's `fields`, the path of the whole output or marked test. It is no field.
 WHOLE = ""
+# The outcomes of a row that has a valid output.
+VALID = ("passed", "wrong_answer")
 FAULTS = ("gateway_error", "error")
 OUTCOMES = ("passed", *MISSES, *FAULTS)
 

@@ -1,21 +1,29 @@
 """From one arm's rows to its entry in the report."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from forge_lcdl._text import listing, plural, quote
+from forge_lcdl._util.text import listing, plural, quote
 from forge_lcdl.verdicts import gates as rules
 from forge_lcdl.verdicts import metrics
 from forge_lcdl.verdicts.bounds import Evidence, gate_findings, selection_warnings
-from forge_lcdl.verdicts.cautions import cut_off_warnings, other_judge_warnings, pairing_warnings, row_warnings
-from forge_lcdl.verdicts.compare import compare
-from forge_lcdl.verdicts.gates import Finding, Gate
-from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, case_scores, known_total
-from forge_lcdl.verdicts.naming import percent
-from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.compare import compare, versus
+from forge_lcdl.verdicts.gates import Finding, Gate, early_finding, worst
+from forge_lcdl.verdicts.metrics import (
+    BREAKDOWNS,
+    Answer,
+    arm_of,
+    by_arm,
+    case_scores,
+    cost_per_thousand,
+    known_total,
+    tags_without_model,
+)
+from forge_lcdl.verdicts.naming import case_listing, percent
+from forge_lcdl.verdicts.results import OUTCOMES, CaseResult, ModelSummary, SuiteResult, Verdict
 from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percentile, wilson_interval
 
 
@@ -250,3 +258,158 @@ def _with_answer_checks(entry: ModelSummary, rows: Sequence[CaseResult], answers
     if len(served) > 1:
         warnings.append(f"was served by several models: {listing(served, 4)}")
     return replace(entry, majority_rate=majority_rate, constant_answer=is_constant, warnings=warnings)
+
+
+_CASES_NAMED = 3
+
+
+def row_warnings(rows: Sequence[CaseResult]) -> list[str]:
+    """Each distinct warning of the rows once, with the rows that it is about."""
+    warned = defaultdict(list)
+    for row in rows:
+        for warning in dict.fromkeys(row.warnings):
+            warned[warning].append(row)
+    return [f"{warning} ({_which(its_rows)})" for warning, its_rows in warned.items()]
+
+
+def cut_off_warnings(rows: Sequence[CaseResult]) -> list[str]:
+    """A warning if replies were cut off, since the pass rate then measures the token cap as well as the model."""
+    cut_off = [row for row in rows if row.failure_kind == "cut_off"]
+    if not cut_off:
+        return []
+    return [f"replies were cut off at the token cap, so try a higher max_tokens ({_which(cut_off)})"]
+
+
+def pairing_warnings(entry: ModelSummary) -> list[str]:
+    """Warnings about what the comparison with the baseline left out."""
+    compared = entry.baseline
+    warnings = []
+    if compared and compared.paired and compared.model_id != entry.model_id:
+        warnings.append(f"the baseline does not have this model, so it was compared with {compared.model_id}")
+    # A run that stopped early leaves most of the baseline unpaired, and says so itself.
+    if compared and compared.unpaired and (compared.paired < entry.cases or not entry.stopped_early):
+        unpaired = f"{plural(compared.unpaired, 'case')} of this run or the baseline did not pair"
+        warnings.append(f"{unpaired}, so the comparison covers only {compared.paired:,}")
+    if compared and compared.repeats_left_out:
+        rows = plural(compared.repeats_left_out, "row")
+        warnings.append(f"the baseline has fewer repeats, so the comparison leaves out {rows} of this run")
+    return warnings
+
+
+def other_judge_warnings(entry: ModelSummary, baseline: SuiteResult | None) -> list[str]:
+    """A warning if a change since the baseline may be the judge's, and not the model's."""
+    if not baseline or not entry.judge:
+        return []
+    judges = {old.judge["model_id"] for old in baseline.summary if old.judge} - {entry.judge["model_id"]}
+    return [f"the baseline had another judge, {judge}, so a change may be the judge's" for judge in sorted(judges)]
+
+
+def _which(rows: Sequence[CaseResult]) -> str:
+    case_ids = [row.case_id for row in rows]
+    return f"{plural(len(rows), 'row')}: {case_listing(case_ids, rows, _CASES_NAMED)}"
+
+
+def with_summary(result: SuiteResult, entries: Sequence[ModelSummary]) -> SuiteResult:
+    """A copy of the result with these entries, and the verdict and recommendation that follow from them."""
+    if result.choice:
+        verdict, recommended = _chosen(entries, result.choice)
+    else:
+        verdict, recommended = worst(entry.verdict for entry in entries), _cheapest_that_passes(entries)
+    if not result.complete:
+        verdict = "incomplete"
+    if result.choice and verdict != "pass":
+        recommended = None
+    model_id, variant = arm_of(recommended) if recommended else (None, None)
+    entries = _with_versus(entries, result.case_results)
+    return replace(result, summary=entries, verdict=verdict, recommended_model=model_id, recommended_variant=variant)
+
+
+def _cheapest_that_passes(entries: Sequence[ModelSummary]) -> ModelSummary | None:
+    """None unless there is a choice, and every arm that passes has a cost."""
+    arms = [entry for entry in entries if entry.model_id is not None]
+    passing = [entry for entry in arms if entry.verdict == "pass"]
+    if len(arms) < 2 or not passing:
+        return None
+    if any(entry.cost_usd is None for entry in passing) or saw_different_cases(arms):
+        return None
+    # Of two that cost the same, the one with the higher pass rate wins.
+    return min(passing, key=lambda entry: (round(cost_per_thousand(entry) or 0, 9), -(entry.pass_rate or 0)))
+
+
+def saw_different_cases(arms: Sequence[ModelSummary]) -> bool:
+    """Whether one that passes was spared cases that another had, by a skip or a filter."""
+    whole = [entry for entry in arms if not entry.not_run]
+    most = max((entry.cases for entry in whole), default=0)
+    return any(entry.verdict == "pass" and entry.cases < most for entry in whole)
+
+
+def _chosen(entries: Sequence[ModelSummary], choice: Mapping[str, Any]) -> tuple[Verdict, ModelSummary | None]:
+    """The cheapest arm that did not fail decides. So the choice never goes past one that is undecided."""
+    if not choice["ranking"]:
+        return "incomplete", None
+    entry_of = {arm_of(entry): entry for entry in entries}
+    probes = [entry.verdict for entry in entries if entry.model_id is None]
+    for arm in choice["ranking"]:
+        entry = entry_of[arm["model_id"], arm["variant"]]
+        if entry.verdict != "fail":
+            return worst([entry.verdict, *probes]), entry
+    return worst(["fail", *probes]), None
+
+
+def _with_versus(entries: Sequence[ModelSummary], rows: Sequence[CaseResult]) -> list[ModelSummary]:
+    if all(entry.variant is None for entry in entries):
+        return list(entries)
+    rows_of = by_arm(rows)
+    first_of: dict[str | None, ModelSummary] = {}
+    compared = []
+    for entry in entries:
+        first = first_of.setdefault(entry.model_id, entry)
+        if entry is first:
+            compared.append(entry)
+            continue
+        found = versus(rows_of.get(arm_of(entry), []), rows_of.get(arm_of(first), []), first.variant)
+        compared.append(replace(entry, versus=found))
+    return compared
+
+
+def judge_again(result: SuiteResult, gate: Gate, baseline: SuiteResult | None) -> SuiteResult:
+    """A stored result against another baseline. Its entries keep their warnings, and an incomplete one stays so."""
+    rows = by_arm(result.case_results)
+    if not result.summary:
+        entries = [summarise(arm[0], rows[arm], gate, baseline, Ending(variant=arm[1])) for arm in rows]
+        return with_summary(result, entries)
+
+    probe_tags = tags_without_model(result.case_results)
+    entries = []
+    for old in result.summary:
+        # What did not pair with the old baseline says nothing about the new one.
+        outdated = pairing_warnings(old)
+        ending = Ending(
+            old.not_run,
+            stopped_early=old.stopped_early,
+            adaptations=old.adaptations,
+            warnings=[warning for warning in old.warnings if warning not in outdated],
+            planned_names=old.names_left_out,
+            probe_tags=probe_tags.difference(old.names_left_out.get("slices", ())),
+            judge=old.judge,
+            variant=old.variant,
+            settled=_settled(old, gate, was_chosen_from=bool(result.choice)),
+        )
+        entry = summarise(old.model_id, rows.get(arm_of(old), []), gate, baseline, ending)
+        if old.verdict == "incomplete":
+            # The rows alone cannot always tell why.
+            entry = replace(entry, verdict="incomplete", reasons=old.reasons)
+        entries.append(replace(entry, calls_saved=old.calls_saved, cost_saved_usd=old.cost_saved_usd))
+    return with_summary(result, entries)
+
+
+def _settled(old: ModelSummary, gate: Gate, *, was_chosen_from: bool) -> dict[str, Finding]:
+    """What a stop rule found of the pass rate, which the rows of a shortened run must not be asked afresh."""
+    if gate.min_pass_rate is None or old.model_id is None or not (old.stopped_early or was_chosen_from):
+        return {}
+    if not old.baseline:
+        return {"min_pass_rate": (old.verdict, "; ".join(old.reasons))}
+    if old.verdict == "pass":
+        return {"min_pass_rate": early_finding("pass", old.cases, gate)}
+    # It may have been the old baseline that stopped the run.
+    return {"min_pass_rate": early_finding(None, old.cases, gate)}

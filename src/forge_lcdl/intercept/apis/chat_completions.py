@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl.core.exchange import AppRequest, Response
 from forge_lcdl.intercept.apis import common
 from forge_lcdl.intercept.apis.common import Json, only, without
 from forge_lcdl.types import ToolCall
@@ -18,7 +17,7 @@ def read(body: Json, headers: Mapping[str, str]) -> AppRequest:
     return AppRequest("chat/completions", model, conversation, turns, options, headers, common.forced_tool(body))
 
 
-def build(request: AppRequest, reply: Reply) -> Json:
+def build(request: AppRequest, reply: Response) -> Json:
     message: Json = {"role": "assistant", "content": reply.body, "refusal": None}
     finish_reason = "stop"
     calls = common.calls_of(reply)

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from forge_lcdl._json import dumps
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl._util.json import dumps
+from forge_lcdl.core.exchange import AppRequest, Response
 from forge_lcdl.types import Message, ToolCall, Usage
 
 Json = dict[str, Any]
@@ -18,7 +17,7 @@ class Api(Protocol):
     def read(self, body: Json, headers: Mapping[str, str]) -> AppRequest:
         """Split a request's body. Raises Refusal."""
 
-    def build(self, request: AppRequest, reply: Reply) -> Json:
+    def build(self, request: AppRequest, reply: Response) -> Json:
         """The whole response for a fake. Its ids are fixed, since they come back in the app's next request."""
 
     def stream(self, whole: Json, body: Json) -> Iterator[str]:
@@ -92,7 +91,7 @@ def _tool_name(tool: object) -> str | None:
     return None
 
 
-def calls_of(reply: Reply) -> Sequence[ToolCall]:
+def calls_of(reply: Response) -> Sequence[ToolCall]:
     """A fake's tool calls, each with an id."""
     numbered = enumerate(reply.tool_calls, start=1)
     return [ToolCall(call.id or f"call_{number}", call.name, call.arguments) for number, call in numbered]
@@ -104,7 +103,7 @@ def arguments_text(call: ToolCall) -> str:
     return dumps(call.arguments)
 
 
-def tokens_of(reply: Reply) -> tuple[int, int]:
+def tokens_of(reply: Response) -> tuple[int, int]:
     """A fake's prompt and completion tokens. The SDKs want numbers, so what is unknown is 0."""
     usage = reply.usage or Usage()
     return usage.prompt_tokens or 0, usage.completion_tokens or 0

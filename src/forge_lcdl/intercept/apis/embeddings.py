@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from forge_lcdl._json import is_number, loads
-from forge_lcdl._text import plural, quote
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl._util.json import is_number, loads
+from forge_lcdl._util.text import plural, quote
+from forge_lcdl.core.exchange import AppRequest, Response
 from forge_lcdl.intercept.apis import common
 from forge_lcdl.intercept.apis.common import Json, Refusal, only
 
@@ -27,7 +26,7 @@ def read(body: Json, headers: Mapping[str, str]) -> AppRequest:
     return AppRequest("embeddings", model, conversation, turns, common.options_of(body, conversation), headers)
 
 
-def build(request: AppRequest, reply: Reply) -> Json:
+def build(request: AppRequest, reply: Response) -> Json:
     # OpenAI's SDK asks for base64 but also takes numbers. Unlike base64's 32 bits, they keep a fake's 0.1 as it is.
     vectors = _vectors(reply.body, len(request.messages))
     data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import CUT_OFF, Reply
+from forge_lcdl.core.exchange import CUT_OFF, AppRequest, Response
 from forge_lcdl.intercept.apis import common
 from forge_lcdl.intercept.apis.common import Json, named_event, only
 
@@ -22,7 +21,7 @@ def read(body: Json, headers: Mapping[str, str]) -> AppRequest:
     return AppRequest("messages", model, conversation, turns, options, headers, common.forced_tool(body))
 
 
-def build(request: AppRequest, reply: Reply) -> Json:
+def build(request: AppRequest, reply: Response) -> Json:
     calls = common.calls_of(reply)
     content: list[Json] = []
     if reply.body or not calls:

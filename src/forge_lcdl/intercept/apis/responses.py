@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from forge_lcdl.chat.call import AppRequest
-from forge_lcdl.chat.reply import CUT_OFF, Reply
+from forge_lcdl.core.exchange import CUT_OFF, AppRequest, Response
 from forge_lcdl.intercept.apis import common
 from forge_lcdl.intercept.apis.common import Json, Refusal, named_event, only
 from forge_lcdl.types import Message, ToolCall
@@ -50,7 +49,7 @@ def _turn(item: object, index: int) -> Message:
     return {"role": "tool" if is_output else "assistant", "content": [item]}
 
 
-def build(request: AppRequest, reply: Reply) -> Json:
+def build(request: AppRequest, reply: Response) -> Json:
     calls = common.calls_of(reply)
     output: list[Json] = []
     if reply.body or not calls:

@@ -9,32 +9,32 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from forge_lcdl.chat.fake import FakeChat
-from forge_lcdl.chat.own import OwnChat
-from forge_lcdl.engine.attempt import Attempt, Stated, Work, blame
-from forge_lcdl.engine.checks import read_result
-from forge_lcdl.engine.examiner import Examiner, Marked
-from forge_lcdl.engine.exceptions import failure_of_test
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.trial import Trial
-from forge_lcdl.engine.trial_chat import TrialChat
+from forge_lcdl.client.fake import FakeChat
+from forge_lcdl.client.own import OwnChat
 from forge_lcdl.pytest_plugin.item_chats import ItemChats
 from forge_lcdl.pytest_plugin.marked.arguments import argument_names, is_direct_parameter, is_ours
 from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase, with_statements
 from forge_lcdl.pytest_plugin.marked.parameters import own_copy, parameters_of
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite, pasteable_id
 from forge_lcdl.result import Err, Failure, Ok
+from forge_lcdl.runner.plan import Trial
+from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.scoring import read_result
+from forge_lcdl.runner.trial import Attempt, Expectations, Work, blame
+from forge_lcdl.runner.trial_chat import TrialChat
+from forge_lcdl.runner.trial_runner import Marked, TrialRunner
+from forge_lcdl.runner.user_code import failure_of_test
 from forge_lcdl.suites.model import raises_of
 from forge_lcdl.tasks import TaskRunner
 
 if TYPE_CHECKING:
-    from forge_lcdl.chat.loop import BackgroundLoop
+    from forge_lcdl._util.loop import BackgroundLoop
 
 _CASE = pytest.StashKey[LcdlCase]()
 _starting = threading.Lock()
 
 
-class BodyExaminer(Examiner):
+class MarkedTestRunner(TrialRunner):
     def __init__(self, suite: CollectedSuite, resources: Resources, item_chats: ItemChats) -> None:
         super().__init__(suite.plan, resources)
         self._suite = suite
@@ -101,7 +101,7 @@ class BodyExaminer(Examiner):
     def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
         """A fixture may have called the app, and then a failed call is the real cause."""
         replies = self._item_chats.trial_chat(self._item(trial)).replies
-        return Attempt(blame(Err(failure), replies), replies, stated=Stated())
+        return Attempt(blame(Err(failure), replies), replies, stated=Expectations())
 
     def _work(
         self,
@@ -157,7 +157,7 @@ def _leave_to_anyio(item: pytest.Function, **arguments: Any) -> None:
 @cache
 def _concurrent_loop() -> "BackgroundLoop":
     """Apart from the loop that makes our calls, since a test may block it."""
-    from forge_lcdl.chat.loop import BackgroundLoop
+    from forge_lcdl._util.loop import BackgroundLoop
 
     return BackgroundLoop()
 

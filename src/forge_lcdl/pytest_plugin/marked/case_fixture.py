@@ -4,22 +4,19 @@ from typing import Any, NoReturn
 
 import pytest
 
-from forge_lcdl._schema import ANY_SHAPE
-from forge_lcdl._secrets import Redactor
-from forge_lcdl._text import quote
-from forge_lcdl.chat.fake import ChatCall
-from forge_lcdl.engine.attempt import Attempt, Stated
-from forge_lcdl.engine.judge import Judge, Ruling
-from forge_lcdl.engine.judged_rows import objection
-from forge_lcdl.engine.scorers import BadScoreError, read_score
-from forge_lcdl.engine.scoring import mismatch
-from forge_lcdl.engine.trial_chat import TrialChat
+from forge_lcdl._util.schema import ANY_SHAPE
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl._util.text import quote
+from forge_lcdl.client.fake import ChatCall
 from forge_lcdl.pytest_plugin.marked.last_assert import failed_at_its_end
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
 from forge_lcdl.result import Failure
-from forge_lcdl.suites.expect import matches
+from forge_lcdl.runner.judge import Judge, Ruling, objection
+from forge_lcdl.runner.scoring import BadScoreError, mismatch, read_score
+from forge_lcdl.runner.trial import Attempt, Expectations
+from forge_lcdl.runner.trial_chat import TrialChat
+from forge_lcdl.suites.expect import Rubric, judge_problems, matches, rubrics_in
 from forge_lcdl.suites.expect_problems import expectation_problems
-from forge_lcdl.suites.rubrics import Rubric, judge_problems, rubrics_in
 from forge_lcdl.types import ToolCall
 
 _NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"model": "NAME"}'
@@ -51,7 +48,7 @@ class LcdlCase:
         self._chat = chat
         self._judge = judge
         self._redactor = redactor
-        self._stated = Stated()
+        self._stated = Expectations()
         self._verdicts: list[JudgeVerdict] = []
 
     @property

@@ -8,18 +8,27 @@ from urllib.parse import quote as percent_encode
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl._errors import Mistakes, SetupError
-from forge_lcdl.engine.naming import known_model_id
-from forge_lcdl.engine.plan import Plan, SuiteInfo, arms_of, picked_variants, settle, with_planned_names
-from forge_lcdl.engine.resources import Resources
-from forge_lcdl.engine.trial import Arm, CaseRef, Trial
+from forge_lcdl._util.errors import Mistakes, SetupError
+from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.marked.arguments import obstacles_to_concurrency
 from forge_lcdl.pytest_plugin.marked.marker import location_of, marks_of, suite_of, variant_param_of
 from forge_lcdl.pytest_plugin.marked.parameters import TRIAL_PARAMETER, as_data, case_id_of
 from forge_lcdl.pytest_plugin.marked.variants import Identity, identities
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, Assignment, CollectedSuite, pasteable_id
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
+from forge_lcdl.runner.plan import (
+    Arm,
+    CaseRef,
+    Plan,
+    SuiteInfo,
+    Trial,
+    arms_of,
+    known_model_id,
+    picked_variants,
+    resolve_settings,
+    with_planned_names,
+)
+from forge_lcdl.runner.resources import Resources
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.warnings import suite_warnings
 
@@ -55,7 +64,7 @@ class MarkedTests:
         test = metafunc.definition
         try:
             suite = suite_of(test)
-            info = settle(suite, self._resources.config, selector=(pasteable_id(test),))
+            info = resolve_settings(suite, self._resources.config, selector=(pasteable_id(test),))
             turns = _turns(arms_of(suite, info, self._resources), self._resources.config.repeat)
         except SetupError as error:
             raise pytest.Collector.CollectError(str(error)) from None

@@ -4,7 +4,7 @@ import ast
 from functools import cache
 from pathlib import Path
 
-from forge_lcdl.engine.exceptions import user_frames
+from forge_lcdl.runner.user_code import user_frames
 
 
 def failed_at_its_end(error: BaseException) -> bool:

@@ -5,11 +5,10 @@ from typing import Any
 
 import pytest
 
-from forge_lcdl._errors import Mistakes
-from forge_lcdl._files import shown
-from forge_lcdl._paths import path_from
-from forge_lcdl._schema import shipped_schema
-from forge_lcdl._text import quote, suggestion
+from forge_lcdl._util.errors import Mistakes
+from forge_lcdl._util.files import display_path, path_from
+from forge_lcdl._util.schema import shipped_schema
+from forge_lcdl._util.text import quote, suggestion
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
 from forge_lcdl.suites.completion import judge_from
 from forge_lcdl.suites.model import BenchmarkSuite, is_list
@@ -34,7 +33,7 @@ _TOOLS_MARKS = {
 
 def location_of(test: pytest.Function) -> str:
     _, line, _ = test.reportinfo()
-    return f"{shown(test.path)}:{(line or 0) + 1}"
+    return f"{display_path(test.path)}:{(line or 0) + 1}"
 
 
 def marks_of(item: pytest.Function) -> list[str]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
-from forge_lcdl._json import MAX_DEPTH, digest
-from forge_lcdl.engine.user_calls import as_json_data
+from forge_lcdl._util.json import MAX_DEPTH, digest
+from forge_lcdl.runner.user_code import as_json_data
 
 TRIAL_PARAMETER = "_lcdl_trial"  # the model and the repeat, where there are several
 

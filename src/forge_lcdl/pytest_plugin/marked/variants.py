@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._json import canonical
-from forge_lcdl._text import quote, suggestion
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.json import canonical
+from forge_lcdl._util.text import quote, suggestion
 from forge_lcdl.pytest_plugin.marked.parameters import as_data, id_parts, parameters_of
 
 

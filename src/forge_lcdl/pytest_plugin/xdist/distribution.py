@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from forge_lcdl._config import flags
-from forge_lcdl._errors import SetupError
-from forge_lcdl._futures import fulfil
-from forge_lcdl._json import digest
-from forge_lcdl.chat.call import Call
-from forge_lcdl.chat.reply import Reply
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.json import digest
+from forge_lcdl._util.threads import fulfil
+from forge_lcdl.core.config import flags
+from forge_lcdl.core.exchange import Request, Response
 from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.manifest import Manifest
 from forge_lcdl.pytest_plugin.xdist import remote_calls
@@ -27,7 +26,7 @@ from forge_lcdl.pytest_plugin.xdist import remote_calls
 
 class _Asked(NamedTuple):
     worker: str
-    reply: Future[Reply]
+    reply: Future[Response]
 
 
 class Distribution:
@@ -97,7 +96,7 @@ class Distribution:
         with self._lock:
             return self._keeps_chunks_whole and self._chunk_owners.setdefault(chunk, worker) == worker
 
-    def _send(self, worker: str, call: Call) -> Reply:
+    def _send(self, worker: str, call: Request) -> Response:
         """What a worker asked before it died is not paid for again. What it asks again itself is a rerun."""
         send = partial(self._controller.source.send, call)
         if not self._controller.options.live:
@@ -112,7 +111,7 @@ class Distribution:
         return asked.reply.result()
 
 
-def _call_key(call: Call) -> str:
+def _call_key(call: Request) -> str:
     caller = call.caller
     whose = [caller.scope.suite_id, caller.model, caller.variant, caller.case_id, caller.repeat, call.occurrence]
     if call.app:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from forge_lcdl._futures import result_of
+from forge_lcdl._util.threads import result_of
 
 CHANNEL = "lcdl_channel"  # its key in a worker's input
 
@@ -86,7 +86,7 @@ def serve(channel: Any, root: Path, quick: Functions, slow: Functions) -> None:
     channel.setcallback(receive)
 
 
-class Client:
+class RemoteCalls:
     def __init__(self, channel: Any, root: Path) -> None:
         self._link = _Link(channel, root)
         self._numbers = itertools.count()

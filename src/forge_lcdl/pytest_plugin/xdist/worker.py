@@ -4,38 +4,37 @@ from collections.abc import Sequence
 
 import pytest
 
-from forge_lcdl._config import BenchmarkRunConfig
-from forge_lcdl.chat.call import Call, Caller, Scope, Source
-from forge_lcdl.chat.reply import Reply, failed
-from forge_lcdl.engine.lookahead import WINDOW_PER_JOB
-from forge_lcdl.engine.stopping import StopRule
-from forge_lcdl.pytest_plugin.manifest import Manifest, Share
+from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.core.exchange import Caller, Client, Request, Response, Scope, failed
+from forge_lcdl.pytest_plugin.manifest import Manifest, PrefetchPolicy
 from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
-from forge_lcdl.pytest_plugin.xdist.remote_calls import CHANNEL, Client
+from forge_lcdl.pytest_plugin.xdist.remote_calls import CHANNEL, RemoteCalls
+from forge_lcdl.runner.scheduler import WINDOW_PER_JOB
+from forge_lcdl.runner.stopping import StopRule
 
 # A chunk is a run of neighbouring trials that goes to one worker whole, so that it can look ahead in them.
 # It is known by the place of its first item.
 _CHUNK = pytest.StashKey[int]()
 
 
-class RemoteSource(Source):
+class RemoteClient(Client):
     is_recorded = True
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: RemoteCalls) -> None:
         self._client = client
 
-    def send(self, call: Call) -> Reply:
+    def send(self, call: Request) -> Response:
         try:
-            reply: Reply = self._client.call("send", call)
+            reply: Response = self._client.call("send", call)
         except EOFError:
             return failed("stopped", "the run has ended")
         return reply
 
-    async def send_async(self, call: Call) -> Reply:
+    async def send_async(self, call: Request) -> Response:
         import asyncio
 
         try:
-            reply: Reply = await asyncio.wrap_future(self._client.submit("send", call))
+            reply: Response = await asyncio.wrap_future(self._client.submit("send", call))
         except EOFError:
             return failed("stopped", "the run has ended")
         return reply
@@ -48,10 +47,10 @@ class RemoteSource(Source):
         return list(self._client.call("recorded_models", scope))
 
 
-class ChunkShare(Share):
+class ChunkPrefetchPolicy(PrefetchPolicy):
     """A worker is sure only of the chunk that it is in, and only if the controller says so."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: RemoteCalls) -> None:
         self._client = client
         self._chunk: int | None = None
         self._owns_chunk = True
@@ -73,9 +72,9 @@ class RemoteController:
         given = config.workerinput  # type: ignore[attr-defined]
         self._options = options
         self._workers: int = given["workercount"]
-        self._client = Client(given[CHANNEL], config.rootpath)
-        self.source = RemoteSource(self._client)
-        self.share = ChunkShare(self._client)
+        self._client = RemoteCalls(given[CHANNEL], config.rootpath)
+        self.source = RemoteClient(self._client)
+        self.share = ChunkPrefetchPolicy(self._client)
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None:
         if self._options.live:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from forge_lcdl import coding, context, contracts_api, repair
-from forge_lcdl._errors import SetupError
-from forge_lcdl._problems import validator
-from forge_lcdl._text import plural
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.problems import validator
+from forge_lcdl._util.text import plural
 from forge_lcdl.coding import planner
+from forge_lcdl.core.failures import failure_of
 from forge_lcdl.env import variable
 from forge_lcdl.result import Err, Failure, Ok, ParseFailure, SchemaFailure, TransportFailure
 from forge_lcdl.suites.builtin import cheap_model_baseline as baseline
@@ -53,7 +54,7 @@ def run_probe(name: str) -> Ok[Any] | Err:
     try:
         return Ok(PROBES[name](find_source()))
     except ProbeError as error:
-        return Err(repair.failure_of("probe_failed", str(error)))
+        return Err(failure_of("probe_failed", str(error)))
 
 
 def _require(holds: object, otherwise: str) -> None:

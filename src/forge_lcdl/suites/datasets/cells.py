@@ -7,10 +7,10 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forge_lcdl._json import dumps, loads
-from forge_lcdl._problems import TYPE_WORDS
-from forge_lcdl._schema import Shape
-from forge_lcdl._text import quote
+from forge_lcdl._util.json import dumps, loads
+from forge_lcdl._util.problems import TYPE_WORDS
+from forge_lcdl._util.schema import Shape
+from forge_lcdl._util.text import quote
 
 # A line number and its cells.
 Line = tuple[int, Sequence[Any]]

@@ -7,10 +7,10 @@ from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
-from forge_lcdl._errors import Mistakes
-from forge_lcdl._json import loads
-from forge_lcdl._schema import Shape
-from forge_lcdl._text import quote, suggestion
+from forge_lcdl._util.errors import Mistakes
+from forge_lcdl._util.json import loads
+from forge_lcdl._util.schema import Shape
+from forge_lcdl._util.text import quote, suggestion
 from forge_lcdl.suites.datasets.cells import CellError, as_text, is_empty, is_numeric, read_cell, readings
 from forge_lcdl.suites.datasets.dates import has_day_first
 from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn

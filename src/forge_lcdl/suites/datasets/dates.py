@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 
-from forge_lcdl._text import quote
+from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets.cells import CellError
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")

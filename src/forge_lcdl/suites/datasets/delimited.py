@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from forge_lcdl._errors import SetupError
+from forge_lcdl._util.errors import SetupError
 from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import Line
 from forge_lcdl.suites.text_files import lines_of

@@ -6,9 +6,9 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from forge_lcdl._json import MISSING, is_number, loads
-from forge_lcdl._schema import Shape
-from forge_lcdl._text import quote
+from forge_lcdl._util.json import MISSING, is_number, loads
+from forge_lcdl._util.schema import Shape
+from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets import cells
 from forge_lcdl.suites.datasets.cells import CellError, DecimalMark
 from forge_lcdl.suites.datasets.dates import iso_date

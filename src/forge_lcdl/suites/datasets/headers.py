@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._text import listing, quote, suggestion
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import Line, is_empty, loose
 

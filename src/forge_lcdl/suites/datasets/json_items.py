@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._json import MISSING, loads, loads_at
-from forge_lcdl._text import listing, quote, suggestion
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.json import MISSING, loads, loads_at
+from forge_lcdl._util.text import listing, quote, suggestion
 
 _NOT_SPACE = re.compile(r"\S")
 

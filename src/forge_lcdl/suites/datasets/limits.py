@@ -1,6 +1,6 @@
 """The limits on a dataset. They hold for what a packed file expands to."""
 
-from forge_lcdl._errors import SetupError
+from forge_lcdl._util.errors import SetupError
 
 MAX_BYTES = 2**30
 MAX_ROWS = 1_000_000

@@ -7,8 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path
 from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import CellError, time_text
 
@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 64
 
 def items_in_parquet(path: Path, pick: Callable[[Sequence[str]], Sequence[str]]) -> Iterator[tuple[int, Any]]:
     """Each row as an object, with its number. `pick` chooses the columns to read, as others may hold images."""
-    name = shown(path)
+    name = display_path(path)
     try:
         import pyarrow
         import pyarrow.parquet

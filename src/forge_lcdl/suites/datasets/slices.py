@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from forge_lcdl._util.text import composed
 from forge_lcdl.suites.datasets.cells import as_text, is_empty, loose
-from forge_lcdl.tasks.accents import composed
 
 # A handful of rows may well differ in a column that is meant for slicing.
 _FEWEST_ROWS_TO_TELL = 20

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
-from forge_lcdl._json import MISSING
-from forge_lcdl._text import quote
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path
+from forge_lcdl._util.json import MISSING
+from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import Line, is_empty
 from forge_lcdl.suites.datasets.delimited import Delimited
@@ -45,7 +45,7 @@ class Table:
     """A dataset file. Its rows are parsed afresh by each call of `rows`, so that too many are never held."""
 
     def __init__(self, path: Path, columns: Sequence[str], layout: Layout = Layout()) -> None:
-        self.name = shown(path)
+        self.name = display_path(path)
         self.delimiter: str | None = None
         self.warnings: list[str] = []
         # The lines that lack each column altogether, as a short row does. They are known once the rows are read.

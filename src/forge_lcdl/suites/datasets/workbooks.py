@@ -11,9 +11,9 @@ from itertools import repeat
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from forge_lcdl._errors import SetupError
-from forge_lcdl._files import shown
-from forge_lcdl._text import quote, suggestion
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import display_path
+from forge_lcdl._util.text import quote, suggestion
 from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import CellError, Line, is_empty, loose, time_text
 
@@ -113,7 +113,7 @@ def _rows_in_xml(source: IO[bytes]) -> Iterator[list[bytes]]:
 @contextmanager
 def open_sheets(path: Path, wanted: str | None) -> Iterator[list[Sheet]]:
     """The wanted sheet, or else each visible one."""
-    name = shown(path)
+    name = display_path(path)
     try:
         import openpyxl
     except ImportError:

@@ -1,0 +1,189 @@
+"""Checking a value against a JSON Schema, and saying in our own words what is wrong."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from forge_lcdl._util.json import KeyPath, path_text
+from forge_lcdl._util.schema import Schema, Shape, schema_text
+from forge_lcdl._util.text import listing, one_line, quote, suggestion
+
+if TYPE_CHECKING:
+    import jsonschema_rs
+    from jsonschema_rs import ValidationError
+
+TYPE_WORDS = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "null": "null",
+    "number": "a number",
+    "object": "an object",
+    "string": "text",
+}
+_LIMIT_WORDS = {
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+    "exclusiveMinimum": "above {}",
+    "exclusiveMaximum": "below {}",
+    "minLength": "at least {} characters long",
+    "maxLength": "at most {} characters long",
+    "minItems": "a list of at least {}",
+    "maxItems": "a list of at most {}",
+    "minProperties": "an object with at least {} keys",
+    "maxProperties": "an object with at most {} keys",
+}
+# What the wording of each keyword's error needs from the library.
+_DETAILS = {
+    "additionalProperties": "unexpected",
+    "required": "property",
+    "type": "types",
+    "enum": "options",
+    "const": "expected_value",
+    "pattern": "pattern",
+    **dict.fromkeys(_LIMIT_WORDS, "limit"),
+}
+
+
+class InvalidSchemaError(ValueError):
+    """The schema itself is not a valid JSON Schema."""
+
+
+class Problem(NamedTuple):
+    """One thing that is wrong at one place in a value."""
+
+    path: KeyPath
+    cause: str
+    # For code that treats some problems apart: the schema's keyword that was broken, or a name of our own.
+    kind: str = ""
+    # The cause without the offending value, where it quotes one.
+    rule: str = ""
+
+    def __str__(self) -> str:
+        if not self.path:
+            return self.cause
+        return f"{path_text(self.path)}: {self.cause}"
+
+
+def validator(schema: Schema) -> "jsonschema_rs.Validator":
+    """The compiled schema. Raises InvalidSchemaError."""
+    return _compile(schema_text(schema))
+
+
+@lru_cache(maxsize=256)
+def _compile(schema: str) -> "jsonschema_rs.Validator":
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(json.loads(schema), offline=True)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        cause = one_line(str(error).partition("\n")[0])
+        if "retriev" in cause:
+            cause = f"a $ref is never fetched, so put its target under $defs ({cause})"
+        raise InvalidSchemaError(f"not a valid JSON Schema: {cause}") from None
+
+
+def problems(
+    schema: Schema, value: Any, *, in_branches: bool = False, compiled: "jsonschema_rs.Validator | None" = None
+) -> list[Problem]:
+    """What keeps `value` from fitting `schema`, in the order of their paths.
+
+    With `in_branches`, a value that fits no branch of an anyOf or oneOf has the problems of the nearest branch.
+    `compiled` is the schema as compiled with other options than the usual ones.
+    """
+    compiled = compiled or validator(schema)
+    try:
+        if compiled.is_valid(value):
+            return []
+        errors = list(islice(compiled.iter_errors(value), 200))
+        if in_branches:
+            errors = nearest_causes(errors)
+        found: list[Problem] = []
+        for error in errors:
+            found.extend(_word(error, schema))
+    except ValueError as error:
+        return [Problem((), f"not JSON data ({one_line(str(error))})")]
+    return sorted(found, key=_reading_order)
+
+
+def _reading_order(problem: Problem) -> tuple[list[str], str]:
+    # Padded, so that item 10 comes after item 9.
+    steps = [str(part).zfill(9) for part in problem.path]
+    return steps, problem.cause
+
+
+def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Problem]:
+    # Our own words, not the library's: they go into re-asks, which recordings depend on.
+    path = tuple(error.instance_path)
+    keyword = error.kind.name
+    detail = error.kind.as_dict()
+    if keyword in _DETAILS and _DETAILS[keyword] not in detail:
+        # The keyword could not be applied at all, as when a pattern reaches the limit on backtracking.
+        reason = one_line(str(detail.get("error", error.message)))
+        cause = f"the schema's {keyword} could not be checked ({reason})"
+        if keyword == "pattern":
+            cause = f"the schema's pattern gave up on {quote(error.instance, 60)}, so simplify it ({reason})"
+        yield Problem(path, cause, keyword)
+        return
+    if keyword == "additionalProperties":
+        known = Shape.of(schema).at(path).keys
+        for key in detail["unexpected"]:
+            yield Problem((*path, key), f"unknown key {quote(key)}{suggestion(key, known)}", keyword)
+        return
+    if keyword == "required":
+        yield Problem(path, f"{quote(detail['property'])} is missing", keyword)
+        return
+    if keyword in ("minLength", "minItems", "minProperties") and detail["limit"] == 1:
+        yield Problem(path, "must not be empty", keyword)
+        return
+    if keyword == "type":
+        wanted = " or ".join(TYPE_WORDS[name] for name in sorted(detail["types"]))
+    elif keyword == "enum":
+        wanted = f"one of {listing(map(quote, detail['options']))}"
+    elif keyword == "const":
+        wanted = quote(detail["expected_value"])
+    elif keyword == "pattern" and detail["pattern"] == r"\S":
+        wanted = "more than white space"
+    elif keyword == "pattern":
+        wanted = f"text like /{detail['pattern']}/"
+    elif keyword == "uniqueItems":
+        wanted = "a list without repeats"
+    elif keyword in _LIMIT_WORDS:
+        wanted = _LIMIT_WORDS[keyword].format(detail["limit"])
+    else:
+        wanted = f"what the schema's {keyword} allows"
+    yield Problem(path, f"must be {wanted}, not {quote(error.instance, 60)}", keyword, rule=f"must be {wanted}")
+
+
+def branches_of(error: "ValidationError") -> "list[list[ValidationError]]":
+    """The errors in each branch of an anyOf or oneOf. Any other error has no branches."""
+    return getattr(error.kind, "context", [])
+
+
+def nearest_causes(errors: "list[ValidationError]") -> "list[ValidationError]":
+    """The errors, with each that fits no branch replaced by those of the branch that it comes nearest to."""
+    causes = []
+    for error in errors:
+        depth = len(error.instance_path)
+        # A branch for another type of value, such as an optional field's null, is not the one that was meant.
+        meant = [branch for branch in branches_of(error) if not _is_for_another_type(branch, depth)]
+        is_unclear = len(meant) > 1 and not isinstance(error.instance, dict | list)
+        if not meant or not all(meant) or is_unclear:
+            causes.append(error)
+        else:
+            candidates = [nearest_causes(branch) for branch in meant]
+            nearest = min(candidates, key=_distance)
+            causes.extend(nearest)
+    return causes
+
+
+def _is_for_another_type(branch: "list[ValidationError]", depth: int) -> bool:
+    return any(error.kind.name == "type" and len(error.instance_path) == depth for error in branch)
+
+
+def _distance(branch: "list[ValidationError]") -> tuple[int, int]:
+    # A wrong constant is most often the tag of another member of a union.
+    wrong_tags = sum(error.kind.name == "const" for error in branch)
+    return wrong_tags, len(branch)

@@ -1,0 +1,209 @@
+"""JSON Schemas, and what they allow at each place in a value."""
+
+import json
+from collections.abc import Mapping
+from functools import cache, cached_property, lru_cache
+from itertools import chain, product
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from forge_lcdl._util.json import KeyPath
+
+Schema = Mapping[str, Any]
+
+
+class FixedSchema(dict[str, Any]):
+    """A schema that won't change, so that what was compiled of it is found again without serialising it."""
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(self)
+
+
+def schema_text(schema: Schema) -> str:
+    """The schema as JSON, which is the key of every cache here."""
+    if isinstance(schema, FixedSchema):
+        return schema.text
+    return json.dumps(schema)
+
+
+@cache
+def shipped_schema(name: str) -> Schema:
+    """One of the schemas in this package's `schemas` folder."""
+    path = Path(__file__).parents[1] / "schemas" / f"{name}.schema.json"
+    return FixedSchema(json.loads(path.read_bytes()))
+
+
+class Shape:
+    """What a schema says of one place in a value, seen through $ref, allOf, anyOf and oneOf."""
+
+    def __init__(self, root: Schema, schemas: list[Any], *, follows_lists: bool = True) -> None:
+        """Without `follows_lists`, a $ref into an anyOf says nothing, as recorded prompts have it."""
+        self._root = root
+        self._follows_lists = follows_lists
+        self._branches = self._expand_each(schemas, ())
+        self._children: dict[str | int, Shape] = {}
+
+    @staticmethod
+    def of(schema: Schema) -> "Shape":
+        """The shape of a whole value."""
+        return _shape_of(schema_text(schema))
+
+    def _expand_each(self, schemas: list[Any], followed: tuple[str, ...]) -> list[Schema]:
+        branches = []
+        for schema in schemas:
+            branches.extend(self._expand(schema, followed))
+        return branches
+
+    def _expand(self, schema: Any, followed: tuple[str, ...]) -> list[Schema]:
+        """The alternatives that `schema` allows, each as one flat schema."""
+        if not isinstance(schema, Mapping):
+            return [{}]
+        parts = [self._expand(part, followed) for part in schema.get("allOf", ())]
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and reference not in followed:
+            parts.append(self._expand(self._resolve(reference), (*followed, reference)))
+        alternatives = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+        if alternatives:
+            parts.append(self._expand_each(alternatives, followed))
+        branches: list[Schema] = [schema]
+        for part in parts:
+            merged = [_merge(branch, other) for branch, other in product(branches, part)]
+            branches = merged[:64]  # each part multiplies their number
+        return branches
+
+    def _resolve(self, reference: str) -> Any:
+        if reference != "#" and not reference.startswith("#/"):
+            return None
+        target: Any = self._root
+        for step in unquote(reference).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            if isinstance(target, list) and self._follows_lists:
+                target = {str(place): item for place, item in enumerate(target)}
+            if not isinstance(target, Mapping):
+                return None
+            target = target.get(key)
+        return target
+
+    def path_of(self, name: str) -> tuple[str, ...]:
+        """The keys that a dotted name stands for. It is one key, unless the schema names its parent and not itself."""
+        if "." in name and name not in self.keys:
+            for key in self.keys:
+                if name.startswith(f"{key}."):
+                    return (key, *self.at((key,)).path_of(name.removeprefix(f"{key}.")))
+        return (name,)
+
+    def at(self, path: KeyPath) -> "Shape":
+        """The shape of the place that these keys and indexes lead to."""
+        shape = self
+        for step in path:
+            if step not in shape._children:
+                shape._children[step] = Shape(self._root, shape._schemas_at(step), follows_lists=self._follows_lists)
+            shape = shape._children[step]
+        return shape
+
+    def _schemas_at(self, step: str | int) -> list[Any]:
+        container = "array" if isinstance(step, int) else "object"
+        found: list[Any] = []
+        for branch in self._branches:
+            types = _types(branch)
+            if types and container not in types:
+                continue
+            if isinstance(step, int) and "prefixItems" in branch:
+                found.append(None)  # which allows any value
+            elif isinstance(step, int):
+                found.append(branch.get("items"))
+            elif step in branch.get("properties", ()):
+                found.append(branch["properties"][step])
+            elif "patternProperties" in branch:
+                found.append(None)
+            elif branch.get("additionalProperties") is not False:
+                found.append(branch.get("additionalProperties"))
+        return found
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether the schema lets a value be here at all."""
+        return bool(self._branches)
+
+    @cached_property
+    def types(self) -> frozenset[str]:
+        """The JSON types allowed here; empty where the schema doesn't say."""
+        each = [_types(branch) for branch in self._branches]
+        if not all(each):
+            return frozenset()
+        return frozenset(chain.from_iterable(each))
+
+    @cached_property
+    def choices(self) -> list[Any] | None:
+        """The only values allowed here, if the schema lists them."""
+        each = [_choices(branch) for branch in self._branches]
+        if not each or not all(each):
+            return None
+        return list(chain.from_iterable(each))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The keys that the schema names for an object here, in its order."""
+        each = [branch.get("properties", ()) for branch in self._branches]
+        return list(dict.fromkeys(chain.from_iterable(each)))
+
+    def requires(self, key: str) -> bool:
+        """Whether any alternative requires this key."""
+        return any(key in branch.get("required", ()) for branch in self._branches)
+
+    def always_requires(self, key: str) -> bool:
+        """Whether every alternative does."""
+        return all(key in branch.get("required", ()) for branch in self._branches)
+
+    def says(self, keyword: str) -> Any:
+        """The keyword's value in the first alternative that has it, or None."""
+        for branch in self._branches:
+            if keyword in branch:
+                return branch[keyword]
+        return None
+
+
+@lru_cache(maxsize=256)
+def _shape_of(schema: str) -> Shape:
+    root = json.loads(schema)
+    return Shape(root, [root])
+
+
+def _merge(first: Schema, second: Schema) -> Schema:
+    merged = {**second, **first}
+    if "properties" in first and "properties" in second:
+        merged["properties"] = {**second["properties"], **first["properties"]}
+    if "required" in first and "required" in second:
+        merged["required"] = [*first["required"], *second["required"]]
+    return merged
+
+
+def _choices(schema: Schema) -> list[Any]:
+    if "const" in schema:
+        return [schema["const"]]
+    if schema.get("type") == "null":
+        return [None]
+    return list(schema.get("enum", ()))
+
+
+def _types(schema: Schema) -> list[str]:
+    declared = schema.get("type")
+    if isinstance(declared, str):
+        return [declared]
+    return declared or [json_type(choice) for choice in _choices(schema)]
+
+
+def json_type(value: Any) -> str:
+    """The name of a value's type in JSON Schema, where 2.0 is an integer."""
+    if isinstance(value, float):
+        return "integer" if value.is_integer() else "number"
+    kinds = ((bool, "boolean"), (int, "integer"), (str, "string"), (dict, "object"), (list, "array"), (tuple, "array"))
+    for kind, name in kinds:
+        if isinstance(value, kind):
+            return name
+    return "null"
+
+
+ANY_SHAPE = Shape({}, [{}])

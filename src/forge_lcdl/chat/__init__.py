@@ -1,1 +1,0 @@
-"""Asking a model: a `Call` goes to a `Source`, which fakes, replays or sends it. Nothing here knows of pytest."""

@@ -1,0 +1,233 @@
+"""Retrying passing faults, and pausing all of a model's calls for a rate limit."""
+
+import asyncio
+import math
+import random
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import replace
+
+from forge_lcdl._util.text import plural
+from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.core.exchange import Request, Response, failed
+from forge_lcdl.providers.usage import total_usage
+
+Send = Callable[[Request], Awaitable[Response]]
+
+RETRIES = 3
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 8.0
+PATIENCE = 120.0
+_LOOK_FOR_A_STOP_EVERY = 0.1
+
+
+def _backoff(seconds: float) -> float:
+    """About so many seconds, within the bounds."""
+    longest = min(max(seconds, FIRST_BACKOFF), LONGEST_BACKOFF)
+    return longest * random.uniform(0.75, 1)
+
+
+def _with_bill(reply: Response, tries: list[Response]) -> Response:
+    """An answer whose own tokens or cost are unknown stays so: a part must not pass for the whole."""
+    if reply.usage or not reply.ok:
+        reply = replace(reply, usage=total_usage([tried.usage for tried in tries if tried.usage]))
+    priced = [tried for tried in tries if tried.cost_usd is not None]
+    if priced and (reply.cost_usd is not None or not reply.ok):
+        cost = sum(tried.cost_usd or 0 for tried in priced)
+        reply = replace(reply, cost_usd=cost, price_source=priced[-1].price_source)
+    return reply
+
+
+class Retrying:
+    """One of `slots` is held for each request, which bounds the calls in flight. `stopped` says why to send no more."""
+
+    def __init__(
+        self, send: Send, slots: asyncio.Semaphore | None = None, stopped: Callable[[], str | None] = lambda: None
+    ) -> None:
+        self._send = send
+        self._slots = slots or nullcontext()
+        self._stopped = stopped
+        self._resume_at = 0.0
+        self._limited_since: float | None = None
+
+    async def send(self, call: Request) -> Response:
+        """The last reply, with the tokens and the cost of every try."""
+        tries: list[Response] = []
+        reply = await self._try_until_settled(call, tries)
+        if len(tries) == 1 and tries[0] is reply:
+            return reply
+        return _with_bill(reply, tries)
+
+    async def _try_until_settled(self, call: Request, tries: list[Response]) -> Response:
+        allowed = math.inf if call.timeout is None else call.timeout
+        spent = 0.0
+        failures = 0
+        pauses = 0
+        reply: Response | None = None
+        while spent < allowed:
+            if reply and reply.retry == "pause":
+                pauses += 1
+            reply = await self._send_in_turn(call._replace(timeout=allowed - spent))
+            tries.append(reply)
+            if reply.failure_kind == "stopped":
+                return reply
+            if spent or failures or pauses:
+                reply = replace(reply, seconds=spent + reply.seconds, retries=failures + pauses)
+
+            if reply.retry is None:
+                if reply.is_from_model:
+                    self._limited_since = None
+                return reply
+            if reply.retry == "pause" and not self._pause(reply.retry_after):
+                return replace(reply, body=f"rate limited for over {PATIENCE:g} s: {reply.body}")
+            if reply.retry == "backoff":
+                wait = reply.retry_after or _backoff(FIRST_BACKOFF * 2**failures)
+                gives_up = failures == RETRIES or wait > PATIENCE
+                if gives_up and reply.seconds < allowed:
+                    return reply
+                await self._sleep_until(time.monotonic() + min(wait, allowed - reply.seconds))
+                spent = reply.seconds + wait
+                failures += 1
+
+        if reply and reply.failure_kind != "request_timeout":
+            return reply  # no time is left to retry, but the fault is the gateway's
+        return failed("timeout", "the case's time ran out", source="live", seconds=max(allowed, 0))
+
+    async def _send_in_turn(self, call: Request) -> Response:
+        while True:
+            await self._sleep_until(self._resume_at)
+            async with self._slots:
+                reason = self._stopped()
+                if reason:
+                    return failed("stopped", reason)
+                # A pause may have begun while this call waited for its slot.
+                if time.monotonic() >= self._resume_at:
+                    return await self._send(call)
+
+    def _pause(self, asked_for: float | None) -> bool:
+        """Hold back every call. False if that would be too long without a success."""
+        now = time.monotonic()
+        self._limited_since = self._limited_since or now
+        # Waiting as long as the limit has lasted doubles the pauses, and any success makes them short again.
+        seconds = asked_for or _backoff(now - self._limited_since)
+        if now + seconds - self._limited_since > PATIENCE:
+            self._limited_since = None
+            return False
+        self._resume_at = max(self._resume_at, now + seconds)
+        return True
+
+    async def _sleep_until(self, moment: float) -> None:
+        while time.monotonic() < moment and not self._stopped():
+            await asyncio.sleep(min(moment - time.monotonic(), _LOOK_FOR_A_STOP_EVERY))
+
+
+ERRORS_IN_A_ROW = 10
+_FATAL = {"bad_certificate", "bad_key", "no_quota", "rejected_field", "unknown_model", "wrong_url"}
+# These say nothing of the gateway's health: the next case may well be answered.
+_NOT_COUNTED = {"cap_too_high", "request_too_large", "stopped", "timeout"}
+_ROUNDING = 1e-9
+
+
+class Budget:
+    """Limits on requests and money, shared by all of a run's models."""
+
+    def __init__(self, max_calls: int | None, max_cost: float | None) -> None:
+        self._max_calls = max_calls
+        self._max_cost = max_cost
+        self._settled = asyncio.Event()
+        self._calls = 0
+        self._in_flight = 0
+        self._spent = 0.0
+        self._dearest: float | None = None
+        self._cost_is_unknown = False
+        self._priced: set[Send] = set()  # the models that have shown what a call of theirs costs
+
+    async def send(self, send: Send, call: Request) -> Response:
+        while not self._exhausted() and self._might_overspend(send):
+            self._settled.clear()
+            await self._settled.wait()
+        reason = self._exhausted()
+        if reason:
+            return failed("stopped", reason)
+        self._calls += 1
+        self._in_flight += 1
+        try:
+            reply = await send(call)
+            self._charge(reply, send)
+            return reply
+        finally:
+            self._in_flight -= 1
+            self._settled.set()
+
+    def _exhausted(self) -> str | None:
+        if self._max_calls is not None and self._calls >= self._max_calls:
+            return f"the limit of {plural(self._max_calls, 'call')} (--lcdl-max-calls) was reached"
+        if self._max_cost is None:
+            return None
+        if self._cost_is_unknown:
+            return "the gateway reports no token usage, so --lcdl-max-cost cannot be held"
+        if self._spent + (self._dearest or 0) > self._max_cost * (1 + _ROUNDING):
+            return f"the limit of ${self._max_cost:g} (--lcdl-max-cost) was reached"
+        return None
+
+    def _might_overspend(self, send: Send) -> bool:
+        """A call's cost is known only after it, so each in flight is reckoned at the dearest so far."""
+        if self._max_cost is None or not self._in_flight:
+            return False
+        if self._dearest is None or send not in self._priced:
+            return True
+        return self._spent + (self._in_flight + 1) * self._dearest > self._max_cost
+
+    def _charge(self, reply: Response, send: Send) -> None:
+        # A failure that was free says nothing of what an answer costs.
+        if reply.cost_usd or (reply.cost_usd == 0 and reply.is_from_model):
+            self._priced.add(send)
+            self._spent += reply.cost_usd
+            self._dearest = max(self._dearest or 0, reply.cost_usd)
+        elif reply.ok:
+            self._cost_is_unknown = True
+
+
+class Breaker:
+    """Stops one model's calls after a fatal error, or too many errors in a row. One call reports it."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self._answers = 0
+        self._errors_in_a_row = 0
+
+    async def send(self, send: Send, call: Request) -> Response:
+        answers_before = self._answers
+        reply = await send(call)
+        if reply.is_from_model:
+            self._answers += 1
+            self._errors_in_a_row = 0
+        elif self.reason:
+            return replace(reply, body=self.reason, failure_kind="stopped")
+        elif reply.failure_kind in _FATAL or reply.retry == "pause":
+            self.reason = reply.body
+        # Retried calls end last, and so in a row, even on a gateway that answered others meanwhile.
+        elif reply.failure_kind not in _NOT_COUNTED and self._answers == answers_before:
+            self._errors_in_a_row += 1
+            if self._errors_in_a_row == ERRORS_IN_A_ROW:
+                self.reason = f"{ERRORS_IN_A_ROW} gateway errors in a row, the last being: {reply.body}"
+        return reply
+
+
+_FILES_FOR_THE_REST = 32
+_FILES_PER_JOB = 3  # its connection, and room for what its case opens
+
+
+def usable_jobs(config: BenchmarkRunConfig) -> int:
+    """`jobs`, or fewer where the process could not open a connection for each."""
+    if not config.live or sys.platform == "win32":
+        return config.jobs
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
+        return config.jobs
+    possible = max((limit - _FILES_FOR_THE_REST) // _FILES_PER_JOB, 1)
+    return min(config.jobs, possible)

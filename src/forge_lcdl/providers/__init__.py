@@ -1,0 +1,1 @@
+"""What model providers say on the wire: their answers, errors, token counts and prices."""

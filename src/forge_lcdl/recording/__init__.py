@@ -1,0 +1,1 @@
+"""Recordings: the files in which live replies are saved, and from which they are replayed."""

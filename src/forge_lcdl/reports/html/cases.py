@@ -1,0 +1,195 @@
+"""The rows as data for the page's script, which only filters and shows them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from forge_lcdl._util.json import MISSING, dumps
+from forge_lcdl._util.text import plural
+from forge_lcdl.reports.html.weak_spots import label_pair
+from forge_lcdl.reports.rerun import Rerun
+from forge_lcdl.reports.terminal import hint_for, reply_is_just_the_output
+from forge_lcdl.reports.wording import model_name, money
+from forge_lcdl.suites.expect import is_matcher, member_of
+from forge_lcdl.verdicts.metrics import arm_of, by_arm
+from forge_lcdl.verdicts.results import FAULTS, MISSES, WHOLE, CaseResult, ModelSummary, SuiteResult
+
+# An item is one case on one model, with a row for each repeat. These are their fields, in the order that they are
+# written. Every value is a place in the list of values, so that what many share is in the page once.
+_ITEM_FIELDS = ("id", "arm", "status", "lead", "share", "input", "location", "tags", "change", "before")
+_ROW_FIELDS = (
+    *("outcome", "expected", "got", "error", "pair", "missed", "scores", "facts"),
+    *("output", "reply", "calls", "expectedCalls", "verdicts", "messages", "hint", "target", "flags"),
+)
+
+
+class _Values:
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._places: dict[str, int] = {}
+
+    def place_of(self, value: Any) -> int:
+        key = dumps(value)
+        if key not in self._places:
+            self._places[key] = len(self.values)
+            self.values.append(value)
+        return self._places[key]
+
+    def packed(self, fields: Sequence[str], values: Mapping[str, Any]) -> list[int]:
+        return [self.place_of(values[field]) for field in fields]
+
+
+def cases_data(result: SuiteResult) -> dict[str, Any]:
+    """The items, with those that broke first, then faults, misses and passes."""
+    values = _Values()
+    rerun = Rerun(result)
+    rows_of = by_arm(result.case_results)
+    items = []
+    for entry in result.summary:
+        changes = _changes(entry)
+        for case_id, rows in _by_case(rows_of.get(arm_of(entry), [])).items():
+            item = _item(entry, rows, changes.get(case_id, ""))
+            rank = (item["change"] != "broke", all(row.outcome not in FAULTS for row in rows), item["share"] == 1)
+            packed_rows = [values.packed(_ROW_FIELDS, _row(row, result, rerun, values)) for row in rows]
+            items.append((rank, [*values.packed(_ITEM_FIELDS, item), packed_rows]))
+    items.sort(key=lambda ranked: ranked[0])
+    return {
+        "itemFields": _ITEM_FIELDS,
+        "rowFields": _ROW_FIELDS,
+        "items": [item for _, item in items],
+        "values": values.values,
+    }
+
+
+def _by_case(rows: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.case_id].append(row)
+    return grouped
+
+
+def _changes(entry: ModelSummary) -> dict[str, str]:
+    kinds = ("broke", "fixed", "edited") if entry.baseline else ()
+    return {case_id: change for change in kinds for case_id in getattr(entry.baseline, change)}
+
+
+def _item(entry: ModelSummary, rows: Sequence[CaseResult], change: str) -> dict[str, Any]:
+    first = rows[0]
+    passed = sum(row.ok for row in rows)
+    before = entry.baseline.before.get(first.case_id) if entry.baseline else None
+    return {
+        "id": first.case_id,
+        "arm": model_name(entry),
+        "status": _status(rows),
+        "lead": _lead(rows, change),
+        "share": passed / len(rows),
+        "input": _input_text(first.input),
+        "location": first.location or "",
+        "tags": list(first.tags),
+        "change": change,
+        "before": _before_text(before, first.expected) if before else "",
+    }
+
+
+def _status(rows: Sequence[CaseResult]) -> str:
+    if len(rows) == 1:
+        return rows[0].outcome.replace("_", " ")
+    parts = [f"passed {sum(row.ok for row in rows)} of {len(rows)}"]
+    faults = Counter(row.outcome for row in rows if row.outcome in FAULTS)
+    parts += [plural(count, outcome.replace("_", " ")) for outcome, count in faults.items()]
+    return ", ".join(parts)
+
+
+def _lead(rows: Sequence[CaseResult], change: str) -> int:
+    """The place of the repeat that stands for the case: the first that shows its change, or else its failure."""
+    for place, row in enumerate(rows):
+        if change == "fixed":
+            is_telling = row.ok
+        elif change == "broke":
+            is_telling = row.outcome in MISSES
+        else:
+            is_telling = not row.ok
+        if is_telling:
+            return place
+    return 0
+
+
+def _before_text(before: Mapping[str, Any], expected: Any) -> str:
+    answer = before["summary"] if before["output"] is None else _as_compared(before["output"], expected)
+    if before["asked"] > 1:
+        return f"{answer}\n(passed {before['passed']} of {before['asked']})"
+    return str(answer)
+
+
+def _row(row: CaseResult, result: SuiteResult, rerun: Rerun, values: _Values) -> dict[str, Any]:
+    reply = row.raw_output or ""
+    if row.whole_reply:
+        reply = result.texts.get(row.whole_reply, reply)
+    got = row.output_summary if row.output is None else _as_compared(row.output, row.expected)
+    output = "" if row.output is None or reply_is_just_the_output(row) else _as_compared(row.output, None)
+    messages = [
+        values.place_of([message["role"], [values.place_of(result.texts.get(key, "")) for key in message["parts"]]])
+        for message in row.messages
+    ]
+    return {
+        "outcome": row.outcome,
+        "expected": "" if row.expected is None else _expected_text(row.expected, row.output),
+        "got": got,
+        "error": row.error or "",
+        "pair": label_pair(row) if row.label else None,
+        "missed": [path for path, is_right in (row.fields or {}).items() if not is_right and path != WHOLE],
+        "scores": row.scores,
+        "facts": _facts(row),
+        "output": "" if output in (got, reply) else output,
+        "reply": reply,
+        "calls": _call_lines(row.tool_calls),
+        "expectedCalls": "" if row.expected_calls is None else dumps(row.expected_calls),
+        "verdicts": [_verdict_text(verdict) for verdict in row.judge["verdicts"]] if row.judge else [],
+        "messages": messages,
+        "hint": "\n".join(filter(None, [hint_for(row), *row.warnings])),
+        "target": "" if row.ok else rerun.target(row),
+        "flags": "" if row.ok else rerun.flags(row),
+    }
+
+
+def _facts(row: CaseResult) -> str:
+    facts = [f"the last of {row.attempts} requests is shown" if row.attempts > 1 and row.messages else ""]
+    if row.source != "fake" and row.raw_output is not None:
+        facts.append(f"{row.elapsed_seconds:.2f} s")
+    if row.cost_usd is not None:
+        facts.append(money(row.cost_usd))
+    return ", ".join(filter(None, facts))
+
+
+def _input_text(value: Any) -> str:
+    if not isinstance(value, dict):
+        return "" if value is None else str(value)
+    return "\n".join(f"{key}: {item if isinstance(item, str) else dumps(item)}" for key, item in value.items())
+
+
+def _expected_text(expected: Any, output: Any) -> str:
+    if isinstance(expected, dict) and expected and not is_matcher(expected):
+        return "\n".join(f"{key}: {dumps(value)}" for key, value in expected.items())
+    return expected if isinstance(expected, str) and isinstance(output, str) else dumps(expected)
+
+
+def _as_compared(output: Any, expected: Any) -> str:
+    """The fields of an output that are expected, as JSON, so that "40" cannot be taken for 40."""
+    if isinstance(output, dict) and isinstance(expected, dict) and expected and not is_matcher(expected):
+        members = {key: member_of(output, key) for key in expected}
+        return "\n".join(f"{key}: {'(missing)' if got is MISSING else dumps(got)}" for key, got in members.items())
+    is_text_for_text = isinstance(output, str) and (
+        expected is None or isinstance(expected, str) or is_matcher(expected)
+    )
+    return str(output) if is_text_for_text else dumps(output)
+
+
+def _call_lines(calls: Any) -> list[str]:
+    if isinstance(calls, str):
+        return [calls]  # they were too long for the report
+    return [f"{call['name']}({dumps(call['arguments'])})" for call in calls]
+
+
+def _verdict_text(verdict: Mapping[str, Any]) -> str:
+    subject = f"{verdict['path']}: " if verdict["path"] else ""
+    return f"{subject}{verdict['rubric']}\n{'Yes' if verdict['pass'] else 'No'}. {verdict['reason']}"

@@ -1,0 +1,140 @@
+"""The JSON report: writing it, and reading it back."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.files import StrPath, display_path, write_atomically
+from forge_lcdl._util.problems import problems
+from forge_lcdl._util.schema import shipped_schema
+from forge_lcdl._util.text import CUT_MARK, quote
+from forge_lcdl.suites.figures import answer_figures
+from forge_lcdl.verdicts.gates import stored_gate as stored_gate
+from forge_lcdl.verdicts.metrics import arm_of, by_arm, label_answers
+from forge_lcdl.verdicts.results import REPORT_VERSION, CaseResult, Comparison, ModelSummary, SuiteResult, as_dict
+from forge_lcdl.verdicts.summary import judge_again, with_breakdowns
+
+
+def write_suite_result_json(path: StrPath, result: SuiteResult) -> None:
+    """Write a result to `path` as a JSON report, which `read_suite_result_json` reads and a baseline can name.
+
+    The file is UTF-8, with sorted keys and one line for each row. Missing folders are made, and an older file is
+    replaced atomically. Raises OSError if the file cannot be written.
+    """
+    write_atomically(path, _chunks(result))
+
+
+def _chunks(result: SuiteResult) -> Iterator[str]:
+    # One line a row: the diff of two reports shows cases, and the C encoder, which cannot indent, does the work.
+    settings: dict[str, Any] = {"sort_keys": True, "ensure_ascii": False, "allow_nan": False, "default": as_dict}
+    encode_row = json.JSONEncoder(**settings).encode
+    yield '{\n  "case_results": ['  # the first key in sorted order
+    separator = ""
+    for row in result.case_results:
+        yield f"{separator}\n    {encode_row(as_dict(row))}"
+        separator = ","
+    rest = as_dict(result)
+    del rest["case_results"]
+    rest_text = json.dumps(rest, indent=2, **settings).removeprefix("{")
+    yield f"\n  ],{rest_text}\n"
+
+
+def read_suite_result_json(path: StrPath) -> SuiteResult:
+    """Read the JSON report at `path`, as a run or `write_suite_result_json` wrote it.
+
+    A report that has no summary or verdict gets them worked out from its rows. Unknown keys are ignored.
+    Raises SetupError if the file cannot be read, is damaged, or needs a newer forge-lcdl.
+    """
+    return _read(path, f"the report {display_path(path)}")
+
+
+def read_baseline(path: Path, suite_id: str) -> SuiteResult:
+    """Read a report to compare with. Raises SetupError unless it is of a complete run of this suite."""
+    name = f"the baseline {display_path(path)}"
+    baseline = _read(path, name)
+    if baseline.suite_id != suite_id:
+        raise SetupError(f"{name} is from another suite: {quote(baseline.suite_id)}, not {quote(suite_id)}")
+    if not baseline.complete or baseline.verdict == "incomplete":
+        raise SetupError(f"{name} is incomplete: its run was cut short, had errors or had no cases")
+    return baseline
+
+
+def _read(path: StrPath, name: str) -> SuiteResult:
+    """`name` is what an error calls the file."""
+    data = _load(path, name)
+    _check(data, name)
+    rows = [_row(row) for row in data["case_results"]]
+    entries = [_entry(entry) for entry in data.get("summary", ())]
+    fields = {"verdict": "incomplete", **data, "case_results": rows, "summary": entries}
+    result = SuiteResult(**_known_fields(SuiteResult, fields))
+    if "summary" in data and "verdict" in data:
+        if all("labels" in entry for entry in data["summary"]):
+            return result
+        return _with_figures(result)
+    return judge_again(result, stored_gate(result), None)
+
+
+def _with_figures(result: SuiteResult) -> SuiteResult:
+    """A report that was stored without figures by label and field gets them from its rows. Its verdicts stay."""
+    rows_of = by_arm(result.case_results)
+    confidence = stored_gate(result).level
+    entries = []
+    for entry in result.summary:
+        rows = rows_of.get(arm_of(entry), [])
+        entries.append(with_breakdowns(entry, rows, label_answers(rows), confidence))
+    return replace(result, summary=entries)
+
+
+def _load(path: StrPath, name: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise SetupError(f"cannot read {name}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{name} is damaged: it is not JSON ({error})") from None
+
+
+def _check(data: Any, name: str) -> None:
+    # The version comes first, since a newer report need not fit this schema.
+    if isinstance(data, dict):
+        version = data.get("report_version")
+        if isinstance(version, int) and version > REPORT_VERSION:
+            raise SetupError(f"{name} has report_version {version}: it needs a newer forge-lcdl")
+    found = problems(shipped_schema("report"), data)
+    if found:
+        causes = "; ".join(str(problem) for problem in found[:3])
+        raise SetupError(f"{name} is damaged, or is no report: {causes}")
+    passed = sum(row["ok"] for row in data["case_results"])
+    failed = len(data["case_results"]) - passed
+    if data["passed"] != passed or data["failed"] != failed:
+        raise SetupError(f"{name} is damaged: its passed and failed counts don't agree with its case_results")
+
+
+def _row(data: Mapping[str, Any]) -> CaseResult:
+    fields = _known_fields(CaseResult, data)
+    if "outcome" not in fields:
+        fields["outcome"] = "passed" if data["ok"] else "wrong_answer"
+    row = CaseResult(**fields)
+    if "fields" in data or "expected" not in data or _was_cut(row.expected) or _was_cut(row.output):
+        return row
+    is_valid = row.outcome in ("passed", "wrong_answer")
+    matches, label = answer_figures(row.task_id, row.expected, row.output, is_valid=is_valid)
+    return replace(row, fields=matches, label=label)
+
+
+def _was_cut(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith(CUT_MARK)
+
+
+def _entry(data: Mapping[str, Any]) -> ModelSummary:
+    fields = _known_fields(ModelSummary, data)
+    if fields.get("baseline"):
+        fields["baseline"] = Comparison(**_known_fields(Comparison, fields["baseline"]))
+    return ModelSummary(**fields)
+
+
+def _known_fields(result_type: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: data[name] for name in result_type.__slots__ if name in data}

@@ -1,0 +1,129 @@
+"""Results as lines for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from forge_lcdl._util.files import display_path
+from forge_lcdl._util.json import canonical, loads
+from forge_lcdl._util.text import one_line, plural, quote
+from forge_lcdl.core.failures import failure_of, reduce_failure_to_repair
+from forge_lcdl.reports.wording import headline, model_table, money, remarks
+from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.verdicts.gates import WORST_FIRST
+from forge_lcdl.verdicts.metrics import known_total
+from forge_lcdl.verdicts.results import CaseResult, SuiteResult
+
+VERDICT_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "incomplete": "red"}
+_MOST_REMARKS = 10
+_SAME_FOR_MANY = ("replay_miss", "no_reply", "bad_config", "not_saved")
+
+
+def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
+    """The closing summary. Its first line holds the verdict, and its last names the `files` that were written."""
+    details = _table_lines(model_table(result)) + _remark_lines(result)
+    written = ", ".join(one_line(display_path(path), 500) for path in files)
+    if written:
+        details.append(f"wrote {written}")
+    title = f"{one_line(result.suite_id)}: {result.verdict.upper()} ({headline(result)})"
+    return [title] + [f"  {line}" for line in details]
+
+
+def totals_line(results: Sequence[SuiteResult]) -> str:
+    """The last line of a run, which stands for all its suites."""
+    verdicts = Counter(result.verdict for result in results)
+    counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in WORST_FIRST if verdicts[verdict])
+    rows = [row for result in results for row in result.case_results]
+    line = f"{plural(len(results), 'suite')}: {counts}; {sum(row.ok for row in rows):,} of {len(rows):,} passed"
+    paid = [row for row in rows if row.source == "live" and (row.usage or row.raw_output is not None)]
+    cost = known_total([row.cost_usd for row in paid] + [row.judge["cost_usd"] for row in paid if row.judge])
+    if cost is not None:
+        line += f"; the live cases cost {money(cost)}"
+    return line
+
+
+def shared_cause(row: CaseResult) -> tuple[str | None, ...] | None:
+    """Equal for rows that failed for one reason outside their cases, such as a changed prompt."""
+    if row.failure_kind in _SAME_FOR_MANY or row.outcome == "gateway_error":
+        return row.failure_kind, row.error
+    return None
+
+
+def _table_lines(table: Sequence[Sequence[str]]) -> list[str]:
+    columns = []
+    for column in zip(*table, strict=True):
+        cells = [one_line(cell, 60) for cell in column]
+        width = max(len(cell) for cell in cells)
+        columns.append([cell.ljust(width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _remark_lines(result: SuiteResult) -> list[str]:
+    return [one_line(line, 700) for line in remarks(result, _MOST_REMARKS)]
+
+
+def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:
+    """A line for each suite, with its id, its name and its number of cases."""
+    lines = []
+    for suite in suites:
+        size = plural(len(suite.cases), "case")
+        if suite.dataset:  # it is read only when the suite is run
+            size = f"{size} and a dataset" if suite.cases else "a dataset"
+        lines.append(one_line(f"{suite.suite_id}: {suite.name} ({size})"))
+    return lines
+
+
+def hint_for(row: CaseResult) -> str:
+    """What to try for this row's kind of failure. It is empty for a row that has none."""
+    if not row.failure_kind:
+        return ""
+    failure = failure_of(row.failure_kind, row.error or "")
+    return reduce_failure_to_repair(failure).hint
+
+
+def failure_text(row: CaseResult, trace: Sequence[str] = ()) -> str:
+    """A failed case, as a good assertion would tell it. `trace` holds the frames of the user's code."""
+    outcome = row.outcome.replace("_", " ")
+    lines = [f"{outcome}: {row.error}"]
+    for name, fact in _facts(row).items():
+        if fact:
+            label = f"{name}:"
+            lines.append(f"  {label:<10}{fact}")
+    lines.extend(one_line(line) for line in trace)
+    return "\n".join(lines)
+
+
+def _facts(row: CaseResult) -> dict[str, str]:
+    case = row.case_id
+    if row.location:
+        case += f" at {row.location}"
+    asked = []
+    if row.task_id:
+        asked.append(f"task {row.task_id}")
+    if row.model_id:
+        asked.append(f"model {row.model_id}")
+    if row.variant:
+        asked.append(f"variant {row.variant}")
+
+    facts = {"case": one_line(case), "asked": one_line(", ".join(asked))}
+    if row.input:
+        facts["input"] = quote(row.input, 400)
+    if row.expected is not None:
+        facts["expected"] = quote(row.expected, 400)
+    if row.output is not None:
+        facts["got"] = quote(row.output, 400)
+    if row.tool_calls:
+        facts["called"] = quote(row.tool_calls, 400)
+    if row.raw_output is not None and not reply_is_just_the_output(row):
+        facts["reply"] = quote(row.raw_output, 400)
+    facts["try"] = hint_for(row)
+    return facts
+
+
+def reply_is_just_the_output(row: CaseResult) -> bool:
+    if row.output is None:
+        return False
+    try:
+        return row.raw_output == row.output or canonical(loads(str(row.raw_output))) == canonical(row.output)
+    except ValueError:
+        return False

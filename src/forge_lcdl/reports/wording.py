@@ -1,0 +1,321 @@
+"""What every report for people says, as plain text that each format then escapes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from forge_lcdl._util.text import listing, plural
+from forge_lcdl.verdicts.bounds import MOST_NAMED, bound_on
+from forge_lcdl.verdicts.gates import WORST_FIRST, Gate, stored_gate
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand
+from forge_lcdl.verdicts.naming import arm_name, case_listing, estimate_text, percent
+from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.summary import saw_different_cases
+
+UNKNOWN = "-"
+_SOURCE_WORDS = {"fake": "fake", "replay": "replayed", "live": "live"}
+
+
+def model_name(entry: ModelSummary) -> str:
+    """What a report calls this entry's model and variant."""
+    return arm_name(entry.model_id, entry.variant)
+
+
+def money(amount: float | None) -> str:
+    """US dollars, to the cent, or to three significant digits when under a dollar."""
+    if amount is None:
+        return UNKNOWN
+    rounded = float(f"{amount:.3g}")
+    if rounded >= 1:
+        return f"${amount:,.2f}"
+    return f"${rounded:.10f}".rstrip("0").ljust(len("$0.00"), "0")
+
+
+def headline(result: SuiteResult) -> str:
+    """How many cases, and where their replies came from."""
+    case_ids = {row.case_id for row in result.case_results}
+    cases = plural(len(case_ids), "case")
+    times = max((row.repeat for row in result.case_results), default=1)
+    if times > 1:
+        cases += f" asked {times} times"
+    return f"{cases}, {_replies(result)}"
+
+
+def _replies(result: SuiteResult) -> str:
+    sources = Counter(_SOURCE_WORDS[row.source] for row in result.case_results if row.source in _SOURCE_WORDS)
+    if len(sources) > 1:
+        counts = " and ".join(f"{count:,} {source}" for source, count in sources.items())
+        return f"{counts} replies"
+    if sources:
+        (source,) = sources
+        return f"{source} replies"
+    if any(row.raw_output is not None for row in result.case_results):
+        return "replies from your own chat"
+    return "no replies"
+
+
+def model_table(result: SuiteResult) -> list[list[str]]:
+    """A header and a row for each model. A column that is unknown for all of them is left out."""
+    if not result.summary:
+        return []
+    recorded = "*" if is_recorded(result) else ""
+    gate = stored_gate(result)
+    level = f"{100 * gate.level:g}%"
+    header = ["model", "passed", "rate", f"{level} interval", "valid"]
+    header += [f"cost/1,000{recorded}", f"median{recorded}", f"p95{recorded}", "verdict"]
+    rows = [_model_row(entry, gate.min_pass_rate) for entry in result.summary]
+
+    known_columns = []
+    for column in zip(header, *rows, strict=True):
+        if any(cell != UNKNOWN for cell in column[1:]):
+            known_columns.append(column)
+    return [list(row) for row in zip(*known_columns, strict=True)]
+
+
+def _model_row(entry: ModelSummary, min_pass_rate: float | None) -> list[str]:
+    passed = f"{entry.outcomes.get('passed', 0):,}/{sum(entry.outcomes.values()):,}"
+    rate = _share(entry.pass_rate, min_pass_rate)
+    cost = money(cost_per_thousand(entry))
+    interval = UNKNOWN
+    if entry.cases:
+        interval = " to ".join(percent(end, min_pass_rate) for end in entry.interval)
+    valid = UNKNOWN
+    if entry.model_id is not None:
+        valid = _share(entry.valid_rate)
+    median = UNKNOWN
+    p95 = UNKNOWN
+    if entry.model_id:
+        median = _seconds(entry.latency_p50_seconds)
+        p95 = _seconds(entry.latency_p95_seconds)
+    return [model_name(entry), passed, rate, interval, valid, cost, median, p95, entry.verdict]
+
+
+def _share(share: float | None, bound: float | None = None) -> str:
+    if share is None:
+        return UNKNOWN
+    return percent(share, bound)
+
+
+def _seconds(time: float | None) -> str:
+    if time is None:
+        return UNKNOWN
+    return f"{time:.2f} s"
+
+
+def is_recorded(result: SuiteResult) -> bool:
+    """Whether any reply was replayed, so that costs and times are those of the recording."""
+    return any(row.source == "replay" for row in result.case_results)
+
+
+_MOST_CASES = 5
+_MOST_SCORES = 6
+_FOOTNOTE = "* as recorded: a replay costs nothing"
+
+_Topic = Callable[[ModelSummary], Iterator[str]]
+
+
+def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
+    """The remarks, the most important first. What several models share is said once.
+
+    Details are left out to keep to `most` lines and the footnote. Notes, reasons, warnings and figures never are.
+    """
+    essentials = list(_essentials(result))
+    details = list(_details(result))
+    if most is not None:
+        details = _shortened(details, most - len(essentials))
+    yield from essentials
+    yield from details
+    if is_recorded(result):
+        yield _FOOTNOTE
+
+
+def remarks_for_page(result: SuiteResult) -> Iterator[str]:
+    """The remarks without those that the page shows in tables of their own."""
+    yield from _of_the_suite(result)
+    unstable = partial(_unstable, result.case_results)
+    savings = () if result.choice else (_savings,)
+    yield from _of_each_model(result, _reasons, *savings, _warnings, _judge, _left_out, unstable)
+    if is_recorded(result):
+        yield _FOOTNOTE
+
+
+def _of_the_suite(result: SuiteResult) -> Iterator[str]:
+    if not result.summary:
+        yield "no case ran: all were deselected or skipped"
+    yield from _recommendation(result)
+    yield from result.notes
+
+
+def _essentials(result: SuiteResult) -> Iterator[str]:
+    yield from _of_the_suite(result)
+    figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
+    if result.choice:
+        # Most of its arms saw only a few cases, which say little of their weak spots.
+        yield from _of_each_model(result, _reasons, _warnings, _judge)
+    else:
+        yield from _of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, *figures, _left_out)
+
+
+def _details(result: SuiteResult) -> Iterator[str]:
+    about_cases = [partial(topic, result.case_results) for topic in (_changes, _unstable, _edited)]
+    yield from _of_each_model(result, *about_cases, _kinds_of_failure)
+
+
+def _of_each_model(result: SuiteResult, *topics: _Topic) -> Iterator[str]:
+    """Each topic's lines, from the worst verdict to the best, each led by the models that it is true of."""
+    entries = sorted(result.summary, key=lambda entry: WORST_FIRST.index(entry.verdict))
+    models = [model_name(entry) for entry in entries if entry.model_id is not None]
+    for topic in topics:
+        subjects = defaultdict(list)
+        for entry in entries:
+            for line in dict.fromkeys(topic(entry)):
+                subjects[line].append(model_name(entry))
+        for line, names in subjects.items():
+            if len(entries) == 1:
+                yield line
+            elif len(names) > 1 and names == models:
+                yield f"all models: {line}"
+            else:
+                yield f"{', '.join(names)}: {line}"
+
+
+def _shortened(details: list[str], room: int) -> list[str]:
+    # Saying that details were left out takes a line too.
+    kept = max(room - 1, 0)
+    if len(details) <= kept + 1:
+        return details
+    left_out = plural(len(details) - kept, "more remark")
+    return [*details[:kept], f"({left_out} in the report)"]
+
+
+def _recommendation(result: SuiteResult) -> Iterator[str]:
+    arms = [entry for entry in result.summary if entry.model_id is not None]
+    kind = "one" if any(entry.variant for entry in arms) else "model"
+    if result.recommended_model:
+        name = arm_name(result.recommended_model, result.recommended_variant)
+        yield f"recommended: {name}, the cheapest {kind} that passes{_undecided_rivals(result)}"
+    elif result.choice and result.verdict != "fail":
+        yield f"no recommendation: the choice is {result.verdict}, as one that may be the cheapest is undecided"
+    elif saw_different_cases(arms):
+        yield "no recommendation: one that passes was asked fewer cases than another"
+    elif len(arms) > 1 and any(entry.verdict == "pass" for entry in arms):
+        yield "no recommendation: a passing model has no known cost"
+    elif len(arms) > 1:
+        yield "no recommendation: no model passes"
+    if result.choice and result.choice["spent_usd"] is not None:
+        spent, full_run = money(result.choice["spent_usd"]), money(result.choice["full_run_usd"])
+        yield f"choosing spent about {spent}; a full run of these cases would have cost about {full_run}"
+
+
+def _undecided_rivals(result: SuiteResult) -> str:
+    """The arms that may be cheaper, and that neither passed nor failed. Choosing leaves none."""
+    if result.choice:
+        return ""
+    recommended = (result.recommended_model, result.recommended_variant)
+    cost = next(cost_per_thousand(entry) for entry in result.summary if arm_of(entry) == recommended) or 0
+    undecided = [entry for entry in result.summary if entry.model_id and entry.verdict not in ("pass", "fail")]
+    rivals = [model_name(entry) for entry in undecided if (cost_per_thousand(entry) or 0) < cost]
+    if not rivals:
+        return ""
+    return f"; left undecided, and perhaps cheaper: {listing(rivals)}"
+
+
+def _versus(entry: ModelSummary) -> Iterator[str]:
+    found = entry.versus
+    if found and not entry.stopped_early:
+        changes = f"{len(found['fixed']):,} fixed and {len(found['broke']):,} broke, p = {found['p_value']:.2g}"
+        yield f"against {found['variant']}: {found['finding']} ({changes})"
+
+
+def _reasons(entry: ModelSummary) -> Iterator[str]:
+    yield from entry.reasons
+
+
+def _savings(entry: ModelSummary) -> Iterator[str]:
+    if entry.stopped_early:
+        saved = plural(entry.calls_saved or 0, "call")
+        if entry.cost_saved_usd is not None:
+            saved += f" and about {money(entry.cost_saved_usd)}"
+        yield f"stopped early: {entry.not_run:,} not run, which saved {saved}"
+
+
+def _warnings(entry: ModelSummary) -> Iterator[str]:
+    for warning in entry.warnings:
+        yield f"warning: {warning}"
+    if entry.adaptations:
+        yield f"adapted to the gateway: {'; '.join(entry.adaptations)}"
+
+
+def _judge(entry: ModelSummary) -> Iterator[str]:
+    judge = entry.judge
+    if not judge:
+        return
+    line = f"judged by {judge['model_id']}"
+    if judge["cost_usd"]:
+        line += f" for {money(judge['cost_usd'])}"
+    if judge["labelled"]:
+        low, high = map(percent, judge["interval"])
+        line += f"; people agree on {percent(judge['agreement'])} of {plural(judge['labelled'], 'output')}"
+        line += f", so the corrected rate is {percent(judge['corrected_rate'])} ({low} to {high})"
+    yield line
+
+
+def _weak_spots(gate: Gate, entry: ModelSummary) -> Iterator[str]:
+    reasons = " ".join(entry.reasons)
+    parts = []
+    for metric in (LABELS, FIELDS, SLICES):
+        estimates = metric.of(entry)
+        imperfect = [name for name in metric.worst_first(estimates) if estimates[name][metric.figure] < 1]
+        texts = [
+            estimate_text(metric, estimates, name, bound_on(gate, metric, name)) for name in imperfect[:MOST_NAMED]
+        ]
+        if all(text in reasons for text in texts):
+            continue  # there are none, or a gate has named them
+        part = f"worst {metric.key}: {', '.join(texts)}"
+        if metric is LABELS and entry.macro_f1 is not None:
+            part += f" (macro-F1 {percent(entry.macro_f1, gate.min_macro_f1)})"
+        parts.append(part)
+    if parts:
+        yield "; ".join(parts)
+
+
+def _score_means(gate: Gate, entry: ModelSummary) -> Iterator[str]:
+    scores = SCORES.of(entry)
+    texts = [estimate_text(SCORES, scores, name, bound_on(gate, SCORES, name)) for name in SCORES.worst_first(scores)]
+    if texts:
+        yield f"mean scores: {listing(texts, _MOST_SCORES)}"
+
+
+def _left_out(entry: ModelSummary) -> Iterator[str]:
+    for metric in BREAKDOWNS:
+        count = entry.cases_left_out.get(metric.key)
+        if count:
+            yield f"the {metric.noun} figures leave out {plural(count, 'case')} with no known {metric.noun}"
+
+
+def _changes(rows: Sequence[CaseResult], entry: ModelSummary) -> Iterator[str]:
+    parts = []
+    if entry.baseline and entry.baseline.broke:
+        parts.append(f"broke: {case_listing(entry.baseline.broke, rows, _MOST_CASES)}")
+    if entry.baseline and entry.baseline.fixed:
+        parts.append(f"fixed: {case_listing(entry.baseline.fixed, rows, MOST_NAMED)}")
+    if parts:
+        yield "; ".join(parts)
+
+
+def _unstable(rows: Sequence[CaseResult], entry: ModelSummary) -> Iterator[str]:
+    if entry.unstable:
+        yield f"unstable across repeats: {case_listing(entry.unstable, rows, _MOST_CASES)}"
+
+
+def _edited(rows: Sequence[CaseResult], entry: ModelSummary) -> Iterator[str]:
+    if entry.baseline and entry.baseline.edited:
+        yield f"edited, so not paired: {case_listing(entry.baseline.edited, rows, _MOST_CASES)}"
+
+
+def _kinds_of_failure(entry: ModelSummary) -> Iterator[str]:
+    kinds = [outcome for outcome in (*MISSES, *FAULTS) if entry.outcomes.get(outcome)]
+    # The table says it all when there are only wrong answers.
+    if kinds and kinds != ["wrong_answer"]:
+        counts = [plural(entry.outcomes[kind], kind.replace("_", " ")) for kind in kinds]
+        yield f"not passed: {', '.join(counts)}"

@@ -1,0 +1,241 @@
+"""A trial's row in the report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from forge_lcdl._util.json import digest, dumps
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl._util.text import clip_bytes, one_line
+from forge_lcdl.core.exchange import Response
+from forge_lcdl.core.failures import classify_failure, outcome_of
+from forge_lcdl.result import Failure, Ok, TransportFailure
+from forge_lcdl.runner.judge import judge_of_row, judged_fields
+from forge_lcdl.runner.plan import Trial, row_model_id
+from forge_lcdl.runner.scoring import Scored, Scores, calls_as_data
+from forge_lcdl.runner.trial import Attempt
+from forge_lcdl.suites.expect import as_read_for, rubrics_in
+from forge_lcdl.suites.figures import Label, answer_figures, stated_figures
+from forge_lcdl.suites.model import BenchmarkCase, tags_of
+from forge_lcdl.types import Usage
+from forge_lcdl.verdicts.metrics import known_total
+from forge_lcdl.verdicts.results import VALID, WHOLE, CaseResult
+
+MAX_FIELD_BYTES = 4096
+_NEVER_ASKED = ("no_reply", "replay_miss", "bad_request", "bad_config")
+
+
+def make_row(
+    trial: Trial,
+    case: BenchmarkCase,
+    model_id: str | None,
+    attempt: Attempt,
+    scored: Scored,
+    redactor: Redactor,
+) -> CaseResult:
+    failure = scored.failure
+    warnings = [*scored.warnings, *(reply.warning for reply in attempt.every_reply if reply.warning)]
+    outcome = outcome_of(failure) if failure else "passed"
+    asked = [reply for reply in attempt.replies if reply.failure_kind not in _NEVER_ASKED]
+    answered = [reply for reply in asked if reply.ok or reply.usage]
+    sources: set[str | None] = {reply.source for reply in asked}
+    raw_output = last_text(attempt.replies, redactor)
+    output = attempt.result.value if isinstance(attempt.result, Ok) else None
+    expected, _ = as_read_for(case, output)
+    if attempt.stated:
+        output = attempt.stated.output
+        expected = attempt.stated.expected
+    has_output = output is not None or (isinstance(attempt.result, Ok) and not attempt.stated)
+    summary = redactor.text(dumps(output)) if has_output else raw_output or ""
+    tool_calls = calls_as_data(attempt.replies)
+    figures = row_figures(trial, case, attempt, outcome, scored.scores, redactor)
+    kept_output = _bounded(output, redactor)
+    judge = None
+    if attempt.judgement:
+        judge = judge_of_row(
+            attempt.judgement, case.input, kept_output, redactor, decides=_judge_decides(attempt, failure)
+        )
+    return CaseResult(
+        case_id=trial.case.case_id,
+        task_id=trial.case.task_id,
+        contract_version=trial.case.contract_version,
+        model_id=row_model_id(model_id, sources),
+        variant=trial.arm.variant,
+        repeat=trial.repeat,
+        ok=failure is None,
+        outcome=outcome,
+        error=_error_line(failure, redactor) if failure else None,
+        failure_kind=classify_failure(failure) if failure else None,
+        verification_status=_verification_status(case, attempt, outcome),
+        attempts=len(asked) if trial.arm.asks_a_model else 1,
+        retries=sum(reply.retries for reply in asked),
+        elapsed_seconds=round(attempt.seconds, 6),
+        source=_main_source(sources | {reply.source for reply in attempt.every_reply if reply.source == "live"}),
+        served_model=_served_model(asked),
+        usage=_usage(answered),
+        cost_usd=known_total([reply.cost_usd for reply in answered]),
+        price_source=_price_source(answered),
+        input=_bounded(case.input, redactor),
+        expected=_bounded(expected, redactor),
+        tool_calls=_bounded(tool_calls, redactor) if tool_calls else [],
+        expected_calls=case.expect_calls and _bounded(case.expect_calls, redactor),
+        output=kept_output,
+        output_summary=one_line(summary),
+        raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
+        case_digest=_case_digest(case),
+        location=case.location,
+        warnings=list(dict.fromkeys(warnings)),
+        scores=figures.scores,
+        tags=figures.tags,
+        fields=figures.fields,
+        label=figures.label,
+        judge=judge,
+    )
+
+
+def _judge_decides(attempt: Attempt, failure: Failure | None) -> bool:
+    if failure is None or failure.kind == "judged_wrong":
+        return True
+    return failure.kind == "check_failed" and bool(attempt.stated and attempt.stated.failed_on_verdict)
+
+
+def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
+    """The row of a trial whose case is in another process."""
+    return CaseResult(
+        case_id=trial.case.case_id,
+        task_id=trial.case.task_id,
+        contract_version=trial.case.contract_version,
+        model_id=model_id,
+        variant=trial.arm.variant,
+        repeat=trial.repeat,
+        ok=False,
+        outcome="error",
+    )
+
+
+def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResult:
+    """The row of a trial that something outside it ended, such as a fixture. It keeps what was known."""
+    row = without_answer(row)
+    return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
+
+
+def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
+    """The row of a trial that a plugin ran again after an error. What the earlier run spent is in it too."""
+    if not earlier.usage and earlier.raw_output is None:
+        return row
+    usage = None
+    if row.usage and earlier.usage:
+        usage = {name: known_total([count, earlier.usage.get(name)]) for name, count in row.usage.items()}
+    has_answer = row.usage or row.raw_output is not None
+    return replace(
+        row,
+        attempts=row.attempts + earlier.attempts,
+        usage=usage if has_answer else earlier.usage,
+        cost_usd=known_total([row.cost_usd, earlier.cost_usd]) if has_answer else earlier.cost_usd,
+        warnings=[*row.warnings, "the case was rerun after the model had answered, so it had a second chance"],
+    )
+
+
+def _case_digest(case: BenchmarkCase) -> str:
+    """Baselines pair by it, so it must stay the same for a case that expects no calls."""
+    if case.expect_calls is None:
+        return digest([case.input, case.expect])
+    return digest([case.input, case.expect, case.expect_calls])
+
+
+def _verification_status(case: BenchmarkCase, attempt: Attempt, outcome: str) -> str:
+    checks = (case.expect, case.expect_calls, case.check, attempt.stated)
+    has_check = case.case_mode == "dogfood" or any(check is not None for check in checks)
+    if outcome == "wrong_answer":
+        return "fail"
+    if outcome == "passed" and has_check:
+        return "pass"
+    return "skipped"
+
+
+def last_text(replies: Sequence[Response], redactor: Redactor) -> str | None:
+    for reply in reversed(replies):
+        if reply.text is not None:
+            return redactor.text(str(reply.text))
+    return None
+
+
+def _main_source(sources: set[str | None]) -> str | None:
+    for source in ("live", "replay", "fake"):
+        if source in sources:
+            return source
+    return None
+
+
+def _served_model(replies: Sequence[Response]) -> str | None:
+    for reply in reversed(replies):
+        if reply.model and not reply.is_auxiliary:
+            return reply.model
+    return None
+
+
+def _price_source(replies: Sequence[Response]) -> str | None:
+    sources = {reply.price_source for reply in replies if reply.price_source}
+    return " and ".join(sorted(sources)) or None
+
+
+def _usage(replies: Sequence[Response]) -> dict[str, int | None] | None:
+    usage = {}
+    for name in Usage.__slots__:
+        usage[name] = known_total([reply.usage and getattr(reply.usage, name) for reply in replies])
+    if all(count is None for count in usage.values()):
+        return None
+    return usage
+
+
+def _error_line(failure: Failure, redactor: Redactor) -> str:
+    message = redactor.excerpt(failure.message)
+    if isinstance(failure, TransportFailure):
+        message = redactor.message(message)
+    return one_line(" ".join(line.strip() for line in message.splitlines()), 1000)
+
+
+def _bounded(value: Any, redactor: Redactor) -> Any:
+    """The value itself where it is small and holds no secret, and otherwise the start of its JSON."""
+    text = dumps(value)
+    kept = clip_bytes(redactor.text(text), MAX_FIELD_BYTES)
+    return value if kept == text else kept
+
+
+class RowFigures(NamedTuple):
+    scores: Scores
+    tags: list[str]
+    fields: Mapping[str, bool] | None
+    label: Label | None
+
+
+def row_figures(
+    trial: Trial, case: BenchmarkCase, attempt: Attempt, outcome: str, scores: Scores, redactor: Redactor
+) -> RowFigures:
+    """Worked out from the whole output, which the row itself may have to cut."""
+    mask = redactor.text
+    tags = [mask(tag) for tag in tags_of(case)]
+    scores = {mask(name): value for name, value in scores.items()}
+    if attempt.stated:
+        pairs = attempt.stated.pairs
+        if not pairs and outcome != "passed":
+            return RowFigures(scores, tags, None, None)  # the test may have ended before it said what it expects
+        fields, label = stated_figures(trial.case.task_id, pairs, is_valid=outcome in VALID, mask=mask)
+        rubrics = [rubric for expected, _ in pairs for rubric in rubrics_in(expected)]
+        fields = judged_fields(fields, rubrics, attempt.judgement, redactor)
+        if outcome != "passed":
+            fields[WHOLE] = False  # the test may have ended before it reached other fields
+        return RowFigures(scores, tags, fields, label)
+    output = attempt.result.value if isinstance(attempt.result, Ok) else None
+    is_valid = outcome in VALID and isinstance(attempt.result, Ok)
+    fields, label = answer_figures(trial.case.task_id, *as_read_for(case, output), is_valid=is_valid, mask=mask)
+    if attempt.judgement or outcome != "passed":
+        fields = judged_fields(fields, rubrics_in(case.expect), attempt.judgement, redactor)
+    return RowFigures(scores, tags, fields, label)
+
+
+def without_answer(row: CaseResult) -> CaseResult:
+    """The row of a trial that turned out to be a fault, and so has no credit for its answer."""
+    fields = row.fields and dict.fromkeys(row.fields, False)
+    label = row.label and {**row.label, "given": None}
+    return replace(row, scores={}, fields=fields, label=label)

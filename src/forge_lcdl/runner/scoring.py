@@ -1,0 +1,279 @@
+"""The second half of a trial: holding its output against the case's expectation and check."""
+
+import copy
+import math
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence, ValuesView
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+from numbers import Real
+from typing import Any, NamedTuple
+
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl._util.text import one_line, quote
+from forge_lcdl.core.exchange import LostCalls, Response
+from forge_lcdl.core.failures import failure_of, outcome_of
+from forge_lcdl.result import Err, Failure
+from forge_lcdl.runner.judge import objection
+from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.trial import Attempt, bad_arguments, first_fault, known_calls
+from forge_lcdl.runner.user_code import SharedLoop, call_user_code, failed_line, failure_from, is_failed_assertion
+from forge_lcdl.suites.expect import as_read_for, differences, matches
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
+from forge_lcdl.suites.warnings import output_warnings
+from forge_lcdl.verdicts.results import VALID
+
+_DIFFERENCES_SHOWN = 3
+
+
+class Scored(NamedTuple):
+    failure: Failure | None = None
+    warnings: Sequence[str] = ()
+    check_returned_none: bool | None = None  # None where no check returned
+    scores: Mapping[str, float] = {}
+
+
+def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
+    """Find why an attempt's output is not right, if it is not, and give a valid output its scores."""
+    scored = _right_or_wrong(suite, case, attempt, resources)
+    stated = attempt.stated
+    judgement = attempt.judgement
+    if judgement and judgement.failure and not first_fault(attempt.replies):
+        return scored._replace(failure=judgement.failure)  # also where a test caught the exception
+    if judgement and judgement.objections and not stated and not scored.failure:
+        scored = scored._replace(failure=objection(judgement.objections, resources.redactor))
+    if stated and stated.mistake and not first_fault(attempt.replies):
+        # Also where the test caught the exception, or `raises` names it.
+        return scored._replace(failure=failure_of("exception", stated.mistake))
+    if scored.failure and outcome_of(scored.failure) not in VALID:
+        return scored
+    if stated:
+        return scored._replace(scores=stated.scores, warnings=[*scored.warnings, *stated.warnings])
+    if isinstance(attempt.result, Err):
+        return scored
+    scores = run_scorers(case, attempt.result.value, resources)
+    if not isinstance(scores, Mapping):
+        return scored._replace(failure=scores)
+    if not scores:
+        return scored
+    return scored._replace(scores=scores)
+
+
+def is_ready_for_judge(case: BenchmarkCase, attempt: Attempt, redactor: Redactor) -> bool:
+    """Whether the output meets all else that the case expects, so that a verdict is worth its cost."""
+    if isinstance(attempt.result, Err) or not matches(*as_read_for(case, attempt.result.value)):
+        return False
+    return case.expect_calls is None or not _wrong_calls(case.expect_calls, attempt.replies, redactor)
+
+
+def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
+    if isinstance(attempt.result, Err):
+        return Scored(attempt.result.error)
+    output = attempt.result.value
+    warnings = output_warnings(suite, case, output)
+    if case.expect_calls is not None:
+        failure = _wrong_calls(case.expect_calls, attempt.replies, resources.redactor)
+        if failure:
+            return Scored(failure, warnings)
+    if case.expect is not None and not matches(*as_read_for(case, output)):
+        return Scored(mismatch(*as_read_for(case, output), resources.redactor), warnings)
+    if case.check is None:
+        return Scored(None, warnings)
+    checked = run_check(case.check, case, output, resources.loop)
+    if checked.warning:
+        warnings = [*warnings, checked.warning]
+    return Scored(checked.failure, warnings, checked.returned_none)
+
+
+def _wrong_calls(expected: Any, replies: Sequence[Response], redactor: Redactor) -> Failure | None:
+    failure = lost_calls(replies) or bad_arguments(replies)
+    if failure:
+        return failure
+    calls = calls_as_data(replies)
+    if matches(expected, calls):
+        return None
+    return mismatch({"tool_calls": expected}, {"tool_calls": calls}, redactor)
+
+
+def mismatch(expected: Any, got: Any, redactor: Redactor) -> Failure:
+    # A difference quotes only the start of a long value, and the start of a secret could no longer be told.
+    found = list(islice(differences(expected, redactor.data(got)), _DIFFERENCES_SHOWN + 1))
+    if len(found) > _DIFFERENCES_SHOWN:
+        found[-1] = "and more"
+    return failure_of("mismatch", "; ".join(found) or "the output differs in a masked value")
+
+
+_VERDICT_NAMES = ("pass", "passed")
+_SOUNDS_LIKE_NO = re.compile(r"\s*(fail(ed|ure)?|false|no|wrong|incorrect|error)\b", re.IGNORECASE)
+
+
+class CheckResult(NamedTuple):
+    failure: Failure | None = None
+    warning: str | None = None
+    returned_none: bool | None = None  # None where it raised
+
+
+def check_name(check: Callable[..., Any]) -> str:
+    return f"check {getattr(check, '__name__', 'function')}"
+
+
+def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop: SharedLoop) -> CheckResult:
+    name = check_name(check)
+    try:
+        returned = call_user_code(check, copy.deepcopy(output), case, loop=loop)
+        return read_result(returned, output, name)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        if is_failed_assertion(error):
+            return CheckResult(failure_of("check_failed", f"{name} failed: {str(error) or failed_line(error)}"))
+        return CheckResult(failure_from(error, doer=name))
+
+
+def read_result(returned: Any, output: Any, name: str) -> CheckResult:
+    """What a check or a test meant by the value that it returned."""
+    if returned is None and sys.flags.optimize:
+        return CheckResult(warning=f"{name} returned None, and python -O has switched its asserts off")
+    if returned is None:
+        return CheckResult(returned_none=True)
+    # A check may hand back the output, whose own `passed` is the model's word and not the check's.
+    is_output = isinstance(returned, Mapping | list) and returned == output
+    parts = [] if is_output else _parts(returned)
+    for part in parts:
+        if isinstance(part, Iterator | AsyncIterator | Awaitable):
+            cause = f"{name} returned an object that was never run ({type(part).__name__}); return true or false"
+            return CheckResult(failure_of("exception", cause))
+        if isinstance(part, Real | Decimal) and math.isnan(part):
+            return CheckResult(failure_of("exception", f"{name} returned NaN, which is neither true nor false"))
+    if not returned or any(map(_says_no, parts)):
+        return CheckResult(failure_of("check_failed", f"{name} returned {returned!r}"), returned_none=False)
+    doubt = next(filter(None, map(_doubt, parts)), None)
+    return CheckResult(warning=doubt and f"{name} returned {doubt}, which counts as a pass", returned_none=False)
+
+
+def _parts(returned: Any) -> list[Any]:
+    """The result itself, and each of its items where it is a collection of results."""
+    if isinstance(returned, tuple | list | set | ValuesView):
+        return [returned, *returned]
+    return [returned]
+
+
+def _says_no(part: Any) -> bool:
+    if isinstance(part, Err | Failure | BaseException):
+        return True
+    if isinstance(part, Mapping):
+        return any(not part[name] or _sounds_like_no(part[name]) for name in _VERDICT_NAMES if name in part)
+    if any(_is_false(getattr(part, name, None)) for name in _VERDICT_NAMES):
+        return True
+    if isinstance(part, tuple | list):
+        has_a_reason = len(part) == 2 and isinstance(part[1], str) and not isinstance(part[0], str)
+        if has_a_reason and not part[0]:
+            return True
+        return isinstance(part, tuple) and any(map(_is_false, part))
+    return False
+
+
+def _doubt(part: Any) -> str | None:
+    """What a passing result holds, where its author may have meant it as less than a pass."""
+    if isinstance(part, Real | Decimal) and 0 < float(part) < 1:
+        return "a fraction"
+    if _sounds_like_no(part):
+        return "text that sounds like a failure"
+    if callable(part):
+        return "a function"
+    fields = part if isinstance(part, Mapping) else getattr(part, "__dict__", {})
+    if _is_false(part) or any(map(_is_false, fields.values())):
+        return "something that holds False"
+    if isinstance(fields.get("score"), Real) and fields["score"] < 1:
+        return "a score under 1"
+    return None
+
+
+def _sounds_like_no(value: object) -> bool:
+    return isinstance(value, str) and bool(_SOUNDS_LIKE_NO.match(value))
+
+
+def _is_false(value: object) -> bool:
+    """Python's False, or numpy's."""
+    return type(value).__name__ in ("bool", "bool_") and not value
+
+
+Scores = Mapping[str, float]
+# Given a case and its valid output, a scorer returns named scores, or why it could not.
+Scorer = Callable[[BenchmarkCase, Any, Resources], Scores | Failure]
+
+
+class BadScoreError(ValueError):
+    """A score or its name breaks the rules. The message quotes it, and says which rule."""
+
+
+def scorers_of(case: BenchmarkCase) -> Sequence[Scorer]:
+    if case.score is None:
+        return ()
+    return (_users_function,)
+
+
+def run_scorers(case: BenchmarkCase, output: Any, resources: Resources) -> Scores | Failure:
+    """The scores of all the case's scorers, or the first failure."""
+    scores: dict[str, float] = {}
+    for scorer in scorers_of(case):
+        given = scorer(case, output, resources)
+        if not isinstance(given, Mapping):
+            return given
+        scores.update(given)
+    return scores
+
+
+def read_score(name: object, value: Any) -> float:
+    """A score as a row holds it. Raises BadScoreError."""
+    if not isinstance(name, str) or not name.strip():
+        raise BadScoreError(f"the name {_shown(name)}, but a score's name must be text that is not blank")
+    is_numpy_bool = type(value).__name__ in ("bool", "bool_")
+    if isinstance(value, Decimal) or is_numpy_bool:
+        value = float(value)
+    # NaN is within no range.
+    if not isinstance(value, Real) or not 0 <= value <= 1:  # type: ignore[operator]
+        raise BadScoreError(f"{_shown(value)} for {quote(name)}, but a score must be a number from 0 to 1")
+    return float(value)
+
+
+def _users_function(case: BenchmarkCase, output: Any, resources: Resources) -> Scores | Failure:
+    assert case.score
+    function_name = _name_of(case.score)
+    try:
+        returned = call_user_code(case.score, copy.deepcopy(output), case, loop=resources.loop)
+        if not isinstance(returned, Mapping):
+            returned = {function_name: returned}
+        if not returned:
+            raise BadScoreError("an empty mapping, but it must give at least one score")
+        return {name: read_score(name, value) for name, value in returned.items()}
+    except KeyboardInterrupt:
+        raise
+    except BadScoreError as error:
+        return failure_of("exception", f"score {function_name} returned {error}")
+    except BaseException as error:  # a failed assert too, as a score alone fails no case
+        return failure_from(error, doer=f"score {function_name}")
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _shown(value: object) -> str:
+    return one_line(repr(value), 80)
+
+
+def calls_as_data(replies: Sequence[Response]) -> list[dict[str, Any]]:
+    """As `expect_calls` and the report have them."""
+    return [{"name": call.name, "arguments": call.arguments} for call in known_calls(replies)]
+
+
+def lost_calls(replies: Sequence[Response]) -> Failure | None:
+    for reply in replies:
+        if isinstance(reply.tool_calls, LostCalls):
+            return failure_of("replay_miss", reply.tool_calls.message)
+    return None

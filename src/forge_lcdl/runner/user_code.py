@@ -1,0 +1,192 @@
+"""Calling a user's function, which may be async, may hang, and may return more than JSON data."""
+
+import contextvars
+import dataclasses
+import datetime
+import enum
+import inspect
+import json
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from forge_lcdl._util.files import display_path
+from forge_lcdl._util.json import loads
+from forge_lcdl._util.threads import fulfil
+from forge_lcdl.core.failures import failure_of
+from forge_lcdl.result import Err, Failure, Ok
+from forge_lcdl.runner.clock import Clock
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class SharedLoop:
+    def __init__(self) -> None:
+        self._runner: asyncio.Runner | None = None
+        self._in_use = threading.Lock()
+
+    def open(self) -> "asyncio.Runner":
+        import asyncio
+
+        if self._runner is None:
+            # With a factory, the loop doesn't become the thread's current one, which other plugins own.
+            self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+            self._runner.get_loop()
+        return self._runner
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Run it on this thread. If another thread is using the loop, it gets one of its own."""
+        import asyncio
+
+        in_use = self._in_use
+        if not in_use.acquire(blocking=False):
+            return asyncio.run(coroutine)
+        runner = self.open()
+        try:
+            return runner.run(coroutine, context=contextvars.copy_context())
+        finally:
+            in_use.release()
+            if runner is not self._runner:
+                runner.close()
+
+    def replace(self) -> None:
+        """Leave the loop to code that timed out on it."""
+        self.close()
+        self._in_use = threading.Lock()
+
+    def close(self) -> None:
+        runner = self._runner
+        self._runner = None
+        if runner and not self._in_use.locked():
+            runner.close()
+
+
+def call_user_code(function: Callable[..., Any], *arguments: Any, loop: SharedLoop | None) -> Any:
+    """An async function runs on `loop`, or else on one of its own."""
+    result = function(*arguments)
+    if not inspect.iscoroutine(result):
+        return result
+    if loop:
+        return loop.run(result)
+    import asyncio
+
+    return asyncio.run(result)
+
+
+def within_time(work: Callable[[], Ok[Any] | Err], clock: Clock) -> Ok[Any] | Err:
+    """Do the work on a thread, and leave it behind if the clock runs out: Python cannot kill a thread."""
+    future: Future[Ok[Any] | Err] = Future()
+    threading.Thread(target=fulfil, args=(future, work), name="lcdl-case", daemon=True).start()
+    while True:
+        wait([future], timeout=min(max(clock.seconds_left(), 0.01), 1))
+        if future.done():
+            return future.result()
+        if clock.seconds_left() <= 0:
+            return Err(failure_of("timeout", "the case's time ran out"))
+
+
+def as_json_data(value: Any) -> Any:
+    """A copy that holds only what JSON can. Raises TypeError or ValueError."""
+    return loads(json.dumps(value, default=_as_data))
+
+
+def _as_data(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json")
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, Decimal):
+        return float(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+Classes = tuple[type[BaseException], ...]
+
+_PLUMBING = {"forge_lcdl", "_pytest", "pluggy", "pytest_timeout", "pydantic", "asyncio", "concurrent", "threading"}
+
+
+def failure_from(
+    error: BaseException, *, kind: str = "exception", doer: str | None = None, unusable: Classes = ()
+) -> Failure:
+    """The failure of a case whose code raised.
+
+    `doer` names a function other than the target, such as a check. `unusable` are the exceptions by which the code
+    says that it could not use the model's output.
+    """
+    message = describe_exception(error)
+    if is_pytest_timeout(error):
+        return failure_of("timeout", message)
+    if isinstance(error, unusable):
+        return failure_of("unusable", message)
+    if doer:
+        message = f"{doer} raised {message}"
+    return failure_of(kind, message)
+
+
+def failure_of_test(error: BaseException, unusable: Classes) -> Failure:
+    """The failure of a marked test that raised."""
+    if is_failed_assertion(error):
+        return failure_of("check_failed", str(error) or failed_line(error))
+    return failure_from(error, unusable=unusable)
+
+
+def failed_line(error: BaseException) -> str:
+    """The source of an assert that has no message."""
+    lines = [frame.line for frame in user_frames(error) if frame.line]
+    return lines[-1] if lines else "an assert"
+
+
+def is_skip(error: BaseException | None) -> bool:
+    return _is_pytest_outcome(error, "skip")
+
+
+def is_xfail(error: BaseException | None) -> bool:
+    return _is_pytest_outcome(error, "xfail")
+
+
+def is_failed_assertion(error: BaseException) -> bool:
+    """Whether code said that something is wrong, by an assert or by pytest.fail."""
+    if isinstance(error, AssertionError):
+        return True
+    return _is_pytest_outcome(error, "fail") and not is_pytest_timeout(error)
+
+
+def is_pytest_timeout(error: BaseException) -> bool:
+    """pytest-timeout has no exception of its own: it calls pytest.fail from a signal handler."""
+    return _is_pytest_outcome(error, "fail") and str(error).startswith("Timeout")
+
+
+def _is_pytest_outcome(error: BaseException | None, name: str) -> bool:
+    # The runner doesn't import pytest, but users' code that calls pytest.skip has.
+    pytest = sys.modules.get("pytest")
+    return pytest is not None and isinstance(error, getattr(pytest, name).Exception)
+
+
+def user_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """An exception's traceback, without our own frames or the plumbing that led to the user's code."""
+    frames = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _PLUMBING:
+            frames.append((frame, line))
+    return list(traceback.StackSummary.extract(frames))
+
+
+def describe_exception(error: BaseException) -> str:
+    """Its type and message, and the last line that it passed in the file where the user's code began."""
+    description = f"{type(error).__name__}: {error}"
+    frames = user_frames(error)
+    if not frames:
+        return description
+    in_first_file = [frame for frame in frames if frame.filename == frames[0].filename]
+    last = in_first_file[-1]
+    return f"{description} (at {display_path(last.filename)}:{last.lineno})"

@@ -1,0 +1,211 @@
+"""An entry's `judge`: what the judge cost, how often people agree with it, and the rate that follows."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from forge_lcdl._util.json import digest
+from forge_lcdl._util.text import plural
+from forge_lcdl.verdicts.metrics import known_total
+from forge_lcdl.verdicts.results import CaseResult
+from forge_lcdl.verdicts.stats import wilson_interval
+
+_KEY = re.compile(r"k-([0-9a-f]{6})-([0-9a-f]{6})-([0-9a-f]{6})-(\d{1,7})-([0-9a-f]{12})-([0-9a-f]{12})")
+
+
+class SampleKey(NamedTuple):
+    """Hashes, as a spreadsheet may change any id or text that it is given. Sheets hold them, so never change how."""
+
+    suite: str
+    arm: str
+    population: str  # of all the rows that the sample was drawn from
+    size: int  # of the sample, so that a deleted line is noticed
+    trial: str
+    output: str
+
+    def __str__(self) -> str:
+        return "-".join(["k", *map(str, self)])
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        found = _KEY.fullmatch(text)
+        if not found:
+            return None
+        suite, arm, population, size, trial, output = found.groups()
+        return cls(suite, arm, population, int(size), trial, output)
+
+
+class HumanLabel(NamedTuple):
+    key: SampleKey
+    says_yes: bool | None  # None while the cell is empty
+
+
+def suite_digest(suite_id: str) -> str:
+    return digest(suite_id, 6)
+
+
+def arm_digest(row: CaseResult) -> str:
+    return digest([row.model_id, row.variant], 6)
+
+
+def trial_digest(row: CaseResult) -> str:
+    return digest([row.case_id, row.repeat], 12)
+
+
+def output_digest(row: CaseResult) -> str:
+    assert row.judge
+    return str(row.judge["digest"][:12])
+
+
+def population_digest(rows: Sequence[CaseResult]) -> str:
+    return digest(sorted([trial_digest(row), output_digest(row)] for row in rows), 6)
+
+
+def decided_by_judge(rows: Sequence[CaseResult]) -> list[CaseResult]:
+    """The rows whose outcome would turn on a person's word, were it against the judge's."""
+    return [row for row in rows if row.judge and row.judge["decides"]]
+
+
+def draw_sample(suite_id: str, rows: Sequence[CaseResult], size: int, seed: int) -> list[tuple[SampleKey, CaseResult]]:
+    """A random sample of one arm's judged rows, which depends on neither their outputs nor the judge's verdicts."""
+    population = decided_by_judge(rows)
+    shuffled = sorted(population, key=lambda row: hashlib.sha256(f"{seed}:{trial_digest(row)}".encode()).digest())
+    drawn = shuffled[:size]
+    shared = (population_digest(population), len(drawn))
+    suite = suite_digest(suite_id)
+    return [(SampleKey(suite, arm_digest(row), *shared, trial_digest(row), output_digest(row)), row) for row in drawn]
+
+
+class Estimate(NamedTuple):
+    rate: float
+    low: float
+    high: float
+
+
+def estimate(rate: float, cases: int, confidence: float) -> Estimate:
+    return Estimate(rate, *wilson_interval(rate, cases, confidence))
+
+
+def estimate_of(passes: Sequence[tuple[str, bool]], confidence: float) -> Estimate:
+    """From each row's case id and result. With no rows the rate is 0, so that nothing passes unseen."""
+    if not passes:
+        return Estimate(0.0, 0.0, 1.0)
+    rate = sum(passed for _, passed in passes) / len(passes)
+    return estimate(rate, len({case_id for case_id, _ in passes}), confidence)
+
+
+def mix(share: Estimate, within: Estimate, outside: Estimate) -> Estimate:
+    """The rate over all cases, from its rates within and outside a share of them. The three errors add as squares."""
+    q = share.rate
+    rate = q * within.rate + (1 - q) * outside.rate
+    gap = within.rate - outside.rate
+    worse_share, better_share = share.low, share.high
+    if gap < 0:
+        worse_share, better_share = better_share, worse_share
+    down = math.hypot(q * (within.rate - within.low), (1 - q) * (outside.rate - outside.low), gap * (q - worse_share))
+    up = math.hypot(q * (within.high - within.rate), (1 - q) * (outside.high - outside.rate), gap * (better_share - q))
+    return Estimate(rate, max(rate - down, 0.0), min(rate + up, 1.0))
+
+
+_FEW_LABELS = 30
+_HOW_TO_LABEL = "`forge-lcdl label REPORT --sample 60 --out FILE` draws a sample from this run's --lcdl-out"
+
+
+def judge_figures(
+    rows: Sequence[CaseResult], labels: Sequence[HumanLabel] | None, confidence: float
+) -> tuple[dict[str, Any] | None, list[str]]:
+    """The figures of one arm's judge, and warnings about it. `labels` are those of all arms, if the suite has any."""
+    judged = [row.judge for row in rows if row.judge]
+    if not judged:
+        return None, []
+    figures = {
+        "model_id": judged[0]["model_id"],
+        "cost_usd": known_total([judge["cost_usd"] for judge in judged]),
+        "labelled": 0,
+        "agreement": None,
+        "corrected_rate": None,
+        "interval": None,
+        "uncorrected_because": None,
+    }
+    warnings = []
+    if any(map(_judges_itself, rows)):
+        warnings.append("the model is its own judge, which tends to flatter it")
+    if labels is None:
+        warnings.append(f"no person has checked the judge; {_HOW_TO_LABEL}")
+        return figures, warnings
+
+    population = decided_by_judge(rows)
+    if not population:
+        return figures, warnings  # every row failed for another reason, so there is nothing to correct
+    own_labels = [label for label in labels if label.key.arm == arm_digest(rows[0])]
+    row_of = {trial_digest(row): row for row in population}
+    problem = next(_problems(own_labels, row_of), None)
+    if problem:
+        return {**figures, "uncorrected_because": problem}, warnings
+
+    labelled = [(row_of[label.key.trial], bool(label.says_yes)) for label in own_labels]
+    corrected = _corrected_rate(rows, population, labelled, confidence)
+    figures["labelled"] = len(labelled)
+    figures["agreement"] = sum(row.ok == says_yes for row, says_yes in labelled) / len(labelled)
+    figures["corrected_rate"] = corrected.rate
+    figures["interval"] = [corrected.low, corrected.high]
+    return figures, [*warnings, *_sample_warnings(own_labels, population)]
+
+
+def _judges_itself(row: CaseResult) -> bool:
+    if not row.judge:
+        return False
+    judge = {row.judge["model_id"], row.judge["served_model"]}
+    return bool(judge.intersection([row.model_id, row.served_model]) - {None})
+
+
+def _problems(labels: Sequence[HumanLabel], row_of: dict[str, CaseResult]) -> Iterator[str]:
+    """Why these labels cannot speak for this run. Those that are left would not be a random sample."""
+    afresh = f"so label afresh: {_HOW_TO_LABEL}"
+    if any(row.ok != _is_approved(row) for row in row_of.values()):
+        yield "a test passed against the judge's verdict; write that as lcdl_case.expect(text, {'$not': {'$judge': …}})"
+    if not labels:
+        yield f"the sheet has no sample of this model's outputs, {afresh}"
+    absent = [label for label in labels if label.key.trial not in row_of]
+    if absent:
+        yield f"this run did not judge {plural(len(absent), 'sampled output')}: run the whole suite, or label afresh"
+    changed = [label for label in labels if label.key.output != output_digest(row_of[label.key.trial])]
+    if changed:
+        yield f"{len(changed):,} of {plural(len(labels), 'sampled output')} changed, or the rubric did, {afresh}"
+    size = labels[0].key.size
+    unlabelled = size - sum(label.says_yes is not None for label in labels)
+    if unlabelled:
+        yield f"no label for {unlabelled:,} of {plural(size, 'sampled output')}; each needs its line, with yes or no"
+
+
+def _is_approved(row: CaseResult) -> bool:
+    assert row.judge
+    return all(verdict["pass"] == verdict["wanted"] for verdict in row.judge["verdicts"])
+
+
+def _corrected_rate(
+    rows: Sequence[CaseResult],
+    population: Sequence[CaseResult],
+    labelled: Sequence[tuple[CaseResult, bool]],
+    confidence: float,
+) -> Estimate:
+    judges_rate = estimate_of([(row.case_id, row.ok) for row in population], confidence)
+    where_passed = estimate_of([(row.case_id, says_yes) for row, says_yes in labelled if row.ok], confidence)
+    where_failed = estimate_of([(row.case_id, says_yes) for row, says_yes in labelled if not row.ok], confidence)
+    among_judged = mix(judges_rate, where_passed, where_failed)
+    if len(population) == len(rows):
+        return among_judged
+    # The other rows passed or failed without the judge, and stay as they are.
+    judged = {(row.case_id, row.repeat) for row in population}
+    share_judged = estimate_of([(row.case_id, (row.case_id, row.repeat) in judged) for row in rows], confidence)
+    others = [(row.case_id, row.ok) for row in rows if (row.case_id, row.repeat) not in judged]
+    return mix(share_judged, among_judged, estimate_of(others, confidence))
+
+
+def _sample_warnings(labels: Sequence[HumanLabel], population: Sequence[CaseResult]) -> Iterator[str]:
+    if len(labels) < min(_FEW_LABELS, len(population)):
+        yield f"the correction rests on only {plural(len(labels), 'label')}; draw at least {_FEW_LABELS}"
+    if labels[0].key.population != population_digest(population):
+        yield "outputs outside the labelled sample were added or changed, so it may no longer stand for them"
