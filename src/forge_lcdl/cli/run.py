@@ -10,8 +10,7 @@ from forge_lcdl._util.text import one_line
 from forge_lcdl.cli.show import print_results
 from forge_lcdl.core.config import BenchmarkRunConfig, given_options
 from forge_lcdl.reports.terminal import suite_lines
-from forge_lcdl.runner.resources import interception
-from forge_lcdl.runner.run import Run
+from forge_lcdl.runner.run import Run, interception
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve, same_suite
 
@@ -33,7 +32,7 @@ def run_suites(arguments: argparse.Namespace) -> int:
             return 0
         try:
             with _progress(run.size) as advance:
-                run.go(advance)
+                run.execute(advance)
         finally:
             print_results(run.results, [ledger.paths for ledger in run.ledgers])
     return int(any(result.verdict != "pass" for result in run.results))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.client.replay import ReplayClient
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import APP_MODEL, Caller, LostCalls, Request, Response, Scope, failed
+from forge_lcdl.core.exchange import APP_MODEL, Caller, Request, Response, Scope, failed
 from forge_lcdl.env import read_certificator_profile
 from forge_lcdl.recording.recording import Recording
 
@@ -43,7 +43,7 @@ class DryRunClient(ReplayClient):
         asked = call.kept_model or model_id
         filed = self._file(call, model_id, asked, self._profile.base_url or None)
         saved = filed.find()
-        if saved and self._config.resume and not isinstance(saved.tool_calls, LostCalls):
+        if saved and self._config.resume:
             return saved
         cost = self._cost_of(scope, asked, [saved]) if saved else None
         if cost is None:

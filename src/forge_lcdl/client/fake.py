@@ -1,8 +1,7 @@
-"""Replies from a script."""
+"""Fake replies, which a test or a suite file has scripted."""
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple, Self
 
@@ -38,7 +37,7 @@ class FakeChat(Client):
 
     @classmethod
     def of(cls, fake: Any) -> Self:
-        """The chat for a case's `fake`: a list is used up, and a single reply answers every call."""
+        """Make the chat for a case's `fake`: a list is used up, and a single reply answers every call."""
         chat = cls()
         if isinstance(fake, list | tuple):
             chat.reply(*fake)
@@ -55,20 +54,20 @@ class FakeChat(Client):
         return self.send(Request(Caller(), messages, options))
 
     async def acall(self, messages: list[Message], **options: Any) -> ChatResult:
-        """The same call, for async code."""
+        """Make the same call from async code."""
         return self(messages, **options)
 
-    def send(self, call: Request) -> Response:
-        self.calls.append(ChatCall(list(call.messages), dict(call.options)))
+    def send(self, request: Request) -> Response:
+        self.calls.append(ChatCall(list(request.messages), dict(request.options)))
         scripted = self._next_scripted()
         reply = scripted.reply
         tools = scripted.tools
-        if scripted.is_object and call.app and call.app.forced_tool:
-            tools = [(call.app.forced_tool, reply.body)]
+        if scripted.is_object and request.app and request.app.forced_tool:
+            tools = [(request.app.forced_tool, reply.body)]
         if tools:
             calls = tuple(tool_call(f"call_{next(self._call_numbers)}", name, arguments) for name, arguments in tools)
             reply = Response(True, "", "tool_calls", tool_calls=calls, source="fake")
-        return replace(reply, is_auxiliary=True) if call.is_auxiliary else reply
+        return reply
 
     def _next_scripted(self) -> _Scripted:
         if self._script:

@@ -3,8 +3,8 @@
 import asyncio
 from concurrent.futures import CancelledError, Future
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
@@ -15,9 +15,10 @@ from forge_lcdl.client.endpoint import endpoint_for
 from forge_lcdl.client.limits import Breaker, Budget, Retrying, Send, usable_jobs
 from forge_lcdl.client.replay import GatewayUse, RecordingLookup, ReplayClient
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import APP_MODEL, Caller, LostCalls, Request, Response, Scope, failed
+from forge_lcdl.core.exchange import APP_MODEL, Caller, Request, Response, Scope, failed
 from forge_lcdl.core.settings import ModelSettings
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
+from forge_lcdl.types import Chat, Message
 
 if TYPE_CHECKING:
     from forge_lcdl.client.gateway import Gateway
@@ -121,7 +122,7 @@ class LiveClient(ReplayClient):
             if not call.app:
                 raise
             reply = failed("bad_config", str(error))
-        return replace(reply, is_auxiliary=True) if call.is_auxiliary else reply
+        return reply
 
     async def _route(self, call: Request) -> tuple[str, _Connection]:
         """The model that a call is filed under, and the connection to the one that is asked."""
@@ -138,7 +139,7 @@ class LiveClient(ReplayClient):
         filed = self._file(call, model_id, connection.model_id, connection.url)
         if self._config.resume and not call.is_fresh:
             saved = filed.find()
-            if saved and not isinstance(saved.tool_calls, LostCalls):
+            if saved:
                 return saved
         self._in_flight += 1
         try:
@@ -210,3 +211,19 @@ def _reply_in(sending: Future[Response]) -> Response:
 
 def _trial_key(caller: Caller) -> tuple[object, ...]:
     return caller.scope.suite_id, caller.model, caller.variant, caller.case_id, caller.repeat
+
+
+@lru_cache(maxsize=32)  # The cache remembers what the gateway refused, and any pause that it asked for.
+def chat_for_profile(profile: LlmEnvProfile) -> Chat:
+    """Make a live chat for code that runs a task outside any suite. It has no budget, and records nothing."""
+    from forge_lcdl.client.gateway import Gateway, only_model
+
+    redactor = Redactor()
+    endpoint = endpoint_for(ModelSettings(), profile, redactor, needs_key=False)
+    model = profile.model or background_loop().run(only_model(endpoint, redactor))
+    retrying = Retrying(Gateway(endpoint, ModelSettings(), model, redactor).send)
+
+    def chat(messages: list[Message], *, timeout: float | None = None, **options: Any) -> Response:
+        return background_loop().run(retrying.send(Request(Caller(), messages, options, timeout=timeout)))
+
+    return chat

@@ -16,7 +16,6 @@ from forge_lcdl.core.exchange import (
     APP_MODEL,
     Caller,
     Client,
-    LostCalls,
     Request,
     Response,
     Scope,
@@ -73,7 +72,7 @@ class ReplayClient(Client):
         except SetupError as error:
             if not call.app:
                 raise
-            return failed("bad_config", str(error), is_auxiliary=call.is_auxiliary)
+            return failed("bad_config", str(error))
 
     def prepare(self, caller: Caller) -> str | None:
         self._settings.models(caller.scope)
@@ -128,15 +127,11 @@ class ReplayClient(Client):
         for asked in self._models_asked(call, model_id):
             filed = self._file(call, model_id, asked)
             saved = filed.find()
-            if not saved:
-                continue
-            if isinstance(saved.tool_calls, LostCalls):
-                lost = LostCalls(f"{saved.tool_calls.message}. {self._how_to_record(call.caller)}")
-                return replace(saved, tool_calls=lost)
-            return replace(saved, is_auxiliary=True) if call.is_auxiliary else saved
+            if saved:
+                return saved
         cause = filed.recording.why_missing(filed.lookup)
         missing = f"no recorded reply in {display_path(filed.recording.path)}: {cause}"
-        return failed("replay_miss", f"{missing}. {self._how_to_record(call.caller)}", is_auxiliary=call.is_auxiliary)
+        return failed("replay_miss", f"{missing}. {self._how_to_record(call.caller)}")
 
     def _models_asked(self, call: Request, model_id: str) -> Sequence[str]:
         """The models that a live run may have asked in this call's place. There is at least one."""

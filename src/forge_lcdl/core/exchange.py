@@ -1,98 +1,67 @@
-"""A call, whose it is, and what every source of replies offers. `source.send(call)` is the only way to ask a model."""
+"""An exchange: one request to a model, and the response that it got.
+
+Tasks, judges and intercepted apps all ask a model the same way. They build a `Request` and hand it to a `Client`,
+which fakes, replays or sends it and returns a `Response`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple
 
 from forge_lcdl.env import LlmEnvProfile
-from forge_lcdl.types import ChatResult, Message, ToolCall
-
-TOKEN_CAPS = ("max_tokens", "max_completion_tokens")
-APP_MODEL = "app"
-FIXTURE_REPEAT = 0  # the `repeat` of a fixture's calls, which belong to no model under test
-
+from forge_lcdl.types import ChatResult, Message
 
 Mode = Literal["fake", "replay", "live"]
 
+TOKEN_CAPS = ("max_tokens", "max_completion_tokens")
 CUT_OFF = ("length", "model_length", "max_tokens")
-# Failures that are the model's doing: they are scored and recorded like any other reply.
+# These failures are the model's doing, so they are scored and recorded like any other reply.
 MODEL_FAULTS = frozenset({"cut_off", "empty", "filtered", "not_json", "prompt_too_long", "refused"})
-
-
-class LostCalls(Sequence[ToolCall]):
-    """The tool calls of a reply that was recorded without them. Reading them is a miss, which `message` words."""
-
-    def __init__(self, message: str) -> None:
-        self.message = message
-        self.were_read = False
-
-    def __repr__(self) -> str:
-        return "<tool calls that were not recorded>"
-
-    def __len__(self) -> int:
-        self._miss()
-
-    def __getitem__(self, index: object) -> NoReturn:
-        self._miss()
-
-    def _miss(self) -> NoReturn:
-        self.were_read = True
-        raise LookupError(self.message)
-
-
-@dataclass(frozen=True)
-class Response(ChatResult):
-    source: Mode | None = None  # None for a user's own chat
-    generated: str | None = None  # what the model wrote, where the call counts as failed
-    seconds: float = 0.0  # without queueing and rate-limit pauses
-    cost_usd: float | None = None
-    price_source: str | None = None  # where the cost comes from: "settings", "gateway" or "genai-prices"
-    warning: str | None = None  # why a replayed reply may flatter its model
-    retries: int = 0
-    retry: Literal["now", "backoff", "pause"] | None = None
-    retry_after: float | None = None
-    may_be_firewall: bool = False  # a 403 that gives no sign of a bad key
-    whole: Mapping[str, Any] | None = field(default=None, repr=False)  # a gateway's response to an app's request
-    is_auxiliary: bool = False  # it answers an embedding, or a request for a model other than the one under test
-    given: Any = field(default=None, repr=False)  # what a user's own chat returned, as it was
-
-    @property
-    def is_from_model(self) -> bool:
-        return self.ok or self.failure_kind in MODEL_FAULTS
-
-    @property
-    def text(self) -> str | None:
-        """What the model wrote, if anything."""
-        return self.body if self.ok else self.generated
-
-
-def failed(kind: str, message: str, **fields: Any) -> Response:
-    return Response(False, message, failure_kind=kind, **fields)
+# Reports and recordings use this name for whichever models an app asks for by itself.
+APP_MODEL = "app"
+# A fixture's calls belong to no model under test, so they are recorded under this repeat.
+FIXTURE_REPEAT = 0
 
 
 @dataclass(frozen=True)
 class Scope:
-    """What the calls of one suite share. Ordinary tests count as one suite."""
+    """The settings that all requests of one suite share. Tests without the marker count as one suite.
+
+    Attributes:
+        suite_id: The suite's id.
+        mode: Where its replies come from.
+        recording: The file that the suite or a flag names for them.
+        folder: Where the search for `[tool.lcdl]` starts.
+        selector: The pytest arguments that run the suite, for commands that we advise.
+        swap: The one model of an app's that the model under test replaces.
+        volatile: Regexes for text that is sent, but ignored in finding a recorded reply.
+    """
 
     suite_id: str = ""
     mode: Mode = "fake"
     recording: Path | None = None
-    folder: Path | None = None  # where the search for the models' settings starts
-    selector: tuple[str, ...] = ()  # the pytest arguments that run it, if any do
-    swap: str | None = None  # the one model of an app's that the model under test replaces
-    volatile: tuple[str, ...] = ()  # regexes for text that is sent, but ignored in finding a reply
+    folder: Path | None = None
+    selector: tuple[str, ...] = ()
+    swap: str | None = None
+    volatile: tuple[str, ...] = ()
 
 
 class Caller(NamedTuple):
-    """Whose call it is."""
+    """The case that makes a request.
+
+    Attributes:
+        model: The model under test. None leaves the choice to the environment or the gateway.
+        profile: A conftest's `lcdl_profile`, which is used in place of the environment's.
+        is_app: Whether the app's own models are under test, so that none is replaced.
+    """
 
     scope: Scope = Scope()
-    model: str | None = None  # None leaves the choice to the environment or the gateway
+    model: str | None = None
     case_id: str = ""
     repeat: int = 1
-    profile: LlmEnvProfile | None = None  # in place of the environment's
-    is_app: bool = False  # no model is under test: an app's requests keep their own, and are filed under APP_MODEL
+    profile: LlmEnvProfile | None = None
+    is_app: bool = False
     variant: str | None = None
 
 
@@ -109,20 +78,29 @@ class AppRequest(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One request to a model."""
+    """One request to a model.
+
+    Attributes:
+        options: The body's fields other than the model and the messages.
+        occurrence: How often the case has now made this very request, so that each time gets its own reply.
+        timeout: The seconds that requests and backoff may take. Queueing and rate-limit pauses do not count.
+        app: The HTTP request, if an intercepted app made it.
+        judge: The judge's model, if this asks for a verdict on the case's output.
+        is_fresh: Whether a resumed run must ask again, because the recorded reply was of no use.
+    """
 
     caller: Caller
     messages: list[Message]
     options: Mapping[str, Any]
-    occurrence: int = 1  # tells apart equal requests of one caller
-    timeout: float | None = None  # for requests and backoff, but not for queueing or rate-limit pauses
-    app: AppRequest | None = None  # where it came through the loopback server
-    judge: str | None = None  # the model that it goes to, where it asks for a verdict on the caller's output
-    is_fresh: bool = False  # a run that resumes must ask it again, as its recorded reply was of no use
+    occurrence: int = 1
+    timeout: float | None = None
+    app: AppRequest | None = None
+    judge: str | None = None
+    is_fresh: bool = False
 
     @property
     def kept_model(self) -> str | None:
-        """The judge, or the model that an app asked for, unless the caller's replaces it."""
+        """Name the model that this request goes to, unless the model under test takes its place."""
         if self.judge:
             return self.judge
         if self.app and (self.caller.is_app or self.is_auxiliary):
@@ -131,7 +109,7 @@ class Request(NamedTuple):
 
     @property
     def is_auxiliary(self) -> bool:
-        """Whether it is for a judge, an embedding, or a model that the one under test does not replace."""
+        """Tell whether it is for a judge, an embedding, or a model that the one under test does not replace."""
         if not self.app:
             return bool(self.judge)
         if self.app.api == "embeddings":
@@ -140,37 +118,89 @@ class Request(NamedTuple):
         return bool(swap) and self.app.model != swap and not self.caller.is_app
 
 
+@dataclass(frozen=True)
+class Response(ChatResult):
+    """A `ChatResult`, with all else that we know of it.
+
+    Attributes:
+        source: Where it came from. A conftest's own chat has none.
+        generated: What the model wrote, where the call counts as failed.
+        seconds: How long it took, without queueing and rate-limit pauses.
+        price_source: Where the cost comes from: "settings", "gateway" or "genai-prices".
+        warning: Why a replayed reply may flatter its model.
+        retry: How to try again after this failure, if at all. `retry_after` is the wait that the gateway asked for.
+        may_be_firewall: Whether it is a 403 that gives no sign of a bad key.
+        whole: The gateway's whole body, for an app's request.
+        given: The very object that a conftest's own chat returned, which its callers get back.
+    """
+
+    source: Mode | None = None
+    generated: str | None = None
+    seconds: float = 0.0
+    cost_usd: float | None = None
+    price_source: str | None = None
+    warning: str | None = None
+    retries: int = 0
+    retry: Literal["now", "backoff", "pause"] | None = None
+    retry_after: float | None = None
+    may_be_firewall: bool = False
+    whole: Mapping[str, Any] | None = field(default=None, repr=False)
+    given: Any = field(default=None, repr=False)
+
+    @property
+    def is_from_model(self) -> bool:
+        return self.ok or self.failure_kind in MODEL_FAULTS
+
+    @property
+    def text(self) -> str | None:
+        """Give what the model wrote, if anything."""
+        return self.body if self.ok else self.generated
+
+
+def failed(kind: str, message: str, **fields: Any) -> Response:
+    return Response(False, message, failure_kind=kind, **fields)
+
+
+@dataclass(slots=True, eq=False)
+class Exchange:
+    """An entry in a case's log of calls. It has no response while the call is under way."""
+
+    request: Request
+    response: Response | None = None
+
+
 class HttpResponse(NamedTuple):
+    """A gateway's response as it arrived. Header names are in lower case."""
+
     status: int
-    headers: Mapping[str, str]  # names in lower case
+    headers: Mapping[str, str]
     body: bytes
 
 
 class Client:
-    """Where replies come from."""
+    """Answers requests: from a script, from a recording, or from a gateway."""
 
-    # Whether replies are saved or found by their request. Such a source also holds a call to its timeout,
-    # and says in each reply how long it took.
+    # A client that records or replays also holds a request to its timeout, and says how long each reply took.
     is_recorded = False
 
-    def send(self, call: Request) -> Response:
+    def send(self, request: Request) -> Response:
         raise NotImplementedError
 
-    async def send_async(self, call: Request) -> Response:
-        """`send` for any event loop. A source that has to wait for its replies overrides it."""
-        return self.send(call)
+    async def send_async(self, request: Request) -> Response:
+        """Send from any event loop. A client that has to wait for its replies overrides this."""
+        return self.send(request)
 
     def prepare(self, caller: Caller) -> str | None:
-        """Set up all that the caller's calls need, and return the name of its model. Raises SetupError."""
+        """Set up all that the caller's requests need, and return the name of its model. Raises SetupError."""
         return caller.model
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
-        """The models whose replies could be replayed."""
+        """List the models whose replies could be replayed."""
         return ()
 
 
 def merge_options(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
-    """`override` wins, under either name of the token cap, and its None removes a field."""
+    """Lay `override` over `base`. It wins under either name of the token cap, and its None removes a field."""
     merged = dict(base)
     if any(name in override for name in TOKEN_CAPS):
         for name in TOKEN_CAPS:

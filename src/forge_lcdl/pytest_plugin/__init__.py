@@ -1,4 +1,7 @@
-"""The pytest plugin. Every pytest run loads this module, so it only watches for a reason to load the rest."""
+"""The pytest plugin. Every pytest run loads this module, so it only watches for a reason to load the rest.
+
+Once there is one, `session.py` registers the plugin's parts. Start reading there.
+"""
 
 from collections.abc import Generator
 from pathlib import Path
@@ -6,16 +9,17 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl.pytest_plugin import hookspecs, options
-from forge_lcdl.pytest_plugin.activation import activate, start_interceptor
 from forge_lcdl.pytest_plugin.fixtures import (
     _lcdl_environment,
+    activate,
     lcdl_case,
     lcdl_chat,
     lcdl_fake_chat,
     lcdl_profile,
     lcdl_runner,
+    start_interceptor,
 )
-from forge_lcdl.pytest_plugin.roles import has_workers
+from forge_lcdl.pytest_plugin.options import has_workers
 
 __all__ = ["_lcdl_environment", "lcdl_case", "lcdl_chat", "lcdl_fake_chat", "lcdl_profile", "lcdl_runner"]
 
@@ -25,7 +29,7 @@ _MARKERS = (
     "lcdl_dogfood: a case that probes the library, and asks no model.",
     "lcdl_live: skipped unless the run is live (--live).",
 )
-_HAS_MARKED_TESTS = pytest.StashKey[bool]()  # on a module or class
+_HAS_MARKED_TESTS = pytest.StashKey[bool]()  # It is kept on a module or a class.
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -40,7 +44,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
-    # Before any conftest, which may import an app that builds its clients at once.
+    # A conftest may import an app that builds its clients at once, so interception has to start first.
     if early_config.known_args_namespace.lcdl_intercept:
         start_interceptor(early_config)
     yield
@@ -53,11 +57,12 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
         config.option.collectonly = True
     if config.option.lcdl_dry_run:
         config.option.lcdl_live = True
-        if config.pluginmanager.has_plugin("xdist"):  # nothing runs, so no worker is needed
+        if config.pluginmanager.has_plugin("xdist"):  # Nothing runs, so no worker is needed.
             vars(config.option).update(numprocesses=0, distload=False, dist="no", tx=[])
 
 
-@pytest.hookimpl(trylast=True)  # after the conftests, which may register suites
+# This runs after the conftests, which may register suites.
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
@@ -74,7 +79,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return activate(parent.config).collection.collector_of(file_path, parent)
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)  # so that the model and the repeat end the test's id
+# Our parameter comes last, so that the model and the repeat end the test's id.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, None, None]:
     yield
     if metafunc.definition.get_closest_marker(options.EVAL_MARKER):
@@ -83,13 +89,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, None, No
         activate(metafunc.config).marked_tests.parametrize(metafunc)
 
 
-@pytest.hookimpl(wrapper=True, trylast=True)  # before --lf drops any item
+# A suite is planned before --lf drops any of its items, so that we know that only a part of it runs.
+@pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if _HAS_MARKED_TESTS in collector.stash:
-        activate(collector.config).marked_tests.adopt(collector, report)
+        activate(collector.config).marked_tests.plan_suites(collector, report)
     return report
 
 

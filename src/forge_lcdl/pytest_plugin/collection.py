@@ -1,4 +1,4 @@
-"""From suites to pytest items, and from the selected items to a manifest."""
+"""Collecting suites as pytest items, and telling the controller which of them were selected."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,32 +10,27 @@ import pytest
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.text import quote
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.pytest_plugin.anchor import Anchor
-from forge_lcdl.pytest_plugin.item_chats import ENVIRONMENT_FIXTURE, ItemChats
-from forge_lcdl.pytest_plugin.manifest import ControllerLink, Manifest, SuiteManifest
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT, CaseItem, CollectedSuite, Suite, SuiteFile, is_skipped
-from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE
-from forge_lcdl.pytest_plugin.roles import is_worker
+from forge_lcdl.pytest_plugin.contexts import ENVIRONMENT_FIXTURE, Contexts
+from forge_lcdl.pytest_plugin.link import ControllerLink, Manifest, SuiteManifest
+from forge_lcdl.pytest_plugin.nodes import TRIAL, Anchor, CaseItem, CollectedSuite, Suite, SuiteFile, is_skipped
+from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE, is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
 from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.reports.terminal import suite_lines
 from forge_lcdl.runner.ledger import Agenda
-from forge_lcdl.runner.plan import Plan, in_running_order, known_model_id, make_plan
-from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.plan import Plan, Resources, in_running_order, known_model_id, make_plan
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite
 from forge_lcdl.suites.user_code import check_late_imports
 
 
 class Collection:
-    def __init__(
-        self, config: pytest.Config, resources: Resources, link: ControllerLink, item_chats: ItemChats
-    ) -> None:
+    def __init__(self, config: pytest.Config, resources: Resources, link: ControllerLink, contexts: Contexts) -> None:
         self._config = config
         self._resources = resources
         self._options = resources.config
         self._link = link
-        self._item_chats = item_chats
+        self._contexts = contexts
         self._from_hooks: dict[str, BenchmarkSuite] = {}
         self._ask_hooks()
         self._selection = Selection(config, self._known_ids())
@@ -76,7 +71,7 @@ class Collection:
             session.exitstatus = pytest.ExitCode.OK
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        """A file that --lcdl-suite names is a suite, whatever it is called."""
+        """Collect a file that --lcdl-suite names as a suite, whatever it is called."""
         if not self._selection.files or SUITE_FILE.search(file_path.name):
             return None
         if file_path.resolve() not in self._selection.files:
@@ -121,7 +116,7 @@ class Collection:
         return CollectedSuite(plan, node.nodeid, uses_environment=ENVIRONMENT_FIXTURE in behind_chat)
 
     def add_marked(self, collected: CollectedSuite) -> None:
-        """Raises SetupError if another suite has its id."""
+        """Add a marked test's suite. Raises SetupError if another suite has its id."""
         self._has_suites = True
         suite_id = collected.plan.info.suite_id
         known = self._suites.get(suite_id)
@@ -138,28 +133,29 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        """A suite that is both named and collected runs once."""
+        """Drop duplicates, so that a suite which is both named and collected runs once."""
         unique: dict[object, pytest.Item] = {}
         for place, item in enumerate(items):
-            if ASSIGNMENT in item.stash:
-                suite, trial = item.stash[ASSIGNMENT]
+            if TRIAL in item.stash:
+                suite, trial = item.stash[TRIAL]
                 unique[suite.plan.info.suite_id, trial.number] = item
             else:
                 unique[place] = item
         items[:] = unique.values()
 
-    @pytest.hookimpl(tryfirst=True)  # after every plugin has had its say on the order
+    # By now every plugin has had its say on the selection and the order.
+    @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._note_selected(session.items)
         if self._options.may_stop_early:
             self._put_in_running_order(session.items)
         if self._config.pluginmanager.has_plugin("socket"):
             self._let_past_pytest_socket(session.items)
-        self._item_chats.serves_ordinary_tests = any(map(_is_ordinary_test_with_chat, session.items))
-        needs_gateway = self._item_chats.serves_ordinary_tests and self._options.live
+        self._contexts.serves_ordinary_tests = any(map(_is_ordinary_test_with_chat, session.items))
+        needs_gateway = self._contexts.serves_ordinary_tests and self._options.live
         manifest = Manifest(
             suites=[self._manifest_of(suite) for suite in self._suites.values()],
-            ordinary_tests=self._item_chats.chat_caller if needs_gateway else None,
+            ordinary_tests=self._contexts.chat_caller if needs_gateway else None,
             mistake="\n".join(self._mistakes(session)) or None,
         )
         self._link.announce(manifest, session.items)
@@ -168,38 +164,38 @@ class Collection:
         for suite in self._suites.values():
             suite.items.clear()
         for item in items:
-            if ASSIGNMENT in item.stash and isinstance(item, pytest.Function):
-                suite, trial = item.stash[ASSIGNMENT]
+            if TRIAL in item.stash and isinstance(item, pytest.Function):
+                suite, trial = item.stash[TRIAL]
                 suite.items[trial] = item
-                self._suites[suite.plan.info.suite_id] = suite  # pytest may have collected its file twice
+                self._suites[suite.plan.info.suite_id] = suite  # pytest may have collected its file twice.
         # pytest collects a whole file to find one test in it. The other marked tests there were never asked for.
         for suite_id, suite in list(self._suites.items()):
             if suite.plan.info.is_marked_test and not suite.items:
                 del self._suites[suite_id]
 
     def _let_past_pytest_socket(self, items: Sequence[pytest.Item]) -> None:
-        """`--disable-socket` would forbid the whole process, while a test runs, the calls that our flags ask for."""
+        """Allow the connections that our flags ask for, which `--disable-socket` would forbid the whole process."""
         for item in items:
-            if self._options.live and (ASSIGNMENT in item.stash or _is_ordinary_test_with_chat(item)):
+            if self._options.live and (TRIAL in item.stash or _is_ordinary_test_with_chat(item)):
                 item.add_marker("enable_socket")
-            elif self._options.intercept and ASSIGNMENT in item.stash and self._config.getoption("disable_socket"):
+            elif self._options.intercept and TRIAL in item.stash and self._config.getoption("disable_socket"):
                 item.add_marker(pytest.mark.allow_hosts(["127.0.0.1"]))
 
     def _put_in_running_order(self, items: list[pytest.Item]) -> None:
-        """Each suite's items trade places among themselves, and other tests stay where they are."""
+        """Let each suite's items trade places among themselves. Other tests stay where they are."""
         upcoming = {}
         for suite in self._suites.values():
             order = in_running_order(list(suite.items), self._options)
             suite.items = {trial: suite.items[trial] for trial in order}
             upcoming[suite] = iter(suite.items.values())
         for place, item in enumerate(items):
-            if ASSIGNMENT in item.stash:
-                items[place] = next(upcoming[item.stash[ASSIGNMENT].suite])
+            if TRIAL in item.stash:
+                items[place] = next(upcoming[item.stash[TRIAL].suite])
 
     def _mistakes(self, session: pytest.Session) -> list[str]:
         mistakes = list(self._selection.mistakes)
         for item in session.items:
-            if EVAL_MARKER in item.keywords and ASSIGNMENT not in item.stash and item.get_closest_marker(EVAL_MARKER):
+            if EVAL_MARKER in item.keywords and TRIAL not in item.stash and item.get_closest_marker(EVAL_MARKER):
                 rule = "goes on a pytest function, class or module, not on a unittest method or one parameter set"
                 mistakes.append(f"{item.nodeid}: {EVAL_MARKER} {rule}")
                 break
@@ -228,7 +224,7 @@ class Collection:
 
 
 def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
-    """The case's id, then its model, variant and repeat where there are several."""
+    """Name each item by its case's id, and then by its model, variant and repeat where there are several."""
     has_several_models = len({trial.arm.model for trial in plan.trials if trial.arm.asks_a_model}) > 1
     names = []
     for trial in plan.trials:
@@ -244,6 +240,6 @@ def _item_names(plan: Plan, options: BenchmarkRunConfig) -> list[str]:
 
 
 def _is_ordinary_test_with_chat(item: pytest.Item) -> bool:
-    if ASSIGNMENT in item.stash:
+    if TRIAL in item.stash:
         return False
     return ENVIRONMENT_FIXTURE in getattr(item, "fixturenames", ()) and not is_skipped(item)

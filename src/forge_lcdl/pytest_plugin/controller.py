@@ -1,4 +1,7 @@
-"""Gathering rows from pytest's reports into results, files and verdicts."""
+"""Gathering rows from pytest's reports into results, files and verdicts.
+
+Under xdist this runs in the controlling process, which also owns the run's one client.
+"""
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
@@ -9,19 +12,18 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import one_line
 from forge_lcdl._util.threads import is_from_outside, sigterm_as_interrupt
-from forge_lcdl.client.source import open_run_client
+from forge_lcdl.client.chain import open_run_client
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.failures import failure_of
-from forge_lcdl.pytest_plugin.last_failed import LastFailed
-from forge_lcdl.pytest_plugin.manifest import (
+from forge_lcdl.pytest_plugin.compat import read_last_failed, update_last_failed
+from forge_lcdl.pytest_plugin.link import (
     Manifest,
     PrefetchPolicy,
     ReportPayload,
     SuiteManifest,
     mistakes_as_usage_errors,
 )
-from forge_lcdl.pytest_plugin.options import typed_gate_flags
-from forge_lcdl.pytest_plugin.roles import has_workers
+from forge_lcdl.pytest_plugin.options import has_workers, typed_gate_flags
 from forge_lcdl.reports.rerun import VERDICT
 from forge_lcdl.reports.wording import model_name
 from forge_lcdl.runner.ledger import Ledger, open_ledgers
@@ -37,17 +39,17 @@ from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 class Controller:
     def __init__(self, config: pytest.Config, options: BenchmarkRunConfig, redactor: Redactor) -> None:
         self.options = options
-        self.source = open_run_client(options, redactor)
-        self.share = PrefetchPolicy()
+        self.client = open_run_client(options, redactor)
+        self.prefetch = PrefetchPolicy()
         self.manifest = Manifest()
-        self.ledgers: dict[str, Ledger] = {}  # by suite id
+        self.ledgers: dict[str, Ledger] = {}  # The keys are suite ids.
         self.results: list[SuiteResult] = []
         self._config = config
         self._redactor = redactor
-        self._trials: dict[str, tuple[Ledger, Trial]] = {}  # by node id
-        self._last_failed = LastFailed()
+        self._trials: dict[str, tuple[Ledger, Trial]] = {}  # The keys are node ids.
+        self._due_for_rerun: dict[str, bool] = {}  # By node id, this says what `--lf` must and need not rerun.
         self._has_begun = False
-        config.add_cleanup(lambda: self.source.close(at_once=True))
+        config.add_cleanup(lambda: self.client.close(at_once=True))
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item] = ()) -> None:
         self.manifest = manifest
@@ -71,7 +73,7 @@ class Controller:
             return
         self._has_begun = True
         suites = self.manifest.suites
-        ledgers = [Ledger(suite.agenda, self.options, self.source, self._redactor) for suite in suites]
+        ledgers = [Ledger(suite.agenda, self.options, self.client, self._redactor) for suite in suites]
         with mistakes_as_usage_errors():
             if not suites:
                 self._refuse_flags_that_need_a_suite()
@@ -82,7 +84,7 @@ class Controller:
             ):
                 raise SetupError("--forked cannot be used with --live: each fork would have a budget of its own")
             if self.manifest.ordinary_tests:
-                self.source.prepare(self.manifest.ordinary_tests)
+                self.client.prepare(self.manifest.ordinary_tests)
             open_ledgers(ledgers, self.options)
         for suite, ledger in zip(suites, ledgers, strict=True):
             self.ledgers[ledger.info.suite_id] = ledger
@@ -91,14 +93,15 @@ class Controller:
 
     def _refuse_flags_that_need_a_suite(self) -> None:
         if self._config.getoption("lf", False):
-            return  # it collects only the files that had failures
+            return  # --lf collects only the files that had failures.
         for flag in typed_gate_flags(self._config):
             raise SetupError(f"no suite was collected, so {flag} has nothing to judge; name one with --lcdl-suite")
         for path in (self.options.out, self.options.html, self.options.markdown):
             if path and "{suite}" not in str(path):
                 raise SetupError(f"no suite was collected, so {path} cannot be written; name one with --lcdl-suite")
 
-    @pytest.hookimpl(wrapper=True, trylast=True)  # inside the terminal's, so that a verdict is part of the progress
+    # This ends inside the terminal's wrapper, so that a failed verdict is part of the progress line.
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         has_collection_errors = session.testsfailed and not self._config.option.continue_on_collection_errors
         if not has_collection_errors and not has_workers(self._config):
@@ -107,11 +110,11 @@ class Controller:
             stack.callback(self._finish_all, session)
             if self.manifest.suites or has_workers(self._config):
                 stack.enter_context(sigterm_as_interrupt())
-            stack.push(self._close_source)
+            stack.push(self._close_client)
             return (yield)
 
-    def _close_source(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.source.close(at_once=error is not None and is_from_outside(error))
+    def _close_client(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.client.close(at_once=error is not None and is_from_outside(error))
 
     def _finish_all(self, session: pytest.Session) -> None:
         if self.ledgers:
@@ -119,13 +122,13 @@ class Controller:
                 self._finish(suite, session)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        news: ReportPayload | None = vars(report).pop("lcdl", None)  # pytest keeps every report until the end
+        payload: ReportPayload | None = vars(report).pop("lcdl", None)  # pytest would keep it until the end.
         if report.nodeid not in self._trials:
             return
         ledger, trial = self._trials[report.nodeid]
-        if news is not None:
-            self._enter(news, ledger, trial, report)
-        elif report.failed and report.when not in ("setup", "call", "teardown"):  # as xdist reports a crash
+        if payload is not None:
+            self._enter(payload, ledger, trial, report)
+        elif report.failed and report.when not in ("setup", "call", "teardown"):  # xdist reports a crash so.
             row = ledger.row_of(trial) or bare_row(trial, ledger.model_id(trial.arm))
             ledger.add(
                 trial,
@@ -133,18 +136,18 @@ class Controller:
                 TrialDiagnostics(),
             )
 
-    def _enter(self, news: ReportPayload, ledger: Ledger, trial: Trial, report: pytest.TestReport) -> None:
-        if "note" in news:
-            ledger.note(news["note"])
-        if "stop_reason" in news:
-            ledger.stop(trial.arm, news["stop_reason"])
-        if "is_skipped" in news:
+    def _enter(self, payload: ReportPayload, ledger: Ledger, trial: Trial, report: pytest.TestReport) -> None:
+        if "note" in payload:
+            ledger.note(payload["note"])
+        if "stop_reason" in payload:
+            ledger.stop(trial.arm, payload["stop_reason"])
+        if "is_skipped" in payload:
             ledger.skip(trial)
-        if "row" in news:
-            row = CaseResult(**news["row"])
-            ledger.add(trial, row, TrialDiagnostics(**news["signs"]))
+        if "row" in payload:
+            row = CaseResult(**payload["row"])
+            ledger.add(trial, row, TrialDiagnostics(**payload["diagnostics"]))
             if report.skipped and not row.ok:
-                self._last_failed.add([report.nodeid])  # a miss that the gate tolerates
+                self._rerun_on_last_failed([report.nodeid])  # This miss became an xfail, which --lf would skip.
 
     def _finish(self, suite: SuiteManifest, session: pytest.Session) -> None:
         info = suite.agenda.info
@@ -157,17 +160,21 @@ class Controller:
         self.results.append(result)
         is_left_out = not suite.trials or suite.needs_live
         # Without a gate, a failed case has already told the story.
-        is_told = session.testsfailed and not info.gate.tolerates_misses
-        if result.verdict == "pass" and suite.deselected and self._last_failed.was_due(nodeid, self._config):
-            self._last_failed.add([*suite.trials, *suite.deselected])  # a part cannot clear the whole
+        is_already_red = session.testsfailed and not info.gate.tolerates_misses
+        if result.verdict == "pass" and suite.deselected and nodeid in read_last_failed(self._config):
+            # Passing a few selected cases must not clear the suite's failed verdict.
+            self._rerun_on_last_failed([*suite.trials, *suite.deselected])
         elif result.verdict == "pass":
-            self._last_failed.remove(nodeid)
-        elif not is_left_out and not is_told:
+            self._due_for_rerun[nodeid] = False
+        elif not is_left_out and not is_already_red:
             _add_failed_entry(session, nodeid, self._verdict_message(result, info.gate.tolerates_misses))
         if result.verdict != "pass" and not is_left_out and (info.gate.tolerates_misses or not result.failed):
-            # The verdict is of the whole suite: its misses alone could only pass by a second chance.
-            self._last_failed.add([*suite.trials, *suite.deselected])
+            # The verdict is the whole suite's, so --lf reruns all of it. Its misses alone would get a second chance.
+            self._rerun_on_last_failed([*suite.trials, *suite.deselected])
         self._tell_hooks(suite, result, session)
+
+    def _rerun_on_last_failed(self, nodeids: Sequence[str]) -> None:
+        self._due_for_rerun.update(dict.fromkeys(nodeids, True))
 
     def _tell_hooks(self, suite: SuiteManifest, result: SuiteResult, session: pytest.Session) -> None:
         nodeid = f"{suite.nodeid}::{VERDICT}"
@@ -176,7 +183,7 @@ class Controller:
         except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
             message = f"pytest_lcdl_suite_finished raised {describe_exception(error)}"
             _add_failed_entry(session, nodeid, self._redactor.excerpt(message))
-            self._last_failed.add([nodeid, *suite.trials, *suite.deselected])
+            self._rerun_on_last_failed([nodeid, *suite.trials, *suite.deselected])
 
     def _verdict_message(self, result: SuiteResult, tolerates_misses: bool) -> str:
         lines = []
@@ -190,11 +197,13 @@ class Controller:
         explanation = "\n".join(lines) or "every case was skipped"
         return f"verdict {result.verdict}: {explanation}"
 
-    @pytest.hookimpl(trylast=True)  # after pytest has saved its own list of failures
+    # This runs after pytest has saved its own list of failures.
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.ledgers and session.testsfailed and session.exitstatus == pytest.ExitCode.OK:  # as after pytest.exit()
+        # pytest.exit(returncode=0) must not turn a failed suite green.
+        if self.ledgers and session.testsfailed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        self._last_failed.save(self._config)
+        update_last_failed(self._config, self._due_for_rerun)
 
 
 def _add_failed_entry(session: pytest.Session, nodeid: str, message: str) -> None:

@@ -1,23 +1,45 @@
-"""The fixtures, for cases and ordinary tests alike. What they need is imported when they are used."""
+"""The fixtures, and the switch that turns the plugin on. Every pytest run loads this, so its imports are late."""
 
 from typing import TYPE_CHECKING
 
 import pytest
 
-from forge_lcdl.pytest_plugin.activation import activate
-
 if TYPE_CHECKING:
     from forge_lcdl.client.fake import FakeChat
     from forge_lcdl.env import LlmEnvProfile
-    from forge_lcdl.pytest_plugin.marked.case_fixture import LcdlCase
+    from forge_lcdl.intercept.interceptor import Interceptor
+    from forge_lcdl.pytest_plugin.marked.case import LcdlCase
+    from forge_lcdl.pytest_plugin.session import LcdlSession
     from forge_lcdl.tasks import TaskRunner
     from forge_lcdl.types import Chat
+
+_SESSION = pytest.StashKey["LcdlSession"]()
+_INTERCEPTOR = pytest.StashKey["Interceptor"]()
+
+
+def start_interceptor(config: pytest.Config) -> "Interceptor":
+    if _INTERCEPTOR not in config.stash:
+        from forge_lcdl.intercept.interceptor import Interceptor
+
+        config.stash[_INTERCEPTOR] = Interceptor()
+        config.add_cleanup(config.stash[_INTERCEPTOR].close)
+    return config.stash[_INTERCEPTOR]
+
+
+def activate(config: pytest.Config) -> "LcdlSession":
+    """Load and register the plugin's parts, the first time that a run needs them."""
+    if _SESSION not in config.stash:
+        from forge_lcdl.pytest_plugin.session import LcdlSession
+
+        interceptor = start_interceptor(config) if config.option.lcdl_intercept else None
+        config.stash[_SESSION] = LcdlSession(config, interceptor)
+    return config.stash[_SESSION]
 
 
 @pytest.fixture(scope="session")
 def _lcdl_environment(pytestconfig: pytest.Config) -> "LlmEnvProfile":
-    """Its name among a test's fixtures shows, before anything runs, that the test relies on the LLM_* variables."""
-    return activate(pytestconfig).item_chats.profile()
+    """Read the LLM_* variables. Its name among a test's fixtures shows beforehand that the test relies on them."""
+    return activate(pytestconfig).contexts.profile()
 
 
 @pytest.fixture(scope="session")
@@ -32,13 +54,13 @@ def lcdl_fake_chat(request: pytest.FixtureRequest) -> "FakeChat":
 
     A live or replayed run ignores the script, so one test runs all three ways.
     """
-    return activate(request.config).item_chats.fake_chat(request.node)
+    return activate(request.config).contexts.fake_chat(request.node)
 
 
 @pytest.fixture
 def lcdl_chat(request: pytest.FixtureRequest, lcdl_fake_chat: "FakeChat", lcdl_profile: "LlmEnvProfile") -> "Chat":
     """A chat that is fake, replayed or live, as the run is."""
-    return activate(request.config).item_chats.chat(request.node, lcdl_fake_chat, lcdl_profile)
+    return activate(request.config).contexts.chat(request.node, lcdl_fake_chat, lcdl_profile)
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
-"""The collectors and items that stand for suites and cases."""
+"""The collectors and items that stand for suites and cases, and where they hang in pytest's tree."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 import pytest
 
 from forge_lcdl._util.errors import SetupError
+from forge_lcdl.pytest_plugin.compat import fixture_definition, fixture_info
 from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.runner.plan import Plan, Trial
 
 
 def pasteable_id(item: pytest.Item) -> str:
-    """An item's id as it must be typed in the folder where pytest was started."""
+    """Give an item's id as it must be typed in the folder where pytest was started."""
     path = os.path.relpath(item.path, item.config.invocation_params.dir)
     _, _, name = item.nodeid.partition("::")
     return f"{Path(path).as_posix()}::{name}"
@@ -23,45 +25,63 @@ def pasteable_id(item: pytest.Item) -> str:
 
 @dataclass(eq=False)
 class CollectedSuite:
+    """A planned suite with its pytest items.
+
+    `uses_environment` says that no conftest has replaced the chat or the profile. `nodeids` are those of all its
+    trials, and `items` holds the selected ones in the order in which they run.
+    """
+
     plan: Plan
     nodeid: str
-    uses_environment: bool  # no conftest has replaced the chat or the profile
-    nodeids: list[str] = field(default_factory=list)  # of all its trials
-    items: dict[Trial, pytest.Function] = field(default_factory=dict)  # those selected, in the order that they run
+    uses_environment: bool
+    nodeids: list[str] = field(default_factory=list)
+    items: dict[Trial, pytest.Function] = field(default_factory=dict)
 
 
-class Assignment(NamedTuple):
+class ItemTrial(NamedTuple):
     """The trial that an item stands for."""
 
     suite: CollectedSuite
     trial: Trial
 
 
-ASSIGNMENT = pytest.StashKey[Assignment]()
+TRIAL = pytest.StashKey[ItemTrial]()
 
 
 def is_marked_test(item: pytest.Item) -> bool:
-    return ASSIGNMENT in item.stash and item.stash[ASSIGNMENT].suite.plan.info.is_marked_test
+    return TRIAL in item.stash and item.stash[TRIAL].suite.plan.info.is_marked_test
+
+
+def fixture_module(item: pytest.Function, name: str) -> str:
+    """Name the module that defines the fixture which an item gets under this name."""
+    definition = fixture_definition(item, name)
+    return getattr(definition and definition.func, "__module__", "")
+
+
+def is_direct_parameter(item: pytest.Function, name: str) -> bool:
+    """Tell whether `parametrize` gives the value itself, and does not feed it to a fixture."""
+    is_parameter = hasattr(item, "callspec") and name in item.callspec.params
+    return is_parameter and fixture_module(item, name) == pytest.Function.__module__
 
 
 def is_skipped(item: pytest.Item) -> bool:
-    """Whether a mark is sure to skip the item."""
+    """Tell whether a mark is sure to skip the item."""
     if item.get_closest_marker("skip"):
         return True
     return any(mark.args[:1] == (True,) for mark in item.iter_markers("skipif"))
 
 
 def _case() -> None:
-    """Stands for the test function: a case is a `Function`, so that fixtures apply to it."""
+    """Stand in for the test function. A case is a `pytest.Function`, so that fixtures apply to it."""
 
 
 class CaseItem(pytest.Function):
     def __init__(self, *, suite: CollectedSuite, trial: Trial, sibling: "CaseItem | None", **keywords: Any) -> None:
         # A suite's cases have the same fixtures, so pytest need only look them up once, as for a parametrized test.
-        super().__init__(callobj=_case, fixtureinfo=sibling._fixtureinfo if sibling else None, **keywords)
-        self.fixturenames = list(self.fixturenames)  # a plugin may add to one case's
-        self.stash[ASSIGNMENT] = Assignment(suite, trial)
-        self.body: Callable[[pytest.Function], None] | None = None  # given at set-up
+        super().__init__(callobj=_case, fixtureinfo=fixture_info(sibling) if sibling else None, **keywords)
+        self.fixturenames = list(self.fixturenames)  # A plugin may add to the list of one case.
+        self.stash[TRIAL] = ItemTrial(suite, trial)
+        self.body: Callable[[pytest.Function], None] | None = None  # `running.py` sets it at set-up.
         self.failure_text: str | None = None
         case_id = trial.case.case_id
         self.add_marker(pytest.mark.lcdl(suite=suite.plan.info.suite_id, task=trial.case.task_id, case=case_id))
@@ -73,7 +93,7 @@ class CaseItem(pytest.Function):
             self.extra_keyword_matches.add(case_id)
 
     def getparent(self, cls: type[Any]) -> Any:
-        """A suite stands for the module, so that a module-scoped fixture lasts for its cases."""
+        """Let the suite stand for the module, so that a module-scoped fixture lasts for all its cases."""
         if cls is pytest.Module:
             return self.parent
         return super().getparent(cls)
@@ -86,7 +106,7 @@ class CaseItem(pytest.Function):
         return self.failure_text or super().repr_failure(excinfo)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        suite_id = self.stash[ASSIGNMENT].suite.plan.info.suite_id
+        suite_id = self.stash[TRIAL].suite.plan.info.suite_id
         return self.path, 0, f"{node_name(suite_id)}: {self.name}"
 
 
@@ -94,7 +114,7 @@ class _SuiteNode(pytest.Collector):
     def __init__(self, *, items_of: Callable[[pytest.Collector], Iterable[CaseItem]], **keywords: Any) -> None:
         super().__init__(**keywords)
         self._items_of = items_of
-        # What `request.module` gives.
+        # This is what `request.module` gives.
         self.obj = ModuleType(self.name)
         self.obj.__file__ = str(self.path)
 
@@ -114,7 +134,7 @@ class SuiteFile(_SuiteNode, pytest.File):
 
 
 class Branch(pytest.Collector):
-    """Stands in the tree only so that its children are made late, once pytest has made its own folders."""
+    """A node that makes its children late, once pytest has made the nodes of its own folders."""
 
     def __init__(self, *, children: Callable[[pytest.Collector], Sequence[pytest.Collector]], **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -126,3 +146,45 @@ class Branch(pytest.Collector):
 
 class Folder(Branch, pytest.Directory):
     """A folder that pytest did not collect, but whose conftest must apply to registered suites."""
+
+
+class Anchor:
+    """Hangs registered suites under the test folder, so that the fixtures of its conftest apply to them."""
+
+    def __init__(self, config: pytest.Config, suites: Callable[[pytest.Collector], list[pytest.Collector]]) -> None:
+        self._config = config
+        self._suites = suites
+        self._collected_folders: dict[Path, pytest.Directory] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Directory):
+            self._collected_folders.setdefault(collector.path, collector)
+        elif isinstance(collector, pytest.Session):
+            children = partial(self._descend, self._way_down())
+            report.result.append(Branch.from_parent(collector, name="lcdl", nodeid="lcdl", children=children))
+        return report
+
+    def _way_down(self) -> list[Path]:
+        """List the folders whose conftests apply, from the root down."""
+        root = self._config.rootpath
+        anchor = self._config.invocation_params.dir
+        testpaths = self._config.getini("testpaths")
+        if anchor == root and len(testpaths) == 1 and (root / testpaths[0]).is_dir():
+            anchor = root / testpaths[0]
+        above = [folder for folder in reversed(anchor.parents) if folder.is_relative_to(root)]
+        return [*above, anchor]
+
+    def _descend(self, folders: Sequence[Path], parent: pytest.Collector) -> list[pytest.Collector]:
+        if not isinstance(parent, Folder):
+            parent = parent.session
+        for place, folder in enumerate(folders):
+            # A second node for a folder would not get its conftest's fixtures.
+            if folder not in self._collected_folders:
+                children = partial(self._descend, folders[place + 1 :])
+                return [Folder.from_parent(parent, path=folder, children=children)]
+            parent = self._collected_folders[folder]
+        return self._suites(parent)

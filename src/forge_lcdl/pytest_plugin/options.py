@@ -1,4 +1,4 @@
-"""What the command line says of this run. Every pytest run loads this module."""
+"""What the command line says of this run, and this process's part in it. Every pytest run loads this module."""
 
 import re
 
@@ -8,7 +8,7 @@ from forge_lcdl.core.config import OPTION_GROUPS, SUITE_FLAG, flags, given_optio
 
 EVAL_MARKER = "lcdl_eval"
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
-SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # from a subfolder, pytest prints ../lcdl::
+SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # From a subfolder, pytest prints ../lcdl::.
 _GATE_FLAGS = (
     "--lcdl-min-pass-rate",
     "--lcdl-confidence",
@@ -30,7 +30,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:
-    """Registering --live would crash pytest wherever a conftest does too, so it is only translated."""
+    """Turn --live into --lcdl-live. Registering it would crash pytest wherever a conftest does so too."""
     if "--live" not in args:
         return
     _, unknown = parser.parse_known_and_unknown_args(args)
@@ -40,7 +40,7 @@ def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:
 
 
 def typed_gate_flags(config: pytest.Config) -> list[str]:
-    """The flags about a verdict that are on the command line itself, and not in `addopts` or PYTEST_ADDOPTS."""
+    """List the flags about a verdict that were typed, leaving out those in `addopts` or PYTEST_ADDOPTS."""
     typed = {str(word).partition("=")[0] for word in config.invocation_params.args}
     return [flag for flag in _GATE_FLAGS if flag in typed]
 
@@ -56,3 +56,14 @@ def asks_for_the_plugin(config: pytest.Config) -> bool:
 
 def _is_our_node_id(arg: str) -> bool:
     return bool(SUITE_NODE.match(arg) or SUITE_FILE.search(arg.partition("::")[0]) or arg.endswith("::verdict"))
+
+
+def is_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
+
+
+def has_workers(config: pytest.Config) -> bool:
+    """Tell whether this is xdist's controller, which hands the tests to workers."""
+    if is_worker(config) or config.option.collectonly:
+        return False
+    return config.getoption("dist", "no") != "no" and bool(config.getoption("tx", None))

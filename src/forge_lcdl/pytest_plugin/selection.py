@@ -1,7 +1,7 @@
-"""Which suites and cases the command line names."""
+"""Selecting the suites and cases that the command line names, or that `--lcdl-sample` draws."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,9 +9,11 @@ import pytest
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.text import suggestion
-from forge_lcdl.pytest_plugin.options import SUITE_FILE, SUITE_NODE
-from forge_lcdl.pytest_plugin.roles import is_worker
+from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.pytest_plugin.nodes import TRIAL, ItemTrial, is_skipped
+from forge_lcdl.pytest_plugin.options import SUITE_FILE, SUITE_NODE, is_worker
 from forge_lcdl.reports.rerun import VERDICT
+from forge_lcdl.runner.plan import sampled
 from forge_lcdl.suites.registry import resolve, unknown_suite
 
 _MOST_NAMES_TO_SEARCH = 5000
@@ -58,7 +60,7 @@ class Selection:
         file, _, case = arg.partition("::")
         path = (self._here / file).resolve()
         if case and not (SUITE_FILE.search(file) or path in self.files):
-            return arg.removesuffix(f"::{VERDICT}")  # a marked test's verdict stands for all its cases
+            return arg.removesuffix(f"::{VERDICT}")  # A marked test's verdict stands for all its cases.
         is_listed = bool(case) and path in self._cases
         self._select(path, case)
         return None if is_listed else file
@@ -79,7 +81,7 @@ class Selection:
             self._cases[suite].append(case)
 
     def picks(self, suite: str | Path, names: Sequence[str]) -> Sequence[int]:
-        """The places of the selected items. A case's id without a suffix selects all its models and repeats."""
+        """List the places of the selected items. A case's id without a suffix selects all its models and repeats."""
         holders = {suite, *suite.parents} if isinstance(suite, Path) else {suite}
         if suite not in self._cases or holders & self._whole:
             return range(len(names))
@@ -107,3 +109,32 @@ def _not_found(case: str, suite: str | Path, names: Sequence[str]) -> str:
     if "@" in case:
         advice += " (a suffix needs the same --live, --lcdl-model and --lcdl-repeat as its run)"
     return f"not found: no case {case} in {Path(suite).name}{advice}"
+
+
+class Sampling:
+    """Deselects all but a few cases of each suite."""
+
+    def __init__(self, options: BenchmarkRunConfig) -> None:
+        self._options = options
+
+    # The sample is drawn from what every other filter has left.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, object, object]:
+        result = yield
+        candidates = defaultdict(list)
+        for item in items:
+            if TRIAL in item.stash and not is_skipped(item):
+                suite, trial = item.stash[TRIAL]
+                candidates[suite].append(trial)
+        drawn: set[ItemTrial] = set()
+        for suite, trials in candidates.items():
+            drawn.update(ItemTrial(suite, trial) for trial in sampled(trials, self._options))
+
+        def is_kept(item: pytest.Item) -> bool:
+            return TRIAL not in item.stash or item.stash[TRIAL] in drawn
+
+        config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
+        items[:] = filter(is_kept, items)
+        return result

@@ -1,9 +1,9 @@
 """A reply as a recording's entry holds it, and what is known against it."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
-from forge_lcdl.core.exchange import LostCalls, Response
+from forge_lcdl.core.exchange import Response
 from forge_lcdl.types import ToolCall, Usage
 
 Entry = dict[str, Any]
@@ -45,11 +45,7 @@ def reply_of(hits: list[Entry]) -> Response:
     if "usage" in saved:
         known["usage"] = Usage(**saved["usage"])
     calls = tuple(ToolCall(call["id"], call["name"], call["arguments"]) for call in saved.get("tool_calls", ()))
-    reply = Response(**known, tool_calls=calls, source="replay", warning=_warning_about(hits))
-    if not has_lost_calls(hits[-1]):
-        return reply
-    lost = LostCalls("the reply was recorded without its tool calls, by an earlier forge-lcdl")
-    return replace(reply, ok=True, body=reply.text or "", failure_kind=None, generated=None, tool_calls=lost)
+    return Response(**known, tool_calls=calls, source="replay", warning=_warning_about(hits))
 
 
 def has_lost_calls(entry: Entry) -> bool:

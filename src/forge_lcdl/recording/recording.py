@@ -10,7 +10,7 @@ from typing import NamedTuple
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
 from forge_lcdl.core.exchange import FIXTURE_REPEAT, Response
-from forge_lcdl.recording.entries import Entry, differ, disagree, reply_of, says_the_same, with_reply
+from forge_lcdl.recording.entries import Entry, differ, disagree, has_lost_calls, reply_of, says_the_same, with_reply
 from forge_lcdl.recording.file import HEADER, Identity, Journal, identity_of, is_whole, line_of, read_entries, text_of
 from forge_lcdl.recording.key import Conditions, Fingerprint, changed_conditions, changes, is_same
 
@@ -103,7 +103,7 @@ class Recording:
     def find(self, lookup: Lookup) -> Response | None:
         entries = self._with_same_request(lookup)
         hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
-        if not hits:
+        if not hits or has_lost_calls(hits[-1]):
             return None
         if self._tracks_use:
             self._found.add(hash(identity_of(hits[-1])))
@@ -125,6 +125,8 @@ class Recording:
         if not self._exists:
             return "the file does not exist"
         same_request = self._with_same_request(lookup)
+        if same_request and has_lost_calls(same_request[-1]):
+            return "the reply was recorded without its tool calls, by an earlier forge-lcdl"
         if same_request:
             changed = changed_conditions(same_request[-1].get("sent"), lookup.conditions)
             return f"{' and '.join(changed)} since it was recorded"

@@ -6,24 +6,23 @@ from collections.abc import Sequence
 from forge_lcdl._util.text import plural
 from forge_lcdl.client.dry_run import DryRunClient, Foreseen
 from forge_lcdl.reports.wording import money
-from forge_lcdl.runner.plan import Plan, Trial
+from forge_lcdl.runner.plan import Plan, Resources, Trial
 from forge_lcdl.runner.refusals import check_stopping
-from forge_lcdl.runner.resources import Resources
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.suites.expect import rubrics_in
 from forge_lcdl.verdicts.metrics import known_total
 
 
 def forecast(plan: Plan, trials: Sequence[Trial], resources: Resources) -> list[str]:
-    """What a live run of these trials would spend, in lines for people. Raises SetupError."""
-    source = resources.source
-    assert isinstance(source, DryRunClient)
+    """Say in lines for people what a live run of these trials would spend. Raises SetupError."""
+    client = resources.client
+    assert isinstance(client, DryRunClient)
     check_stopping(plan.info, trials, resources.config)
     trials = [trial for trial in trials if trial.arm.asks_a_model]
     if plan.suite.target:
-        return _of_users_code(plan, trials, source, resumes=resources.config.resume)
+        return _of_users_code(plan, trials, client, resumes=resources.config.resume)
 
-    calls = _calls_of_tasks(plan, trials, resources, source)
+    calls = _calls_of_tasks(plan, trials, resources, client)
     lines = [f"a live run would make {_spending(calls)}"]
     by_model = defaultdict(list)
     for call in calls:
@@ -43,15 +42,15 @@ def forecast(plan: Plan, trials: Sequence[Trial], resources: Resources) -> list[
     return lines
 
 
-def _calls_of_tasks(plan: Plan, trials: Sequence[Trial], resources: Resources, source: DryRunClient) -> list[Foreseen]:
-    examiner = TrialRunner(plan, resources)
-    calls = source.foreseen[plan.info.suite_id]
+def _calls_of_tasks(plan: Plan, trials: Sequence[Trial], resources: Resources, client: DryRunClient) -> list[Foreseen]:
+    runner = TrialRunner(plan, resources)
+    calls = client.foreseen[plan.info.suite_id]
     for trial in trials:
-        attempt = examiner.attempt(trial, None, alone=True)
+        attempt = runner.run_ahead(trial, None, alone=True)
         if plan.info.judge and attempt.stop_reason:
-            # What follows a reply that is not yet known: a verdict on each rubric that is left.
+            # The reply is not known yet, so each rubric that is left is taken to need a verdict.
             asked = len(attempt.judgement.rulings) + 1 if attempt.judgement else 0
-            cost = source.typical_cost(plan.info.scope, plan.info.judge, of_judge=True)
+            cost = client.typical_cost(plan.info.scope, plan.info.judge, of_judge=True)
             calls += [Foreseen(plan.info.judge, cost)] * (len(rubrics_in(plan.case(trial).expect)) - asked)
     return calls
 
@@ -66,9 +65,9 @@ def _spending(calls: Sequence[Foreseen]) -> str:
     return f"{count}, for about {money(total)}"
 
 
-def _of_users_code(plan: Plan, trials: Sequence[Trial], source: DryRunClient, *, resumes: bool) -> list[str]:
-    """The code is not run, since it may do anything."""
-    recorded = [source.recorded_calls(plan.info.caller(trial)) for trial in trials]
+def _of_users_code(plan: Plan, trials: Sequence[Trial], client: DryRunClient, *, resumes: bool) -> list[str]:
+    """Estimate from the recording alone. A target or a test is not run, since it may do anything."""
+    recorded = [client.recorded_calls(plan.info.caller(trial)) for trial in trials]
     calls = [Foreseen("", reply.cost_usd) for replies in recorded for reply in replies]
     unrecorded = sum(not replies for replies in recorded)
     lines = [f"its calls cannot be known, as your code makes them; it would run {plural(len(trials), 'time')}"]

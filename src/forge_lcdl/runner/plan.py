@@ -1,19 +1,24 @@
-"""A trial: one case, on one arm, asked once. Each gives one row of the report."""
+"""Planning a suite's run: its settings after the flags, its models, and its trials in their order.
+
+A trial is one case, on one arm, asked once, and gives one row of the report. An arm is a model with a variant, and gets
+a verdict of its own. pytest and the runner share this plan.
+"""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forge_lcdl._util.errors import Mistakes
 from forge_lcdl._util.files import display_path, path_for
-from forge_lcdl.client.source import mode_of
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.client.chain import mode_of
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import APP_MODEL, Caller, Client, Scope
 from forge_lcdl.env import variable
-from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.user_code import SharedLoop
 from forge_lcdl.suites.figures import Names, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, judge_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import check_suite
@@ -23,9 +28,12 @@ from forge_lcdl.verdicts.gates import Gate
 from forge_lcdl.verdicts.labels import HumanLabel
 from forge_lcdl.verdicts.results import FAKE_MODEL
 
+if TYPE_CHECKING:
+    from forge_lcdl.intercept.interceptor import Interceptor
+
 
 class Unnamed(Enum):
-    """What an arm has in place of a model's name."""
+    """Stands in an arm in place of a model's name."""
 
     DEFAULT = "whichever model the environment names or the gateway offers"
     APP = "whichever models an intercepted app asks for"
@@ -34,14 +42,14 @@ class Unnamed(Enum):
 
 
 class Arm(NamedTuple):
-    """What is put to the test, and gets a verdict of its own."""
+    """A model and a variant. Each arm gets a verdict of its own."""
 
     model: str | Unnamed
     variant: str | None = None
 
     @property
     def name(self) -> str | None:
-        """The model's name, where the user gave it."""
+        """Give the model's name, if the user named one."""
         return self.model if isinstance(self.model, str) else None
 
     @property
@@ -54,9 +62,9 @@ class Arm(NamedTuple):
 
 
 class CaseRef(NamedTuple):
-    """A case without its content: small enough to pass between processes."""
+    """A case without its content, which is small enough to pass between processes."""
 
-    position: int  # in its suite
+    position: int  # Its place in the suite.
     case_id: str
     task_id: str
     contract_version: str
@@ -66,12 +74,27 @@ class Trial(NamedTuple):
     case: CaseRef
     arm: Arm
     repeat: int
-    number: int  # its place in the report
+    number: int  # Its place in the report.
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the suites of one run share, in one process. `client` gives every reply that is not faked."""
+
+    config: BenchmarkRunConfig
+    client: Client
+    redactor: Redactor
+    interceptor: "Interceptor | None" = None
+    loop: SharedLoop = field(default_factory=SharedLoop)
 
 
 @dataclass(frozen=True)
 class SuiteInfo:
-    """A suite's settled settings, without its cases: small enough to pass between processes."""
+    """A suite's settings in force, without its cases, which is small enough to pass between processes.
+
+    `variants` lists all that the suite has, picked or not. `labels` are people's labels of a sample of the judged
+    outputs. `planned_names` are the labels, fields and slices that the gate will judge.
+    """
 
     scope: Scope
     name: str
@@ -83,10 +106,10 @@ class SuiteInfo:
     max_attempts: int
     warnings: Sequence[str]
     is_marked_test: bool = False
-    variants: Sequence[str] = ()  # all that the suite has
+    variants: Sequence[str] = ()
     judge: str | None = None
-    labels: Sequence[HumanLabel] | None = None  # people's, of a sample of the judged outputs
-    planned_names: Names = field(default_factory=dict)  # only of the kinds that the gate judges
+    labels: Sequence[HumanLabel] | None = None
+    planned_names: Names = field(default_factory=dict)
 
     @property
     def suite_id(self) -> str:
@@ -101,11 +124,11 @@ class SuiteInfo:
 class Plan:
     suite: BenchmarkSuite
     info: SuiteInfo
-    trials: Sequence[Trial]  # in the suite's order
+    trials: Sequence[Trial]  # They stand in the suite's order.
     variants: Mapping[str, BenchmarkSuite] = field(default_factory=dict)
 
     def suite_for(self, trial: Trial) -> BenchmarkSuite:
-        """The suite as the trial's variant asks it."""
+        """Give the suite as the trial's variant asks it."""
         return self.variants.get(trial.arm.variant or "", self.suite)
 
     def case(self, trial: Trial) -> BenchmarkCase:
@@ -140,18 +163,18 @@ def with_planned_names(info: SuiteInfo, suite: BenchmarkSuite, marker_place: str
 
 def arms_of(suite: BenchmarkSuite, info: SuiteInfo, resources: Resources, *, has_own_chat: bool = False) -> list[Arm]:
     has_app = resources.config.intercept and suite.target is not None
-    models = models_to_run(info.scope, info.named_models, resources.source, has_own_chat=has_own_chat, has_app=has_app)
+    models = models_to_run(info.scope, info.named_models, resources.client, has_own_chat=has_own_chat, has_app=has_app)
     variants: Sequence[str | None] = picked_variants(info.variants, resources.config) or [None]
     return [Arm(model, variant) for model in models for variant in variants]
 
 
 def picked_variants(known: Sequence[str], config: BenchmarkRunConfig) -> Sequence[str]:
-    """Those that the flags name, or else all. A name that picks nothing is refused once the run's suites are known."""
+    """List the variants that the flags name, or else all. A name that no suite has is refused later."""
     return [name for name in known if name in config.variant] or known
 
 
 def _selector(suite: BenchmarkSuite, is_registered: bool) -> tuple[str, ...]:
-    """The arguments with which pytest would run this suite, from the working folder."""
+    """Give the arguments with which pytest would run this suite, from the working folder."""
     suite_file = suite_file_of(suite)
     if is_registered:
         return "--lcdl-suite", suite.suite_id
@@ -161,7 +184,7 @@ def _selector(suite: BenchmarkSuite, is_registered: bool) -> tuple[str, ...]:
 
 
 def resolve_settings(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[str, ...]) -> SuiteInfo:
-    """The settings in force: a flag wins over the suite's own. Raises SetupError."""
+    """Work out the settings in force, where a flag wins over the suite's own. Raises SetupError."""
     suite_file = suite_file_of(suite)
     named_recording = config.recording or suite.recording
     recording = path_for(named_recording, suite.suite_id) if named_recording else None
@@ -194,13 +217,13 @@ def resolve_settings(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector
 
 
 def _with_labels(info: SuiteInfo, sheet: Path) -> SuiteInfo:
-    from forge_lcdl.reports.label_sheet import read_sheet  # with it comes the dataset reader
+    from forge_lcdl.reports.label_sheet import read_sheet  # It imports the dataset reader, which is slow.
 
     return replace(info, labels=read_sheet(sheet, info.suite_id), input_files=[*info.input_files, sheet])
 
 
 def _counts_passes(gate: Gate) -> bool:
-    """Cases that are there for their scores need no `expect`, unless the gate judges the pass rate too."""
+    """Tell whether the gate judges passes. If it bounds only scores, cases need no `expect`."""
     if gate.min_score is not None:
         return gate.min_pass_rate is not None or gate.baseline is not None
     return gate.tolerates_misses
@@ -235,11 +258,11 @@ def _make_trials(
 
 
 def models_to_run(
-    scope: Scope, named: Sequence[str], run_source: Client, *, has_own_chat: bool = False, has_app: bool = False
+    scope: Scope, named: Sequence[str], run_client: Client, *, has_own_chat: bool = False, has_app: bool = False
 ) -> Sequence[str | Unnamed]:
-    """`named` are those of the flags, or else of the suite.
+    """Decide which models a suite runs on. `named` are those of the flags, or else of the suite.
 
-    A user's own chat may ask them even offline. `has_app` says that intercepted requests will name their own model.
+    A conftest's own chat may ask them even offline. `has_app` says that intercepted requests name their own model.
     """
     if scope.mode == "fake" and not (named and has_own_chat):
         return [Unnamed.FAKE]
@@ -248,14 +271,14 @@ def models_to_run(
     if variable("LLM_MODEL"):
         return [variable("LLM_MODEL") if scope.mode == "replay" else Unnamed.DEFAULT]
     if scope.mode == "replay":
-        recorded = run_source.recorded_models(scope)
+        recorded = run_client.recorded_models(scope)
         if recorded:
             return [Unnamed.APP if has_app and name == APP_MODEL else name for name in recorded]
     return [Unnamed.APP if has_app else Unnamed.DEFAULT]
 
 
 def known_model_id(arm: Arm) -> str | None:
-    """The arm's `model_id`, as far as it is known without asking a source."""
+    """Give the arm's `model_id`, as far as it is known without asking a client."""
     if arm.model is Unnamed.FAKE:
         return FAKE_MODEL
     if arm.model is Unnamed.APP:
@@ -263,29 +286,29 @@ def known_model_id(arm: Arm) -> str | None:
     return arm.name
 
 
-def resolve_model_id(arm: Arm, source: Client, caller: Caller) -> str | None:
-    """The arm's `model_id`. For the default model it may take a look at the gateway, and raise SetupError."""
+def resolve_model_id(arm: Arm, client: Client, caller: Caller) -> str | None:
+    """Give the arm's `model_id`. For the default model this may ask the gateway, and raise SetupError."""
     if arm.model is Unnamed.DEFAULT:
-        return source.prepare(caller)
+        return client.prepare(caller)
     return known_model_id(arm)
 
 
 def row_model_id(arm_id: str | None, reply_sources: set[str | None]) -> str | None:
-    """Fake replies never go under a real model's name, even where a user's own chat gave them."""
+    """Name a row's model. Fake replies never go under a real model's name, even from a conftest's own chat."""
     if reply_sources == {"fake"}:
         return FAKE_MODEL
     return arm_id
 
 
 def in_running_order(trials: Collection[Trial], config: BenchmarkRunConfig) -> list[Trial]:
-    """A run that may stop early takes its cases in a random order. Any other takes them as they come."""
+    """Put the cases in a random order if the run may stop early. Otherwise they run as they come."""
     if not config.may_stop_early:
         return list(trials)
     return sorted(trials, key=lambda trial: (_draw(trial.case.case_id, config.seed), trial.number))
 
 
 def sampled(trials: Sequence[Trial], config: BenchmarkRunConfig) -> list[Trial]:
-    """The trials of the cases that `sample` draws. Every arm gets the same cases."""
+    """Keep the trials of the cases that `--lcdl-sample` draws. Every arm gets the same cases."""
     if config.sample is None:
         return list(trials)
     case_ids = {trial.case.case_id for trial in trials}
@@ -294,5 +317,5 @@ def sampled(trials: Sequence[Trial], config: BenchmarkRunConfig) -> list[Trial]:
 
 
 def _draw(case_id: str, seed: int) -> bytes:
-    """A case's place in the random order, which depends on the seed and its id alone."""
+    """Give a case its place in the random order, which depends on the seed and its id alone."""
     return hashlib.sha256(f"{seed}:{case_id}".encode(errors="replace")).digest()

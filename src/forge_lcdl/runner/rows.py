@@ -1,4 +1,4 @@
-"""A trial's row in the report."""
+"""Making a trial's row for the report, from its log of calls and its score."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +22,7 @@ from forge_lcdl.verdicts.metrics import known_total
 from forge_lcdl.verdicts.results import VALID, WHOLE, CaseResult
 
 MAX_FIELD_BYTES = 4096
+# A request that ended in one of these never reached a model, so it is no attempt.
 _NEVER_ASKED = ("no_reply", "replay_miss", "bad_request", "bad_config")
 
 
@@ -34,27 +35,26 @@ def make_row(
     redactor: Redactor,
 ) -> CaseResult:
     failure = scored.failure
-    warnings = [*scored.warnings, *(reply.warning for reply in attempt.every_reply if reply.warning)]
+    replies = attempt.replies
+    every_reply = [*replies, *attempt.judge_replies]
+    warnings = [*scored.warnings, *(reply.warning for reply in every_reply if reply.warning)]
     outcome = outcome_of(failure) if failure else "passed"
-    asked = [reply for reply in attempt.replies if reply.failure_kind not in _NEVER_ASKED]
+    asked = [reply for reply in replies if reply.failure_kind not in _NEVER_ASKED]
     answered = [reply for reply in asked if reply.ok or reply.usage]
     sources: set[str | None] = {reply.source for reply in asked}
-    raw_output = last_text(attempt.replies, redactor)
+    raw_output = last_text(replies, redactor)
     output = attempt.result.value if isinstance(attempt.result, Ok) else None
     expected, _ = as_read_for(case, output)
-    if attempt.stated:
-        output = attempt.stated.output
-        expected = attempt.stated.expected
-    has_output = output is not None or (isinstance(attempt.result, Ok) and not attempt.stated)
+    if attempt.expectations:
+        expected, output = attempt.expectations.pairs[-1] if attempt.expectations.pairs else (None, None)
+    has_output = output is not None or (isinstance(attempt.result, Ok) and not attempt.expectations)
     summary = redactor.text(dumps(output)) if has_output else raw_output or ""
-    tool_calls = calls_as_data(attempt.replies)
+    tool_calls = calls_as_data(replies)
     figures = row_figures(trial, case, attempt, outcome, scored.scores, redactor)
     kept_output = _bounded(output, redactor)
     judge = None
     if attempt.judgement:
-        judge = judge_of_row(
-            attempt.judgement, case.input, kept_output, redactor, decides=_judge_decides(attempt, failure)
-        )
+        judge = judge_of_row(attempt, case.input, kept_output, redactor, decides=_judge_decides(attempt, failure))
     return CaseResult(
         case_id=trial.case.case_id,
         task_id=trial.case.task_id,
@@ -70,8 +70,8 @@ def make_row(
         attempts=len(asked) if trial.arm.asks_a_model else 1,
         retries=sum(reply.retries for reply in asked),
         elapsed_seconds=round(attempt.seconds, 6),
-        source=_main_source(sources | {reply.source for reply in attempt.every_reply if reply.source == "live"}),
-        served_model=_served_model(asked),
+        source=_main_source(sources | {reply.source for reply in every_reply if reply.source == "live"}),
+        served_model=_served_model(attempt),
         usage=_usage(answered),
         cost_usd=known_total([reply.cost_usd for reply in answered]),
         price_source=_price_source(answered),
@@ -96,11 +96,11 @@ def make_row(
 def _judge_decides(attempt: Attempt, failure: Failure | None) -> bool:
     if failure is None or failure.kind == "judged_wrong":
         return True
-    return failure.kind == "check_failed" and bool(attempt.stated and attempt.stated.failed_on_verdict)
+    return failure.kind == "check_failed" and bool(attempt.expectations and attempt.expectations.failed_on_verdict)
 
 
 def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
-    """The row of a trial whose case is in another process."""
+    """Make an empty row for a trial whose case is in another process, as after an xdist worker has crashed."""
     return CaseResult(
         case_id=trial.case.case_id,
         task_id=trial.case.task_id,
@@ -114,13 +114,13 @@ def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
 
 
 def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResult:
-    """The row of a trial that something outside it ended, such as a fixture. It keeps what was known."""
+    """Turn a row into an error, because something outside the trial ended it, such as a fixture."""
     row = without_answer(row)
     return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
 
 
 def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
-    """The row of a trial that a plugin ran again after an error. What the earlier run spent is in it too."""
+    """Add to a row what its earlier try spent, where a plugin ran the trial again after an error."""
     if not earlier.usage and earlier.raw_output is None:
         return row
     usage = None
@@ -137,14 +137,14 @@ def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
 
 
 def _case_digest(case: BenchmarkCase) -> str:
-    """Baselines pair by it, so it must stay the same for a case that expects no calls."""
+    """Hash what the case asks. Baselines pair cases by this hash, so it must not change between releases."""
     if case.expect_calls is None:
         return digest([case.input, case.expect])
     return digest([case.input, case.expect, case.expect_calls])
 
 
 def _verification_status(case: BenchmarkCase, attempt: Attempt, outcome: str) -> str:
-    checks = (case.expect, case.expect_calls, case.check, attempt.stated)
+    checks = (case.expect, case.expect_calls, case.check, attempt.expectations)
     has_check = case.case_mode == "dogfood" or any(check is not None for check in checks)
     if outcome == "wrong_answer":
         return "fail"
@@ -167,11 +167,10 @@ def _main_source(sources: set[str | None]) -> str | None:
     return None
 
 
-def _served_model(replies: Sequence[Response]) -> str | None:
-    for reply in reversed(replies):
-        if reply.model and not reply.is_auxiliary:
-            return reply.model
-    return None
+def _served_model(attempt: Attempt) -> str | None:
+    return next(
+        (each.response.model for each in reversed(attempt.tested) if each.response and each.response.model), None
+    )
 
 
 def _price_source(replies: Sequence[Response]) -> str | None:
@@ -196,7 +195,7 @@ def _error_line(failure: Failure, redactor: Redactor) -> str:
 
 
 def _bounded(value: Any, redactor: Redactor) -> Any:
-    """The value itself where it is small and holds no secret, and otherwise the start of its JSON."""
+    """Keep a value as it is if it is small and holds no secret. Otherwise keep the masked start of its JSON."""
     text = dumps(value)
     kept = clip_bytes(redactor.text(text), MAX_FIELD_BYTES)
     return value if kept == text else kept
@@ -212,19 +211,19 @@ class RowFigures(NamedTuple):
 def row_figures(
     trial: Trial, case: BenchmarkCase, attempt: Attempt, outcome: str, scores: Scores, redactor: Redactor
 ) -> RowFigures:
-    """Worked out from the whole output, which the row itself may have to cut."""
+    """Work out the row's share of the figures by label, field, slice and score, before its output is cut."""
     mask = redactor.text
     tags = [mask(tag) for tag in tags_of(case)]
     scores = {mask(name): value for name, value in scores.items()}
-    if attempt.stated:
-        pairs = attempt.stated.pairs
+    if attempt.expectations:
+        pairs = attempt.expectations.pairs
         if not pairs and outcome != "passed":
-            return RowFigures(scores, tags, None, None)  # the test may have ended before it said what it expects
+            return RowFigures(scores, tags, None, None)  # The test may have ended before its `expect`.
         fields, label = stated_figures(trial.case.task_id, pairs, is_valid=outcome in VALID, mask=mask)
         rubrics = [rubric for expected, _ in pairs for rubric in rubrics_in(expected)]
         fields = judged_fields(fields, rubrics, attempt.judgement, redactor)
         if outcome != "passed":
-            fields[WHOLE] = False  # the test may have ended before it reached other fields
+            fields[WHOLE] = False  # The test may have ended before it reached other fields.
         return RowFigures(scores, tags, fields, label)
     output = attempt.result.value if isinstance(attempt.result, Ok) else None
     is_valid = outcome in VALID and isinstance(attempt.result, Ok)
@@ -235,7 +234,7 @@ def row_figures(
 
 
 def without_answer(row: CaseResult) -> CaseResult:
-    """The row of a trial that turned out to be a fault, and so has no credit for its answer."""
+    """Take away the credit for a row's answer, since its trial turned out to be a fault."""
     fields = row.fields and dict.fromkeys(row.fields, False)
     label = row.label and {**row.label, "given": None}
     return replace(row, scores={}, fields=fields, label=label)

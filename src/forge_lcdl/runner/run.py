@@ -1,19 +1,18 @@
 """Running suites without pytest, for the runner and for Python."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.threads import sigterm_as_interrupt
+from forge_lcdl.client.chain import open_run_client
 from forge_lcdl.client.replay import ReplayClient
-from forge_lcdl.client.source import open_run_client
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.runner.ledger import Agenda, Ledger, open_ledgers
-from forge_lcdl.runner.plan import Trial, in_running_order, make_plan, sampled
+from forge_lcdl.runner.plan import Resources, Trial, in_running_order, make_plan, sampled
 from forge_lcdl.runner.refusals import check_variant_names
-from forge_lcdl.runner.resources import Resources, interception
 from forge_lcdl.runner.scheduler import Host, Scheduler
 from forge_lcdl.runner.trial import Attempt
 from forge_lcdl.runner.trial_runner import TrialRunner
@@ -37,12 +36,24 @@ def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None
         run = Run([suite], config, interceptor)
         if config.dry_run:
             return replace(run.ledgers[0].result(has_ended=False), notes=run.forecasts()[suite.suite_id])
-        run.go()
+        run.execute()
     return run.results[0]
 
 
+@contextmanager
+def interception(config: BenchmarkRunConfig) -> Iterator["Interceptor | None"]:
+    """Start the loopback server if the run asks for it. It must start before an app builds its clients."""
+    if not config.intercept:
+        yield None
+        return
+    from forge_lcdl.intercept.interceptor import Interceptor
+
+    with closing(Interceptor()) as interceptor:
+        yield interceptor
+
+
 class _SuiteRun:
-    def __init__(self, suite: BenchmarkSuite, resources: Resources, source: ReplayClient) -> None:
+    def __init__(self, suite: BenchmarkSuite, resources: Resources, client: ReplayClient) -> None:
         config = resources.config
         self.plan = plan = make_plan(suite, resources, is_registered=is_built_in(suite))
         # These two marks are all that pytest would act on without a conftest or another plugin.
@@ -53,56 +64,56 @@ class _SuiteRun:
         agenda = Agenda(plan.info, plan.trials, len(plan.trials), skipped)
         if config.sample:
             agenda = Agenda(plan.info, wanted, len(plan.trials), ())
-        self.ledger = Ledger(agenda, config, source, resources.redactor)
+        self.ledger = Ledger(agenda, config, client, resources.redactor)
         self._config = config
-        self._examiner = TrialRunner(plan, resources)
+        self._runner = TrialRunner(plan, resources)
 
-    def take_all(self, advance: Callable[[], object]) -> None:
-        with closing(Scheduler(self._examiner, self.order, self._config, self.ledger.stop_rule, Host())) as lookahead:
-            for trial in lookahead.order:
-                if not lookahead.is_dropped(trial):
-                    self._enter(trial, lookahead.take(trial))
-                if trial.arm in lookahead.stop_reasons:
-                    self.ledger.stop(trial.arm, lookahead.stop_reasons[trial.arm])
-                lookahead.follow_ranking(after=trial)
+    def run_trials(self, advance: Callable[[], object]) -> None:
+        with closing(Scheduler(self._runner, self.order, self._config, self.ledger.stop_rule, Host())) as scheduler:
+            for trial in scheduler.order:
+                if not scheduler.is_dropped(trial):
+                    self._enter(trial, scheduler.run(trial))
+                if trial.arm in scheduler.stop_reasons:
+                    self.ledger.stop(trial.arm, scheduler.stop_reasons[trial.arm])
+                scheduler.follow_ranking(after=trial)
                 advance()
 
     def _enter(self, trial: Trial, attempt: Attempt) -> None:
         if attempt.is_skipped:
             self.ledger.skip(trial)
         elif not attempt.stop_reason:
-            self.ledger.add(trial, *self._examiner.mark(trial, attempt))
+            self.ledger.add(trial, *self._runner.score(trial, attempt))
 
 
 class Run:
-    """`results` is filled, and the reports are written, even when `go` is interrupted."""
+    """Several suites' run. Its `results` are filled and its reports written even when `execute` is interrupted."""
 
     def __init__(
         self, suites: Sequence[BenchmarkSuite], config: BenchmarkRunConfig, interceptor: "Interceptor | None"
     ) -> None:
         redactor = Redactor()
         self._config = config
-        self._source = open_run_client(config, redactor)
-        self._resources = Resources(config, self._source, redactor, interceptor)
-        self._suites = [_SuiteRun(suite, self._resources, self._source) for suite in suites]
+        self._client = open_run_client(config, redactor)
+        self._resources = Resources(config, self._client, redactor, interceptor)
+        self._suites = [_SuiteRun(suite, self._resources, self._client) for suite in suites]
         self.ledgers = [suite.ledger for suite in self._suites]
         self.size = sum(len(suite.order) for suite in self._suites)
         self.results: list[SuiteResult] = []
 
-    def go(self, advance: Callable[[], object] = lambda: None) -> None:
-        """`advance` is called after each trial."""
+    def execute(self, advance: Callable[[], object] = lambda: None) -> None:
+        """Run every trial, and call `advance` after each."""
         with ExitStack() as stack:
             stack.callback(self._resources.loop.close)
-            stack.callback(self._source.close, at_once=True)
+            stack.callback(self._client.close, at_once=True)
             open_ledgers(self.ledgers, self._config)
             stack.callback(self._finish)
             stack.enter_context(sigterm_as_interrupt())
             for suite in self._suites:
-                suite.take_all(advance)
-            self._source.close(at_once=False)
+                suite.run_trials(advance)
+            self._client.close(at_once=False)
 
     def forecasts(self) -> dict[str, list[str]]:
-        """For a dry run, in place of `go`: by suite id, what a live run would spend."""
+        """Say for each suite's id what a live run would spend. A dry run calls this in place of `execute`."""
         from forge_lcdl.runner.forecast import forecast
 
         check_variant_names([suite.plan.info for suite in self._suites], self._config.variant)

@@ -1,4 +1,4 @@
-"""The second half of a trial: holding its output against the case's expectation and check."""
+"""Scoring a trial: holding its output against the case's expectation and check, and giving it its scores."""
 
 import copy
 import math
@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import one_line, quote
-from forge_lcdl.core.exchange import LostCalls, Response
+from forge_lcdl.core.exchange import Response
 from forge_lcdl.core.failures import failure_of, outcome_of
 from forge_lcdl.result import Err, Failure
 from forge_lcdl.runner.judge import objection
-from forge_lcdl.runner.resources import Resources
-from forge_lcdl.runner.trial import Attempt, bad_arguments, first_fault, known_calls
+from forge_lcdl.runner.plan import Resources
+from forge_lcdl.runner.trial import Attempt, bad_arguments, first_fault
 from forge_lcdl.runner.user_code import SharedLoop, call_user_code, failed_line, failure_from, is_failed_assertion
 from forge_lcdl.suites.expect import as_read_for, differences, matches
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
@@ -26,6 +26,7 @@ from forge_lcdl.suites.warnings import output_warnings
 from forge_lcdl.verdicts.results import VALID
 
 _DIFFERENCES_SHOWN = 3
+_UNREAD_VERDICT = "the test never looked at a verdict of the judge's; is an assert missing?"
 
 
 class Scored(NamedTuple):
@@ -38,31 +39,32 @@ class Scored(NamedTuple):
 def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
     """Find why an attempt's output is not right, if it is not, and give a valid output its scores."""
     scored = _right_or_wrong(suite, case, attempt, resources)
-    stated = attempt.stated
+    stated = attempt.expectations
     judgement = attempt.judgement
     if judgement and judgement.failure and not first_fault(attempt.replies):
-        return scored._replace(failure=judgement.failure)  # also where a test caught the exception
+        return scored._replace(failure=judgement.failure)  # It stands even if a test caught the exception.
     if judgement and judgement.objections and not stated and not scored.failure:
         scored = scored._replace(failure=objection(judgement.objections, resources.redactor))
     if stated and stated.mistake and not first_fault(attempt.replies):
-        # Also where the test caught the exception, or `raises` names it.
+        # The mistake stands even if the test caught the exception, or `raises` names it.
         return scored._replace(failure=failure_of("exception", stated.mistake))
     if scored.failure and outcome_of(scored.failure) not in VALID:
         return scored
     if stated:
-        return scored._replace(scores=stated.scores, warnings=[*scored.warnings, *stated.warnings])
+        unread = [_UNREAD_VERDICT] if stated.unread_verdicts else []
+        return scored._replace(scores=stated.scores, warnings=[*scored.warnings, *unread])
     if isinstance(attempt.result, Err):
         return scored
-    scores = run_scorers(case, attempt.result.value, resources)
+    if case.score is None:
+        return scored
+    scores = _run_score_function(case, attempt.result.value, resources)
     if not isinstance(scores, Mapping):
         return scored._replace(failure=scores)
-    if not scores:
-        return scored
     return scored._replace(scores=scores)
 
 
 def is_ready_for_judge(case: BenchmarkCase, attempt: Attempt, redactor: Redactor) -> bool:
-    """Whether the output meets all else that the case expects, so that a verdict is worth its cost."""
+    """Tell whether the output meets all else that the case expects, so that a verdict is worth its cost."""
     if isinstance(attempt.result, Err) or not matches(*as_read_for(case, attempt.result.value)):
         return False
     return case.expect_calls is None or not _wrong_calls(case.expect_calls, attempt.replies, redactor)
@@ -88,7 +90,7 @@ def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt
 
 
 def _wrong_calls(expected: Any, replies: Sequence[Response], redactor: Redactor) -> Failure | None:
-    failure = lost_calls(replies) or bad_arguments(replies)
+    failure = bad_arguments(replies)
     if failure:
         return failure
     calls = calls_as_data(replies)
@@ -133,7 +135,7 @@ def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop:
 
 
 def read_result(returned: Any, output: Any, name: str) -> CheckResult:
-    """What a check or a test meant by the value that it returned."""
+    """Work out what a check or a test meant by the value that it returned."""
     if returned is None and sys.flags.optimize:
         return CheckResult(warning=f"{name} returned None, and python -O has switched its asserts off")
     if returned is None:
@@ -201,33 +203,14 @@ def _is_false(value: object) -> bool:
 
 
 Scores = Mapping[str, float]
-# Given a case and its valid output, a scorer returns named scores, or why it could not.
-Scorer = Callable[[BenchmarkCase, Any, Resources], Scores | Failure]
 
 
 class BadScoreError(ValueError):
     """A score or its name breaks the rules. The message quotes it, and says which rule."""
 
 
-def scorers_of(case: BenchmarkCase) -> Sequence[Scorer]:
-    if case.score is None:
-        return ()
-    return (_users_function,)
-
-
-def run_scorers(case: BenchmarkCase, output: Any, resources: Resources) -> Scores | Failure:
-    """The scores of all the case's scorers, or the first failure."""
-    scores: dict[str, float] = {}
-    for scorer in scorers_of(case):
-        given = scorer(case, output, resources)
-        if not isinstance(given, Mapping):
-            return given
-        scores.update(given)
-    return scores
-
-
 def read_score(name: object, value: Any) -> float:
-    """A score as a row holds it. Raises BadScoreError."""
+    """Convert a score to the float that a row holds. Raises BadScoreError."""
     if not isinstance(name, str) or not name.strip():
         raise BadScoreError(f"the name {_shown(name)}, but a score's name must be text that is not blank")
     is_numpy_bool = type(value).__name__ in ("bool", "bool_")
@@ -239,7 +222,7 @@ def read_score(name: object, value: Any) -> float:
     return float(value)
 
 
-def _users_function(case: BenchmarkCase, output: Any, resources: Resources) -> Scores | Failure:
+def _run_score_function(case: BenchmarkCase, output: Any, resources: Resources) -> Scores | Failure:
     assert case.score
     function_name = _name_of(case.score)
     try:
@@ -253,7 +236,7 @@ def _users_function(case: BenchmarkCase, output: Any, resources: Resources) -> S
         raise
     except BadScoreError as error:
         return failure_of("exception", f"score {function_name} returned {error}")
-    except BaseException as error:  # a failed assert too, as a score alone fails no case
+    except BaseException as error:  # A failed assert is an error too, as a score fails no case.
         return failure_from(error, doer=f"score {function_name}")
 
 
@@ -268,12 +251,5 @@ def _shown(value: object) -> str:
 
 
 def calls_as_data(replies: Sequence[Response]) -> list[dict[str, Any]]:
-    """As `expect_calls` and the report have them."""
-    return [{"name": call.name, "arguments": call.arguments} for call in known_calls(replies)]
-
-
-def lost_calls(replies: Sequence[Response]) -> Failure | None:
-    for reply in replies:
-        if isinstance(reply.tool_calls, LostCalls):
-            return failure_of("replay_miss", reply.tool_calls.message)
-    return None
+    """List the tool calls in these replies, in the form that `expect_calls` and the report use."""
+    return [{"name": call.name, "arguments": call.arguments} for reply in replies for call in reply.tool_calls]

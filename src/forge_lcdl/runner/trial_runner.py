@@ -1,4 +1,4 @@
-"""The first half of a trial: getting its output. It may run ahead of its turn, on any thread."""
+"""Taking one suite's trials from their plan to their rows: make a context, run the body, score what it gave."""
 
 import copy
 import inspect
@@ -7,130 +7,118 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from forge_lcdl._util.errors import SetupError
+from forge_lcdl.client.chain import CustomChatClient, pick_client
 from forge_lcdl.client.fake import FakeChat
-from forge_lcdl.client.own import OwnChat
-from forge_lcdl.client.source import pick_source
-from forge_lcdl.core.exchange import Caller, merge_options
+from forge_lcdl.core.exchange import Caller
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.result import Err, Failure, Ok
-from forge_lcdl.runner.clock import Clock
-from forge_lcdl.runner.judge import Judge
-from forge_lcdl.runner.plan import Arm, Plan, Trial, Unnamed, resolve_model_id
-from forge_lcdl.runner.resources import Resources
+from forge_lcdl.runner.context import CaseChat, CaseContext, Judgement
+from forge_lcdl.runner.judge import ask_judge
+from forge_lcdl.runner.plan import Arm, Plan, Resources, Trial, Unnamed, resolve_model_id
 from forge_lcdl.runner.rows import make_row
 from forge_lcdl.runner.scoring import check_name, is_ready_for_judge, score
 from forge_lcdl.runner.signs import TrialDiagnostics
 from forge_lcdl.runner.transcripts import transcript_of
-from forge_lcdl.runner.trial import Attempt, Work, has_timed_out, make_attempt, make_attempt_async
-from forge_lcdl.runner.trial_chat import TrialChat
-from forge_lcdl.runner.user_code import (
-    SharedLoop,
-    as_json_data,
-    call_user_code,
-    failure_from,
-)
+from forge_lcdl.runner.trial import Attempt, Body, attempt_of, awaited, has_timed_out, run_trial
+from forge_lcdl.runner.user_code import SharedLoop, as_json_data, call_user_code, failure_from
 from forge_lcdl.suites.expect import rubrics_in
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, raises_of, task_of
 from forge_lcdl.tasks.run import Conversation
-from forge_lcdl.types import Chat, ChatResult, Message
+from forge_lcdl.types import Chat
 from forge_lcdl.verdicts.results import CaseResult
 
 
 class Overrides(NamedTuple):
-    """What a conftest's fixtures have put in place of the run's own."""
+    """What a conftest's fixtures have put in place of the run's own chat, fake and profile."""
 
     chat: Chat | None = None
     fake: FakeChat | None = None
     profile: LlmEnvProfile | None = None
 
 
-class Marked(NamedTuple):
-    row: CaseResult
-    signs: TrialDiagnostics
-
-
 class TrialRunner:
+    """Runs the trials of a suite of tasks, probes or a target. The plugin has a subclass for marked tests."""
+
     def __init__(self, plan: Plan, resources: Resources) -> None:
         self.plan = plan
         self.overrides = Overrides()
         self._resources = resources
         self._model_ids: dict[tuple[Arm, LlmEnvProfile | None], str | None] = {}
         if _has_async_code(plan.suite):
-            resources.loop.open()  # now, as a plugin may forbid the loop's sockets while a test runs
+            # A plugin such as pytest-socket may forbid the loop's sockets once a test is running.
+            resources.loop.open()
 
-    def attempt(self, trial: Trial, timeout: float | None, *, alone: bool) -> Attempt:
-        """Get a trial's output, on any thread. `alone` says that no other trial runs beside it."""
-        chat = self._chat(trial, timeout)
-        loop = self._resources.loop if alone else None
-        work = work_of(self.plan.suite_for(trial), self.plan.case(trial), chat, loop)
-        attempt = self._make_attempt(work, chat, alone=alone)
-        if self.plan.info.judge:
-            return self._judged(trial, attempt)
-        return attempt
+    def run_in_turn(self, trial: Trial) -> Attempt:
+        """Get a trial's output on this thread, while no other trial runs."""
+        return self.run_ahead(trial, self.plan.case(trial).timeout, alone=True)
+
+    def run_ahead(self, trial: Trial, timeout: float | None, *, alone: bool) -> Attempt:
+        """Get a trial's output on any thread. `alone` says that no other trial runs beside it."""
+        context = self.new_context(trial, timeout)
+        case = self.plan.case(trial)
+        body = _body_of(self.plan.suite_for(trial), case, context, self._resources.loop if alone else None)
+        attempt = self._run(body, context, alone=alone)
+        if not context.judgement or not is_ready_for_judge(case, attempt, self._resources.redactor):
+            return attempt
+        assert isinstance(attempt.result, Ok)
+        for rubric in rubrics_in(case.expect):
+            ask_judge(context, rubric, rubric.part_of(attempt.result.value))
+        return attempt_of(context, attempt.result)._replace(seconds=attempt.seconds)
 
     def needs_a_thread(self, trial: Trial) -> bool:
-        """Whether getting the trial's output may block. If not, `attempt_async` can do it."""
-        if self.plan.info.judge or self.overrides.chat is not None:
+        """Tell whether the trial may block, as users' code may. If not, `run_on_loop` can take it."""
+        suite = self.plan.suite_for(trial)
+        case = self.plan.case(trial)
+        if self.plan.info.judge or self.overrides.chat is not None or case.case_mode == "dogfood" or suite.target:
             return True
-        return not is_all_our_code(self.plan.suite_for(trial), self.plan.case(trial))
+        return task_of(suite, case).has_users_rule(payload_of(suite, case))
 
-    async def attempt_async(self, trial: Trial, timeout: float | None) -> Attempt:
-        chat = self._chat(trial, timeout)
-        output = task_output_async(self.plan.suite_for(trial), self.plan.case(trial), chat)
-        return await make_attempt_async(output, chat)
+    async def run_on_loop(self, trial: Trial, timeout: float | None) -> Attempt:
+        context = self.new_context(trial, timeout)
+        conversation = _conversation_of(self.plan.suite_for(trial), self.plan.case(trial))
+        return run_trial(await awaited(conversation.run_async(CaseChat(context).acall)), context, None)
 
-    def judge_of(self, trial: Trial) -> Judge | None:
-        """A new judge for the trial, if the suite has one. No fake or conftest's chat stands in for it."""
+    def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
+        """Make the attempt of a trial that something outside it ended, such as a fixture."""
+        return Attempt(Err(failure))
+
+    def score(self, trial: Trial, attempt: Attempt) -> tuple[CaseResult, TrialDiagnostics]:
+        """Check an attempt's output and make its row. Users' checks run here, one at a time and in their turn."""
+        case = self.plan.case(trial)
+        scored = score(self.plan.suite_for(trial), case, attempt, self._resources)
+        row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
+        diagnostics = TrialDiagnostics(asked_its_model=any(each.response for each in attempt.tested))
+        if case.check and scored.check_returned_none is not None:
+            diagnostics = diagnostics._replace(
+                check=check_name(case.check), check_returned_none=scored.check_returned_none
+            )
+        if not row.ok:
+            diagnostics = diagnostics._replace(transcript=transcript_of(attempt, case.input, self._resources.redactor))
+        return row, diagnostics
+
+    def new_context(self, trial: Trial, timeout: float | None, fake: FakeChat | None = None) -> CaseContext:
+        caller = self._caller(trial)
+        fake = fake or self.overrides.fake or FakeChat.of(self.plan.case(trial).fake)
+        client = pick_client(caller, self._resources.client, fake, self.overrides.chat)
+        context = CaseContext(caller, client, fake, timeout)
+        context.judgement = self._new_judgement(trial)
+        return context
+
+    def _new_judgement(self, trial: Trial) -> Judgement | None:
         if not self.plan.info.judge:
             return None
         caller = self._caller(trial)
         if trial.arm.model is Unnamed.DEFAULT:
             caller = caller._replace(model=self._model_id(trial))
         case_input = payload_of(self.plan.suite_for(trial), self.plan.case(trial))
-        return Judge(self.plan.info.judge, self._resources.source, caller, case_input)
+        return Judgement(self.plan.info.judge, self._resources.client, caller, case_input)
 
-    def _judged(self, trial: Trial, attempt: Attempt) -> Attempt:
-        case = self.plan.case(trial)
-        judge = self.judge_of(trial)
-        if not judge or not is_ready_for_judge(case, attempt, self._resources.redactor):
-            return attempt
-        assert isinstance(attempt.result, Ok)
-        for rubric in rubrics_in(case.expect):
-            judge.rule(rubric, rubric.part_of(attempt.result.value))
-        return attempt._replace(judgement=judge.judgement())
-
-    def attempt_here(self, trial: Trial) -> Attempt:
-        """Get a trial's output in its turn, on this thread."""
-        return self.attempt(trial, self.plan.case(trial).timeout, alone=True)
-
-    def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
-        """The attempt of a trial that something outside it ended, such as a fixture."""
-        return Attempt(Err(failure))
-
-    def mark(self, trial: Trial, attempt: Attempt) -> Marked:
-        """Check an attempt's output. Checks run here, one at a time and in their turn."""
-        case = self.plan.case(trial)
-        scored = score(self.plan.suite_for(trial), case, attempt, self._resources)
-        row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
-        signs = TrialDiagnostics(asked_its_model=any(not reply.is_auxiliary for reply in attempt.replies))
-        if case.check and scored.check_returned_none is not None:
-            signs = signs._replace(check=check_name(case.check), check_returned_none=scored.check_returned_none)
-        if not row.ok:
-            signs = signs._replace(transcript=transcript_of(attempt, case.input, self._resources.redactor))
-        return Marked(row, signs)
-
-    def _make_attempt(self, work: Work, chat: TrialChat, *, alone: bool) -> Attempt:
-        attempt = make_attempt(work, chat, self._resources)
+    def _run(self, body: Body, context: CaseContext, *, alone: bool) -> Attempt:
+        attempt = run_trial(body, context, self._resources.interceptor)
         if alone and has_timed_out(attempt.result):
             self._resources.loop.replace()
         return attempt
-
-    def _chat(self, trial: Trial, timeout: float | None, fake: FakeChat | None = None) -> TrialChat:
-        caller = self._caller(trial)
-        fake = fake or self.overrides.fake or FakeChat.of(self.plan.case(trial).fake)
-        source = pick_source(caller, self._resources.source, fake, self.overrides.chat)
-        return TrialChat(source, caller, Clock(timeout), fake.calls)
 
     def _caller(self, trial: Trial) -> Caller:
         return self.plan.info.caller(trial)._replace(profile=self.overrides.profile)
@@ -138,76 +126,41 @@ class TrialRunner:
     def _model_id(self, trial: Trial) -> str | None:
         key = (trial.arm, self.overrides.profile)
         if key not in self._model_ids:
-            chat = self._chat(trial, None)
-            with suppress(SetupError):  # the case has failed with the same cause
-                self._model_ids[key] = resolve_model_id(trial.arm, chat.source, chat.caller)
+            caller = self._caller(trial)
+            client = pick_client(caller, self._resources.client, FakeChat(), self.overrides.chat)
+            with suppress(SetupError):  # The case has failed with the same cause, and its row says so.
+                self._model_ids[key] = resolve_model_id(trial.arm, client, caller)
         return self._model_ids.get(key)
 
 
 def _has_async_code(suite: BenchmarkSuite) -> bool:
     checks = [case.check for case in suite.cases if case.check]
     scores = [case.score for case in suite.cases if case.score]
-    functions = [suite.target, *checks, *scores]
-    return any(map(inspect.iscoroutinefunction, functions))
+    return any(map(inspect.iscoroutinefunction, [suite.target, *checks, *scores]))
 
 
-def work_of(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat, loop: SharedLoop | None) -> Work:
-    """`loop` is for an async target, where no other case runs beside this one."""
+def _body_of(suite: BenchmarkSuite, case: BenchmarkCase, context: CaseContext, loop: SharedLoop | None) -> Body:
+    """Find the code of a probe, a target or a task. An async target runs on `loop`, or else on one of its own."""
     if case.case_mode == "dogfood":
         from forge_lcdl.suites.builtin.dogfood import run_probe
 
-        return Work(partial(run_probe, case.task_id), is_users=False, may_hang=True)
+        return Body(partial(run_probe, case.task_id), may_hang=True)
     if suite.target:
-        explain = partial(failure_from, unusable=raises_of(suite))
-        return Work(partial(_target_output, suite, case, chat, loop), is_users=True, may_hang=True, explain=explain)
-    return Work(partial(_task_output, suite, case, chat), is_users=False, may_hang=isinstance(chat.source, OwnChat))
+        run = partial(_target_output, suite, case, CaseChat(context, suite.params), loop)
+        return Body(run, is_users=True, may_hang=True, explain=partial(failure_from, unusable=raises_of(suite)))
+    has_custom_chat = isinstance(context.client, CustomChatClient)
+    return Body(lambda: _conversation_of(suite, case).run(CaseChat(context)), may_hang=has_custom_chat)
 
 
-def is_all_our_code(suite: BenchmarkSuite, case: BenchmarkCase) -> bool:
-    """Whether the case gets its output from a task that runs no code of the user's."""
-    if case.case_mode == "dogfood" or suite.target:
-        return False
-    return not task_of(suite, case).has_users_rule(payload_of(suite, case))
-
-
-def _exchange_of(suite: BenchmarkSuite, case: BenchmarkCase) -> Conversation:
+def _conversation_of(suite: BenchmarkSuite, case: BenchmarkCase) -> Conversation:
     task = task_of(suite, case)
     calls_suffice = case.expect_calls is not None
     return Conversation(task, payload_of(suite, case), suite.params, suite.max_attempts, calls_suffice=calls_suffice)
 
 
-def _task_output(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) -> Ok[Any] | Err:
-    return _exchange_of(suite, case).run(chat)
-
-
-async def task_output_async(suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat) -> Ok[Any] | Err:
-    exchange = _exchange_of(suite, case)
-    while True:
-        result = exchange.take(await chat.acall(exchange.messages, **exchange.options))
-        if result is not None:
-            return result
-
-
-class _TargetChat:
-    """A target's `chat`, which adds the suite's params."""
-
-    def __init__(self, chat: TrialChat, suite: BenchmarkSuite) -> None:
-        self._chat = chat
-        self._params = suite.params
-
-    def __call__(self, messages: list[Message], **options: Any) -> ChatResult:
-        return self._chat(messages, **merge_options(self._params, options))
-
-    async def acall(self, messages: list[Message], **options: Any) -> ChatResult:
-        return await self._chat.acall(messages, **merge_options(self._params, options))
-
-
-def _target_output(
-    suite: BenchmarkSuite, case: BenchmarkCase, chat: TrialChat, loop: SharedLoop | None
-) -> Ok[Any] | Err:
+def _target_output(suite: BenchmarkSuite, case: BenchmarkCase, chat: Chat, loop: SharedLoop | None) -> Ok[Any] | Err:
     assert suite.target
-    payload = copy.deepcopy(payload_of(suite, case))
-    output = call_user_code(suite.target, payload, _TargetChat(chat, suite), loop=loop)
+    output = call_user_code(suite.target, copy.deepcopy(payload_of(suite, case)), chat, loop=loop)
     if isinstance(output, Err):
         return output
     if isinstance(output, Ok):

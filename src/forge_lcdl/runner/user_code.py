@@ -1,4 +1,4 @@
-"""Calling a user's function, which may be async, may hang, and may return more than JSON data."""
+"""Calling users' code, which may be async, hang, raise or return more than JSON data, and reading what came of it."""
 
 import contextvars
 import dataclasses
@@ -19,13 +19,15 @@ from forge_lcdl._util.json import loads
 from forge_lcdl._util.threads import fulfil
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.result import Err, Failure, Ok
-from forge_lcdl.runner.clock import Clock
+from forge_lcdl.runner.context import Clock
 
 if TYPE_CHECKING:
     import asyncio
 
 
 class SharedLoop:
+    """One event loop for users' async functions that run one at a time, so that a client can outlive a case."""
+
     def __init__(self) -> None:
         self._runner: asyncio.Runner | None = None
         self._in_use = threading.Lock()
@@ -55,7 +57,7 @@ class SharedLoop:
                 runner.close()
 
     def replace(self) -> None:
-        """Leave the loop to code that timed out on it."""
+        """Leave the loop to the code that timed out on it. The next case gets a new one."""
         self.close()
         self._in_use = threading.Lock()
 
@@ -67,7 +69,7 @@ class SharedLoop:
 
 
 def call_user_code(function: Callable[..., Any], *arguments: Any, loop: SharedLoop | None) -> Any:
-    """An async function runs on `loop`, or else on one of its own."""
+    """Call a function. An async one runs on `loop`, or else on a loop of its own."""
     result = function(*arguments)
     if not inspect.iscoroutine(result):
         return result
@@ -79,7 +81,7 @@ def call_user_code(function: Callable[..., Any], *arguments: Any, loop: SharedLo
 
 
 def within_time(work: Callable[[], Ok[Any] | Err], clock: Clock) -> Ok[Any] | Err:
-    """Do the work on a thread, and leave it behind if the clock runs out: Python cannot kill a thread."""
+    """Do the work on a thread, and leave it behind if the clock runs out, since Python cannot kill a thread."""
     future: Future[Ok[Any] | Err] = Future()
     threading.Thread(target=fulfil, args=(future, work), name="lcdl-case", daemon=True).start()
     while True:
@@ -91,14 +93,14 @@ def within_time(work: Callable[[], Ok[Any] | Err], clock: Clock) -> Ok[Any] | Er
 
 
 def as_json_data(value: Any) -> Any:
-    """A copy that holds only what JSON can. Raises TypeError or ValueError."""
+    """Copy a value into what JSON can hold. Raises TypeError or ValueError."""
     return loads(json.dumps(value, default=_as_data))
 
 
 def _as_data(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
-    if hasattr(value, "model_dump"):  # pydantic
+    if hasattr(value, "model_dump"):  # It is a pydantic model.
         return value.model_dump(mode="json")
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
@@ -117,9 +119,9 @@ _PLUMBING = {"forge_lcdl", "_pytest", "pluggy", "pytest_timeout", "pydantic", "a
 def failure_from(
     error: BaseException, *, kind: str = "exception", doer: str | None = None, unusable: Classes = ()
 ) -> Failure:
-    """The failure of a case whose code raised.
+    """Turn an exception from a case's code into its failure.
 
-    `doer` names a function other than the target, such as a check. `unusable` are the exceptions by which the code
+    `doer` names a function other than the target, such as a check. `unusable` lists the exceptions by which the code
     says that it could not use the model's output.
     """
     message = describe_exception(error)
@@ -133,14 +135,14 @@ def failure_from(
 
 
 def failure_of_test(error: BaseException, unusable: Classes) -> Failure:
-    """The failure of a marked test that raised."""
+    """Turn an exception from a marked test into its failure. A failed assert is a wrong answer."""
     if is_failed_assertion(error):
         return failure_of("check_failed", str(error) or failed_line(error))
     return failure_from(error, unusable=unusable)
 
 
 def failed_line(error: BaseException) -> str:
-    """The source of an assert that has no message."""
+    """Find the source of an assert that has no message."""
     lines = [frame.line for frame in user_frames(error) if frame.line]
     return lines[-1] if lines else "an assert"
 
@@ -154,14 +156,14 @@ def is_xfail(error: BaseException | None) -> bool:
 
 
 def is_failed_assertion(error: BaseException) -> bool:
-    """Whether code said that something is wrong, by an assert or by pytest.fail."""
+    """Tell whether code said that something is wrong, by an assert or by pytest.fail."""
     if isinstance(error, AssertionError):
         return True
     return _is_pytest_outcome(error, "fail") and not is_pytest_timeout(error)
 
 
 def is_pytest_timeout(error: BaseException) -> bool:
-    """pytest-timeout has no exception of its own: it calls pytest.fail from a signal handler."""
+    """Recognise pytest-timeout, which has no exception of its own and calls pytest.fail from a signal handler."""
     return _is_pytest_outcome(error, "fail") and str(error).startswith("Timeout")
 
 
@@ -172,7 +174,7 @@ def _is_pytest_outcome(error: BaseException | None, name: str) -> bool:
 
 
 def user_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """An exception's traceback, without our own frames or the plumbing that led to the user's code."""
+    """List an exception's traceback, without our own frames or the plumbing that led to the user's code."""
     frames = []
     for frame, line in traceback.walk_tb(error.__traceback__):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -182,7 +184,7 @@ def user_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def describe_exception(error: BaseException) -> str:
-    """Its type and message, and the last line that it passed in the file where the user's code began."""
+    """Give its type and message, and the last line that it passed in the file where the user's code began."""
     description = f"{type(error).__name__}: {error}"
     frames = user_frames(error)
     if not frames:

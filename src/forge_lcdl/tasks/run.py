@@ -1,14 +1,14 @@
 """Running a task: check the payload, build the messages, call chat, read and validate the reply."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.client.endpoint import protect_profile
-from forge_lcdl.core.exchange import CUT_OFF, LostCalls, merge_options
+from forge_lcdl.core.exchange import CUT_OFF, merge_options
 from forge_lcdl.core.failures import failure_of, reduce_failure_to_repair
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.result import ConfigFailure, Err, Failure, Ok, TransportFailure
@@ -17,7 +17,7 @@ from forge_lcdl.tasks.catalog import find_task
 from forge_lcdl.tasks.spec import Payload, Task, as_schema, is_model
 from forge_lcdl.types import Chat, ChatResult
 
-# Part of recorded requests: never change them.
+# These are part of recorded requests, so changing them would make users' recordings miss.
 DEFAULT_PARAMS = {"temperature": 0, "max_tokens": 1024}
 _ONLY_AN_OBJECT = re.compile(r"(```\w*\s*)?\{.*\}(\s*```)?", re.DOTALL)
 _TEXT_REASKS = {
@@ -84,7 +84,7 @@ def run_task(
 
 
 def _without_secrets(failure: Failure, profile: LlmEnvProfile) -> Failure:
-    """A user's own chat may raise an error that quotes its URL or key."""
+    """Mask the profile's URL and key, which an error from a user's own chat may quote."""
     redactor = Redactor()
     protect_profile(profile, redactor)
     return replace(failure, message=redactor.message(failure.message))
@@ -93,7 +93,7 @@ def _without_secrets(failure: Failure, profile: LlmEnvProfile) -> Failure:
 def _gateway_chat(profile: LlmEnvProfile | None) -> Chat:
     if profile is None:
         raise SetupError("there is nothing to ask: pass chat=, or profile= to call a gateway")
-    from forge_lcdl.client.connect import chat_for_profile
+    from forge_lcdl.client.live import chat_for_profile
 
     return chat_for_profile(profile)
 
@@ -112,25 +112,31 @@ class Conversation:
         self._payload = payload
         self._attempts_left = max_attempts
         self._calls_suffice = calls_suffice
-        self.messages = task.messages(payload)
+        self._messages = task.messages(payload)
         defaults: dict[str, Any] = dict(DEFAULT_PARAMS)
         if not task.is_text:
             defaults["response_format"] = task.response_format(payload)
-        self.options = merge_options(defaults, params)
+        self._options = merge_options(defaults, params)
 
     def run(self, chat: Chat) -> Ok[Any] | Err:
         """Ask until there is a result."""
         while True:
             try:
-                reply = chat(self.messages, **self.options)
+                reply = chat(self._messages, **self._options)
             except (ConnectionError, TimeoutError) as error:
                 return Err(TransportFailure(f"{type(error).__name__}: {error}"))
-            result = self.take(reply)
+            result = self._take(reply)
             if result is not None:
                 return result
 
-    def take(self, reply: object) -> Ok[Any] | Err | None:
-        """The result, or None if the model is to be asked again, with `messages` as they now are."""
+    async def run_async(self, chat: Callable[..., Awaitable[ChatResult]]) -> Ok[Any] | Err:
+        while True:
+            result = self._take(await chat(self._messages, **self._options))
+            if result is not None:
+                return result
+
+    def _take(self, reply: object) -> Ok[Any] | Err | None:
+        """Read a reply. If the model is to be asked again, add the re-ask to the messages and return None."""
         result = _read(self._task, self._payload, reply, self._calls_suffice)
         self._attempts_left -= 1
         if isinstance(result, Ok) or self._attempts_left < 1 or result.error.raw is None:
@@ -140,12 +146,12 @@ class Conversation:
             return result
         # Some gateways refuse a turn with no text.
         said = result.error.raw if result.error.raw.strip() else "(nothing)"
-        self.messages = [*self.messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
+        self._messages = [*self._messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
         return None
 
 
 def _reask(task: Task, failure: Failure) -> str | None:
-    """What to tell the model, or None where asking again would not help."""
+    """Word what to tell the model, or return None where asking again would not help."""
     if not task.is_text:
         return reduce_failure_to_repair(failure).reask
     if failure.kind not in _TEXT_REASKS:
@@ -178,10 +184,8 @@ def _read(task: Task, payload: Payload, reply: object, calls_suffice: bool) -> O
 
 
 def _read_calls(task: Task, reply: ChatResult, calls_suffice: bool) -> Ok[Any] | Err | None:
-    """The result of a reply that has no text, or None if it has no tool calls either."""
+    """Give the result of a reply that has no text, or None if it has no tool calls either."""
     needs_json = not task.is_text and not calls_suffice
-    if needs_json and isinstance(reply.tool_calls, LostCalls):
-        return None  # an old recording goes on to hold the re-ask of an empty reply
     if not reply.tool_calls:
         return None
     if needs_json:

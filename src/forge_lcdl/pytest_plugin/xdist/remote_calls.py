@@ -11,34 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from forge_lcdl._util.threads import result_of
+from forge_lcdl.pytest_plugin.compat import lock_socket
 
-CHANNEL = "lcdl_channel"  # its key in a worker's input
+CHANNEL = "lcdl_channel"  # This is its key in a worker's input.
 
 Functions = Mapping[str, Callable[..., Any]]
 
 
-def _lock_socket(channel: Any) -> None:
-    """execnet doesn't lock a socket, so a full buffer would let two threads' messages interleave."""
-    stream = channel.gateway._io
-    if not hasattr(stream, "sock"):  # a pipe
-        return
-    write = stream.write
-    lock = threading.Lock()
-
-    def write_whole(data: bytes) -> None:
-        with lock:
-            write(data)
-
-    stream.write = write_whole
-
-
 class _Link:
-    """Pickles, since the two ends already run each other's code. Paths travel relative to each end's own root."""
+    """Sends pickles, as the two ends already run each other's code. Paths travel relative to each end's root."""
 
     def __init__(self, channel: Any, root: Path) -> None:
         self._channel = channel
         self._root = root
-        _lock_socket(channel)
+        lock_socket(channel)
 
     def send(self, message: object) -> None:
         root = self._root
@@ -64,7 +50,7 @@ class _Link:
 
 
 def serve(channel: Any, root: Path, quick: Functions, slow: Functions) -> None:
-    """Quick functions run in the order of the worker's other messages. Each slow one gets a thread."""
+    """Answer a worker's calls. Quick ones run in the order of its other messages, and each slow one gets a thread."""
     link = _Link(channel, root)
 
     def answer(number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
@@ -73,7 +59,7 @@ def serve(channel: Any, root: Path, quick: Functions, slow: Functions) -> None:
             outcome = (function(*arguments), None)
         except Exception as error:
             outcome = (None, error)
-        with suppress(OSError):  # the worker has gone
+        with suppress(OSError):  # The worker has gone.
             link.send((number, *outcome))
 
     def receive(data: bytes) -> None:
@@ -95,13 +81,13 @@ class RemoteCalls:
         channel.setcallback(self._receive, endmarker=None)
 
     def call(self, name: str, *arguments: Any) -> Any:
-        """Raises EOFError once the controller has gone."""
+        """Call a function of the controller's and wait. Raises EOFError once the controller has gone."""
         return result_of(self.submit(name, *arguments))
 
     def submit(self, name: str, *arguments: Any) -> Future[Any]:
         number = next(self._numbers)
         future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # the answer will come, whether or not anyone still waits for it
+        future.set_running_or_notify_cancel()  # The answer will come, even if nobody still waits for it.
         self._waiting[number] = future
         try:
             self._link.send((number, name, arguments))

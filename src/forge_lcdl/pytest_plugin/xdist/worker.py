@@ -1,4 +1,4 @@
-"""A worker's side under xdist: the controller and its source of replies, by remote call."""
+"""A worker's side under xdist, which reaches the controller and its client by remote calls."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import pytest
 
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Caller, Client, Request, Response, Scope, failed
-from forge_lcdl.pytest_plugin.manifest import Manifest, PrefetchPolicy
-from forge_lcdl.pytest_plugin.nodes import ASSIGNMENT
+from forge_lcdl.pytest_plugin.link import Manifest, PrefetchPolicy
+from forge_lcdl.pytest_plugin.nodes import TRIAL
 from forge_lcdl.pytest_plugin.xdist.remote_calls import CHANNEL, RemoteCalls
 from forge_lcdl.runner.scheduler import WINDOW_PER_JOB
 from forge_lcdl.runner.stopping import StopRule
@@ -20,38 +20,38 @@ _CHUNK = pytest.StashKey[int]()
 class RemoteClient(Client):
     is_recorded = True
 
-    def __init__(self, client: RemoteCalls) -> None:
-        self._client = client
+    def __init__(self, calls: RemoteCalls) -> None:
+        self._calls = calls
 
-    def send(self, call: Request) -> Response:
+    def send(self, request: Request) -> Response:
         try:
-            reply: Response = self._client.call("send", call)
+            reply: Response = self._calls.call("send", request)
         except EOFError:
             return failed("stopped", "the run has ended")
         return reply
 
-    async def send_async(self, call: Request) -> Response:
+    async def send_async(self, request: Request) -> Response:
         import asyncio
 
         try:
-            reply: Response = await asyncio.wrap_future(self._client.submit("send", call))
+            reply: Response = await asyncio.wrap_future(self._calls.submit("send", request))
         except EOFError:
             return failed("stopped", "the run has ended")
         return reply
 
     def prepare(self, caller: Caller) -> str | None:
-        name: str | None = self._client.call("prepare", caller)
+        name: str | None = self._calls.call("prepare", caller)
         return name
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
-        return list(self._client.call("recorded_models", scope))
+        return list(self._calls.call("recorded_models", scope))
 
 
 class ChunkPrefetchPolicy(PrefetchPolicy):
-    """A worker is sure only of the chunk that it is in, and only if the controller says so."""
+    """Lets a worker start only items of the chunk that it is in, and only if the controller gives it that chunk."""
 
-    def __init__(self, client: RemoteCalls) -> None:
-        self._client = client
+    def __init__(self, calls: RemoteCalls) -> None:
+        self._calls = calls
         self._chunk: int | None = None
         self._owns_chunk = True
 
@@ -60,7 +60,7 @@ class ChunkPrefetchPolicy(PrefetchPolicy):
         if chunk == self._chunk:
             return False
         self._chunk = chunk
-        self._owns_chunk = self._client.call("claim_chunk", chunk)
+        self._owns_chunk = self._calls.call("claim_chunk", chunk)
         return True
 
     def holds(self, item: pytest.Item) -> bool:
@@ -72,26 +72,26 @@ class RemoteController:
         given = config.workerinput  # type: ignore[attr-defined]
         self._options = options
         self._workers: int = given["workercount"]
-        self._client = RemoteCalls(given[CHANNEL], config.rootpath)
-        self.source = RemoteClient(self._client)
-        self.share = ChunkPrefetchPolicy(self._client)
+        self._calls = RemoteCalls(given[CHANNEL], config.rootpath)
+        self.client = RemoteClient(self._calls)
+        self.prefetch = ChunkPrefetchPolicy(self._calls)
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None:
         if self._options.live:
             self._cut_into_chunks(items)
-        self._client.call("announce", manifest, [item.stash.get(_CHUNK, None) for item in items])
+        self._calls.call("announce", manifest, [item.stash.get(_CHUNK, None) for item in items])
 
     def stop_rule(self, suite_id: str) -> StopRule:
-        return StopRule()  # stopping early is refused under xdist
+        return StopRule()  # Stopping early is refused under xdist.
 
     def _cut_into_chunks(self, items: Sequence[pytest.Item]) -> None:
         previous_suite = None
         start = 0
         for place, item in enumerate(items):
-            if ASSIGNMENT not in item.stash:
+            if TRIAL not in item.stash:
                 previous_suite = None
                 continue
-            suite = item.stash[ASSIGNMENT].suite
+            suite = item.stash[TRIAL].suite
             longest = min(len(suite.items) / self._workers, self._options.jobs * WINDOW_PER_JOB)
             if suite is not previous_suite or place - start >= longest:
                 start = place

@@ -19,8 +19,9 @@ from forge_lcdl._util.json import digest
 from forge_lcdl._util.threads import fulfil
 from forge_lcdl.core.config import flags
 from forge_lcdl.core.exchange import Request, Response
+from forge_lcdl.pytest_plugin.compat import chunk_scheduler
 from forge_lcdl.pytest_plugin.controller import Controller
-from forge_lcdl.pytest_plugin.manifest import Manifest
+from forge_lcdl.pytest_plugin.link import Manifest
 from forge_lcdl.pytest_plugin.xdist import remote_calls
 
 
@@ -29,7 +30,9 @@ class _Asked(NamedTuple):
     reply: Future[Response]
 
 
-class Distribution:
+class WorkerServer:
+    """Answers the workers' remote calls, and keeps each chunk of trials on one worker."""
+
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         if controller.options.may_stop_early:
             flag = "--lcdl-choose" if controller.options.choose else "--lcdl-stop-early"
@@ -43,7 +46,7 @@ class Distribution:
         self._asked: dict[str, _Asked] = {}
 
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        """For a remote worker, xdist refuses any argument that is a relative path, unless it is part of its flag."""
+        """Join our flags to their values, since xdist refuses a relative path as a remote worker's argument."""
         if all(spec.popen and not spec.chdir for spec in specs):
             return
         invocation = self._config.invocation_params
@@ -52,7 +55,7 @@ class Distribution:
 
     def pytest_configure_node(self, node: Any) -> None:
         worker = node.gateway.id
-        source = self._controller.source
+        client = self._controller.client
         channel = node.gateway.newchannel()
         node.workerinput[remote_calls.CHANNEL] = channel
         remote_calls.serve(
@@ -60,8 +63,8 @@ class Distribution:
             self._config.rootpath,
             quick={"announce": self._announce, "claim_chunk": partial(self._claim_chunk, worker)},
             slow={
-                "recorded_models": source.recorded_models,
-                "prepare": source.prepare,
+                "recorded_models": client.recorded_models,
+                "prepare": client.prepare,
                 "send": partial(self._send, worker),
             },
         )
@@ -70,12 +73,10 @@ class Distribution:
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Generator[None, Any, Any]:
         from xdist.scheduler import LoadFileScheduling, LoadScheduling, LoadScopeScheduling
 
-        from forge_lcdl.pytest_plugin.xdist.scheduling import ChunkScheduling
-
         scheduler = yield
         self._keeps_chunks_whole = type(scheduler) in (LoadScheduling, LoadFileScheduling, LoadScopeScheduling)
         if type(scheduler) is LoadScheduling and self._controller.options.live:
-            return ChunkScheduling(config, log, lambda: self._chunks)
+            return chunk_scheduler(config, log, lambda: self._chunks)
         return scheduler
 
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -97,8 +98,8 @@ class Distribution:
             return self._keeps_chunks_whole and self._chunk_owners.setdefault(chunk, worker) == worker
 
     def _send(self, worker: str, call: Request) -> Response:
-        """What a worker asked before it died is not paid for again. What it asks again itself is a rerun."""
-        send = partial(self._controller.source.send, call)
+        """Send a worker's request, unless a worker that has since died already paid for it."""
+        send = partial(self._controller.client.send, call)
         if not self._controller.options.live:
             return send()
         key = _call_key(call)
@@ -120,13 +121,13 @@ def _call_key(call: Request) -> str:
 
 
 def _with_values_joined(args: Iterable[object], *, is_synced: bool) -> tuple[str, ...]:
-    """The arguments, with each of our flags and its value as one word."""
+    """Write each of our flags and its value as one word."""
     takes_a_value = {flag for flag, settings in flags("lcdl-") if "metavar" in settings} | {"--lcdl-suite"}
     words: list[str] = []
     for word in map(str, args):
         previous = words[-1] if words else None
         if previous == "--lcdl-suite" and is_synced and Path(word).is_file():
-            words.append(str(Path(word).resolve()))  # which xdist turns into the copy's path
+            words.append(str(Path(word).resolve()))  # xdist turns this into the copy's path.
         elif previous in takes_a_value:
             words[-1] = f"{previous}={word}"
         else:

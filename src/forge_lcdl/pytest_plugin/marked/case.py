@@ -1,5 +1,8 @@
-"""What the `lcdl_case` fixture gives."""
+"""The value of the `lcdl_case` fixture, through which a marked test reads its calls and states what it expects."""
 
+import ast
+from functools import cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 import pytest
@@ -8,13 +11,12 @@ from forge_lcdl._util.schema import ANY_SHAPE
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import quote
 from forge_lcdl.client.fake import ChatCall
-from forge_lcdl.pytest_plugin.marked.last_assert import failed_at_its_end
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
 from forge_lcdl.result import Failure
-from forge_lcdl.runner.judge import Judge, Ruling, objection
+from forge_lcdl.runner.context import CaseContext, Expectations, Ruling
+from forge_lcdl.runner.judge import ask_judge, objection
 from forge_lcdl.runner.scoring import BadScoreError, mismatch, read_score
-from forge_lcdl.runner.trial import Attempt, Expectations
-from forge_lcdl.runner.trial_chat import TrialChat
+from forge_lcdl.runner.user_code import user_frames
 from forge_lcdl.suites.expect import Rubric, judge_problems, matches, rubrics_in
 from forge_lcdl.suites.expect_problems import expectation_problems
 from forge_lcdl.types import ToolCall
@@ -25,13 +27,16 @@ _NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"mod
 class JudgeVerdict:
     """What `lcdl_case.judge` returns. It is truthy if the text meets the rubric."""
 
-    def __init__(self, is_met: bool, reason: str) -> None:
+    def __init__(self, is_met: bool, reason: str, expectations: Expectations) -> None:
         self.reason = reason
         self._is_met = is_met
-        self._was_read = False
+        self._unread_in: Expectations | None = expectations
+        expectations.unread_verdicts += 1
 
     def __bool__(self) -> bool:
-        self._was_read = True
+        if self._unread_in:
+            self._unread_in.unread_verdicts -= 1
+            self._unread_in = None
         return self._is_met
 
     def __eq__(self, other: object) -> bool:
@@ -44,22 +49,22 @@ class JudgeVerdict:
 class LcdlCase:
     """The case that a marked test is running."""
 
-    def __init__(self, chat: TrialChat, judge: Judge | None, redactor: Redactor) -> None:
-        self._chat = chat
-        self._judge = judge
+    def __init__(self, context: CaseContext, redactor: Redactor) -> None:
+        assert context.expectations
+        self._context = context
+        self._expectations = context.expectations
         self._redactor = redactor
-        self._stated = Expectations()
-        self._verdicts: list[JudgeVerdict] = []
 
     @property
     def calls(self) -> list[ChatCall]:
         """What this test has asked so far, through `lcdl_chat` or an SDK. Each has `messages` and `options`."""
-        return [ChatCall(list(call.messages), dict(call.options)) for call in self._chat.calls]
+        requests = [exchange.request for exchange in self._context.exchanges if not exchange.request.judge]
+        return [ChatCall(list(request.messages), dict(request.options)) for request in requests]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The tool calls in the replies so far. Each has `id`, `name` and `arguments`."""
-        return [call for reply in self._chat.replies for call in reply.tool_calls]
+        return [call for reply in self._context.responses for call in reply.tool_calls]
 
     def expect(self, output: Any, expected: Any) -> None:
         """Assert that the output matches, by a suite's rules and matchers. The row shows the last pair."""
@@ -70,8 +75,7 @@ class LcdlCase:
             raise pytest.UsageError(f"lcdl_case.expect: {problem}")
         for problem in judge_problems(expected, has_judge=True):
             raise pytest.UsageError(f"lcdl_case.expect: {problem}")
-        pairs = (*self._stated.pairs, (expected, output))
-        self._stated = self._stated._replace(output=output, expected=expected, pairs=pairs)
+        self._expectations.pairs.append((expected, output))
         if not matches(expected, output):
             raise AssertionError(mismatch(expected, output, self._redactor).message)
         rulings = [self._ruling(rubric, rubric.part_of(output)) for rubric in rubrics_in(expected)]
@@ -90,21 +94,19 @@ class LcdlCase:
             # A whole reply holds ids and figures that change, so its verdict could never be replayed.
             self._refuse(f"lcdl_case.judge takes text or JSON data, not a {type(text).__name__}; give it the text")
         ruling = self._ruling(Rubric(rubric), as_data(text))
-        self._verdicts.append(JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason)))
-        return self._verdicts[-1]
+        return JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason), self._expectations)
 
     def _refuse(self, mistake: str) -> NoReturn:
-        """The row is an error, even if the test catches this."""
+        """Raise for a misuse of `lcdl_case`. The row is an error even if the test catches the exception."""
         __tracebackhide__ = True
-        self._stated = self._stated._replace(mistake=mistake)
+        self._expectations.mistake = mistake
         raise pytest.UsageError(mistake) from None
 
     def _ruling(self, rubric: Rubric, judged: Any) -> Ruling:
         __tracebackhide__ = True
-        if self._judge is None:
+        if self._context.judgement is None:
             self._refuse(_NO_JUDGE)
-        with self._chat.clock.paused():  # the judge's time is not the model's
-            ruling = self._judge.rule(rubric, judged)
+        ruling = ask_judge(self._context, rubric, judged)
         if isinstance(ruling, Failure):
             raise pytest.UsageError(ruling.message)
         return ruling
@@ -114,19 +116,36 @@ class LcdlCase:
         __tracebackhide__ = True
         try:
             number = read_score(name, value)
-            if name in self._stated.scores:
+            if name in self._expectations.scores:
                 raise BadScoreError(f"{quote(name)} twice, but a case has one score under each name")
         except BadScoreError as error:
             self._refuse(f"lcdl_case.score was given {error}")
-        self._stated = self._stated._replace(scores={**self._stated.scores, name: number})
+        self._expectations.scores[name] = number
 
 
-def with_statements(attempt: Attempt, case: LcdlCase) -> Attempt:
-    """The attempt, with what its test told `lcdl_case` and asked of the judge."""
-    judgement = case._judge.judgement() if case._judge else None
-    stated = case._stated
-    if not all(verdict._was_read for verdict in case._verdicts):
-        stated = stated._replace(warnings=["the test never looked at a verdict of the judge's; is an assert missing?"])
-    if judgement and judgement.objections and attempt.raised:
-        stated = stated._replace(failed_on_verdict=failed_at_its_end(attempt.raised))
-    return attempt._replace(stated=stated, judgement=judgement)
+def failed_at_its_end(error: BaseException) -> bool:
+    """Tell whether the test function itself raised this, in a last statement that checks one thing.
+
+    Only then could another verdict of the judge's have passed the test, so only then can a person's label overturn it.
+    """
+    frames = user_frames(error)
+    if len(frames) != 1 or frames[0].lineno is None:
+        return False
+    return frames[0].lineno in _lines_of_last_checks(frames[0].filename)
+
+
+@cache
+def _lines_of_last_checks(filename: str) -> set[int]:
+    try:
+        tree = ast.parse(Path(filename).read_bytes())
+    except (OSError, SyntaxError):
+        return set()
+    lines: set[int] = set()
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            continue
+        last = node.body[-1]
+        is_one_assert = isinstance(last, ast.Assert) and isinstance(last.test, ast.Call | ast.Await | ast.Name)
+        if is_one_assert or isinstance(last, ast.Expr):
+            lines.update(range(last.lineno, (last.end_lineno or last.lineno) + 1))
+    return lines

@@ -1,4 +1,4 @@
-"""What the process that runs items tells the process that reports on them. Without xdist, they are one."""
+"""The link between the process that runs items and the one that reports on them. Without xdist they are the same."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,34 +14,42 @@ from forge_lcdl.runner.stopping import StopRule
 
 
 class SuiteManifest(NamedTuple):
+    """One suite as it was collected.
+
+    `trials` holds the selected trials by node id, and `deselected` the node ids of the others. `needs_live` says that
+    every selected case is skipped for want of --live.
+    """
+
     agenda: Agenda
     nodeid: str
-    trials: Mapping[str, Trial]  # the selected ones, by node id
-    deselected: Sequence[str]  # node ids
-    needs_live: bool  # every selected case is left out for want of --live
+    trials: Mapping[str, Trial]
+    deselected: Sequence[str]
+    needs_live: bool
 
 
 class Manifest(NamedTuple):
+    """All that collection found. `ordinary_tests` is set if a test outside any suite will need the gateway."""
+
     suites: Sequence[SuiteManifest] = ()
-    ordinary_tests: Caller | None = None  # if any of them will need the gateway
+    ordinary_tests: Caller | None = None
     mistake: str | None = None
 
 
 class ReportPayload(TypedDict, total=False):
-    """What rides on a trial's pytest report. It is a plain dict, so that it crosses from xdist's workers."""
+    """What a trial's pytest report carries. It is a plain dict, so that it can cross from xdist's workers."""
 
     row: dict[str, Any]
-    signs: dict[str, Any]
+    diagnostics: dict[str, Any]
     is_skipped: bool
     stop_reason: str
     note: str
 
 
 class PrefetchPolicy:
-    """The items that this process is sure to run, and so may start early. Without xdist, that is all of them."""
+    """Says which items this process is sure to run, and so may start early. Without xdist that is all."""
 
     def move_to(self, item: pytest.Item) -> bool:
-        """Note that it is this item's turn. Returns whether the share has changed."""
+        """Note that it is this item's turn. Return True if other items than before may now start early."""
         return False
 
     def holds(self, item: pytest.Item) -> bool:
@@ -50,10 +58,10 @@ class PrefetchPolicy:
 
 class ControllerLink(Protocol):
     @property
-    def source(self) -> Client: ...
+    def client(self) -> Client: ...
 
     @property
-    def share(self) -> PrefetchPolicy: ...
+    def prefetch(self) -> PrefetchPolicy: ...
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None: ...
 
