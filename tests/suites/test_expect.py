@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forge_lcdl._util.schema import Shape
+from forge_lcdl.suites.case_validation import expectation_problems
 from forge_lcdl.suites.expect import differences, matches
-from forge_lcdl.suites.expect_problems import expectation_problems
 
 scalars = st.none() | st.booleans() | st.integers(-5, 5) | st.floats(allow_nan=False) | st.text(max_size=3)
 values = st.recursive(

@@ -1,6 +1,6 @@
 import pytest
 
-from forge_lcdl.suites.datasets.slices import unify_spellings
+from forge_lcdl.suites.datasets.dataset import unify_spellings
 from forge_lcdl.suites.expect import differences
 from forge_lcdl.suites.figures import answer_figures
 from forge_lcdl.suites.model import BenchmarkCase, tags_of

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from forge_lcdl.suites.text_files import read_text
+from forge_lcdl.suites.documents import read_text
 
 from support import write
 

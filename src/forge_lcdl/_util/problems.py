@@ -1,7 +1,7 @@
 """Checking a value against a JSON Schema, and saying in our own words what is wrong."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,8 +11,7 @@ from forge_lcdl._util.schema import Schema, Shape, schema_text
 from forge_lcdl._util.text import listing, one_line, quote, suggestion
 
 if TYPE_CHECKING:
-    import jsonschema_rs
-    from jsonschema_rs import ValidationError
+    from jsonschema_rs import ValidationError, Validator
 
 TYPE_WORDS = {
     "array": "a list",
@@ -67,13 +66,23 @@ class Problem(NamedTuple):
         return f"{path_text(self.path)}: {self.cause}"
 
 
-def validator(schema: Schema) -> "jsonschema_rs.Validator":
+def type_words(types: Iterable[str]) -> str:
+    """Name JSON types for a message, as in "null or text"."""
+    return " or ".join(TYPE_WORDS[name] for name in sorted(types))
+
+
+def problems_under(path: KeyPath, found: Iterable[Problem]) -> list[Problem]:
+    """Prefix each problem's path, for problems that were found in the part of a value at `path`."""
+    return [Problem((*path, *problem.path), problem.cause) for problem in found]
+
+
+def validator(schema: Schema) -> "Validator":
     """The compiled schema. Raises InvalidSchemaError."""
     return _compile(schema_text(schema))
 
 
 @lru_cache(maxsize=256)
-def _compile(schema: str) -> "jsonschema_rs.Validator":
+def _compile(schema: str) -> "Validator":
     import jsonschema_rs
 
     try:
@@ -86,7 +95,7 @@ def _compile(schema: str) -> "jsonschema_rs.Validator":
 
 
 def problems(
-    schema: Schema, value: Any, *, in_branches: bool = False, compiled: "jsonschema_rs.Validator | None" = None
+    schema: Schema, value: Any, *, in_branches: bool = False, compiled: "Validator | None" = None
 ) -> list[Problem]:
     """What keeps `value` from fitting `schema`, in the order of their paths.
 
@@ -99,7 +108,7 @@ def problems(
             return []
         errors = list(islice(compiled.iter_errors(value), 200))
         if in_branches:
-            errors = nearest_causes(errors)
+            errors = _nearest_causes(errors)
         found: list[Problem] = []
         for error in errors:
             found.extend(_word(error, schema))
@@ -114,7 +123,7 @@ def _reading_order(problem: Problem) -> tuple[list[str], str]:
     return steps, problem.cause
 
 
-def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Problem]:
+def _word(error: "ValidationError", schema: Schema) -> Iterator[Problem]:
     # Our own words, not the library's: they go into re-asks, which recordings depend on.
     path = tuple(error.instance_path)
     keyword = error.kind.name
@@ -139,7 +148,7 @@ def _word(error: "jsonschema_rs.ValidationError", schema: Schema) -> Iterator[Pr
         yield Problem(path, "must not be empty", keyword)
         return
     if keyword == "type":
-        wanted = " or ".join(TYPE_WORDS[name] for name in sorted(detail["types"]))
+        wanted = type_words(detail["types"])
     elif keyword == "enum":
         wanted = f"one of {listing(map(quote, detail['options']))}"
     elif keyword == "const":
@@ -162,7 +171,7 @@ def branches_of(error: "ValidationError") -> "list[list[ValidationError]]":
     return getattr(error.kind, "context", [])
 
 
-def nearest_causes(errors: "list[ValidationError]") -> "list[ValidationError]":
+def _nearest_causes(errors: "list[ValidationError]") -> "list[ValidationError]":
     """The errors, with each that fits no branch replaced by those of the branch that it comes nearest to."""
     causes = []
     for error in errors:
@@ -173,7 +182,7 @@ def nearest_causes(errors: "list[ValidationError]") -> "list[ValidationError]":
         if not meant or not all(meant) or is_unclear:
             causes.append(error)
         else:
-            candidates = [nearest_causes(branch) for branch in meant]
+            candidates = [_nearest_causes(branch) for branch in meant]
             nearest = min(candidates, key=_distance)
             causes.extend(nearest)
     return causes

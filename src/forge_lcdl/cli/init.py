@@ -11,8 +11,8 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, write_atomically
 from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import listing, plural
-from forge_lcdl.suites.datasets.json_items import RowsUnderKeyError
 from forge_lcdl.suites.datasets.tables import Layout, Table
+from forge_lcdl.suites.datasets.text_formats import RowsUnderKeyError
 from forge_lcdl.suites.registry import load_suite
 
 _PLAIN_TEXT_COLUMNS = ("text", "message", "input", "question", "query", "sentence")

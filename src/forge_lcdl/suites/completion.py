@@ -1,7 +1,7 @@
 """From a suite as it was written, in a file or in Python, to one that is ready to run."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,15 +12,14 @@ from forge_lcdl._util.files import path_from
 from forge_lcdl._util.json import KeyPath, digest
 from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import quote, suggestion
+from forge_lcdl.suites.documents import MAX_BYTES, Document, check_size, read_document, read_text
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, Locator, is_list, with_locator
-from forge_lcdl.suites.text_files import check_size, read_text
 from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.catalog import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask, as_schema, is_model, spec_from
 
 if TYPE_CHECKING:
     from forge_lcdl.suites.datasets.dataset import Dataset
-    from forge_lcdl.suites.documents import Document
 
 # Keys that go from a case's mapping to its BenchmarkCase under the same name.
 _CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices", "_other_readings")
@@ -29,10 +28,12 @@ _TASK_KEYS = ("id", "prompt", "system", "output_schema")
 _INHERITED_KEYS = ("check", "score", "timeout")
 # Keys of a suite or a case that may name a function as module:function.
 _FUNCTION_KEYS = ("check", "score")
+_TEXTS = ("prompt", "system")
+_SCHEMAS = ("output_schema", "schema")
 
 
 def complete(
-    suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: "Document | None" = None
+    suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None = None
 ) -> BenchmarkSuite:
     """Import the suite's functions, read its dataset, and hand its shared settings down to the cases.
 
@@ -51,11 +52,11 @@ def judge_from(folder: Path, judge: Any) -> Any:
 
 
 class _Completion:
-    def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: "Document | None") -> None:
+    def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None) -> None:
         self._folder = folder
         self._mistakes = mistakes
         self._locator = Locator(suite.suite_id, document, written_cases=len(suite.cases))
-        self._suite = with_references_read(suite, folder, self._locator)
+        self._suite = _with_references_read(suite, folder, self._locator)
         self._import = cache(import_function)
         self._ids_made = Counter[str]()
 
@@ -116,13 +117,12 @@ class _Completion:
         return self._suite.task == "llm_enum_route" and not is_named and bool(written or self._suite.dataset)
 
     def _expected_labels(self, written: Sequence[BenchmarkCase], dataset: Path | None) -> tuple[list[str], list[str]]:
-        from forge_lcdl.suites.labels import labels_in
 
         expectations = [case.expect for case in written]
         if self._suite.dataset and dataset:
             # A first reading, with no labels to hold the cells to.
             expectations += [row.get("expect") for _, row in self._dataset(dataset, None).cases(self._mistakes)]
-        labels, warnings = labels_in(expectations)
+        labels, warnings = _labels_in(expectations)
         if len(labels) < 2:
             cause = '"labels" is missing, and the cases do not expect two different ones to take its place'
             raise SetupError(f"{self._locator.where('input')}: input: {cause}")
@@ -218,9 +218,7 @@ class _Completion:
         # Marks that are no list are left for validation to name.
         if self._suite.marks and is_list(case.marks):
             changes["marks"] = (*self._suite.marks, *case.marks)
-        if not changes:
-            return case
-        return replace(case, **changes)
+        return replace(case, **changes) if changes else case
 
     def _case_from_mapping(self, given: Mapping[str, Any], location: str | None) -> BenchmarkCase:
         settings = dict(self._inherited)
@@ -240,17 +238,10 @@ class _Completion:
             raise SetupError(f"{self._locator.where()}: a case's input must be JSON data: {error}") from None
         self._ids_made[made] += 1
         count = self._ids_made[made]
-        if count == 1:
-            return made
-        return f"{made}-{count}"
+        return made if count == 1 else f"{made}-{count}"
 
 
-_TEXTS = ("prompt", "system")
-_SCHEMAS = ("output_schema", "schema")
-_MAX_BYTES = 64 * 2**20
-
-
-def with_references_read(suite: BenchmarkSuite, folder: Path, locator: Locator) -> BenchmarkSuite:
+def _with_references_read(suite: BenchmarkSuite, folder: Path, locator: Locator) -> BenchmarkSuite:
     """Raises SetupError."""
     reader = _Reader(folder, locator)
     own = reader.overrides({"task": suite.task, "input": suite.input}, suite.task, ())
@@ -312,8 +303,6 @@ class _Reader:
         return as_schema(model)
 
     def _file(self, key: str, path: Path) -> Any:
-        from forge_lcdl.suites.documents import read_document
-
         self.files.append(path)
         is_data = path.suffix.lower() in (".json", ".yaml", ".yml")
         if key == "output_schema" or (is_data and key not in _TEXTS):
@@ -324,7 +313,7 @@ class _Reader:
             if not isinstance(document.data, dict | list):
                 raise SetupError(f"{document.name} holds neither an object nor a list")
             return document.data
-        check_size(path, _MAX_BYTES, "64 MiB")
+        check_size(path, MAX_BYTES, "64 MiB")
         text, warnings = read_text(path)
         self.warnings += warnings
         if not text.strip():
@@ -332,3 +321,37 @@ class _Reader:
         if key == "labels":
             return [line.strip() for line in text.split("\n") if line.strip()]
         return text.rstrip("\n")  # editors differ in whether they end a file with one
+
+
+def _labels_in(expectations: Iterable[Any]) -> tuple[list[str], list[str]]:
+    """The labels, sorted, and warnings of likely typos. Spellings that differ in case or spacing are one label."""
+    from forge_lcdl.suites.datasets.cells import loose
+
+    counts = Counter(label for expected in expectations for label in _labels(expected))
+    spellings: dict[str, str] = {}
+    # The commonest spelling, and not the first, so that sorting the file changes no request.
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        spellings.setdefault(loose(label), label)
+    labels = sorted(spellings.values())
+    return labels, list(_typo_warnings(labels, counts))
+
+
+def _labels(expected: Any) -> Iterator[str]:
+    from forge_lcdl.suites.datasets.cells import as_text
+
+    label = expected.get("label") if isinstance(expected, dict) else None
+    options = label.get("$one_of", [label]) if isinstance(label, dict) else [label]
+    for option in options if isinstance(options, list) else ():
+        if isinstance(option, dict):
+            option = option.get("$ignore_case")
+        if isinstance(option, str | int | float) and as_text(option):
+            yield as_text(option)
+
+
+def _typo_warnings(labels: list[str], counts: Counter[str]) -> Iterator[str]:
+    from difflib import get_close_matches
+
+    common = [label for label in labels if counts[label] > 2]
+    for label in [label for label in labels if counts[label] == 1][:100]:
+        for near in get_close_matches(label, common, n=1, cutoff=0.85):
+            yield f"only one case expects the label {quote(label)}; is it a typo for {quote(near)}?"

@@ -1,7 +1,9 @@
-"""A YAML or JSON file as plain data, with the line of each value."""
+"""Reading a text file however it was saved."""
 
+import codecs
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,16 @@ from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path
 from forge_lcdl._util.json import MAX_DEPTH, TOO_DEEP, KeyPath, loads
 from forge_lcdl._util.text import quote
-from forge_lcdl.suites.text_files import check_size, read_text
 
 MAX_BYTES = 64 * 2**20
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    # UTF-32 comes before UTF-16, because its little-endian mark starts with UTF-16's.
+    codecs.BOM_UTF32_LE: "utf-32le",
+    codecs.BOM_UTF32_BE: "utf-32be",
+    codecs.BOM_UTF16_LE: "utf-16le",
+    codecs.BOM_UTF16_BE: "utf-16be",
+}
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],\n]|[^\s{}\[\],:"]+')
 # Only what JSON would also read as a number, so that 0123, 12:30 and dates stay text.
 _YAML_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
@@ -22,6 +31,58 @@ _YAML_WORDS = {
     **dict.fromkeys(("null", "Null", "NULL", "~", ""), None),
 }
 _YAML_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
+
+
+def check_size(path: Path, limit: int, limit_in_words: str) -> int:
+    """Return the file's size in bytes. Raises SetupError if it cannot be read, or is over the limit."""
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise SetupError(f"{display_path(path)}: it is not a file")
+        path.open("rb").close()
+    except OSError as error:
+        raise SetupError(f"{display_path(path)}: cannot read it: {error.strerror}") from None
+    if size > limit:
+        raise SetupError(f"{display_path(path)}: it is over the limit of {limit_in_words}")
+    return size
+
+
+def read_text(path: Path) -> tuple[str, list[str]]:
+    """The file's text, with every kind of line end as a newline, and a warning if its encoding was a guess."""
+    return decode(path.read_bytes(), display_path(path))
+
+
+def decode(data: bytes, name: str) -> tuple[str, list[str]]:
+    """Decode the bytes of the file called `name`, as `read_text` does."""
+    # JSON's rule tells UTF-16 and UTF-32 from UTF-8 by the zero bytes in the first character.
+    likeliest = json.detect_encoding(data)
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            data, likeliest = data.removeprefix(mark), encoding
+            break
+    warnings = []
+    # No detector of encodings is asked, since a file must give the same requests on every machine.
+    for encoding in (likeliest, "cp1252", "utf-8"):
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if encoding == "cp1252":
+            warnings.append(f"{name} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8")
+        break
+    else:
+        text = data.decode(likeliest, errors="replace")
+        warnings.append(f"{name} has bytes that are not {likeliest}, which were replaced; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), warnings
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Not str.splitlines, which also breaks at form feeds and the like, and copies the whole text."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end
 
 
 @dataclass

@@ -15,6 +15,8 @@ from forge_lcdl.verdicts.results import WHOLE
 
 _DEFAULT_TOLERANCE = 1e-6
 _ITEMS_SHOWN = 3
+# How a schema that takes a number or text, as a Decimal's does, lets a number be written.
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 def is_matcher(expected: Any) -> bool:
@@ -345,10 +347,6 @@ def _parts(expected: Any) -> list[tuple[Any, Any]]:
     if isinstance(expected, list | tuple):
         return list(enumerate(expected))
     return []
-
-
-# How a schema that takes a number or text, as a Decimal's does, lets a number be written.
-_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 def as_read_for(case: BenchmarkCase, output: Any) -> tuple[Any, Any]:

@@ -3,39 +3,16 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, cast
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import StrPath
 from forge_lcdl._util.json import is_number
 from forge_lcdl._util.text import quote
+from forge_lcdl.suites.documents import Document
 from forge_lcdl.tasks.catalog import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, UserTask
 from forge_lcdl.types import Chat
-
-if TYPE_CHECKING:
-    from forge_lcdl.suites.documents import Document
-
-
-@dataclass(frozen=True)
-class Locator:
-    """Finds a suite's keys in its file, and its rows' fields in its dataset."""
-
-    suite_id: str
-    # None for a suite that was written in Python.
-    document: "Document | None" = None
-    # How many of the cases stand in the suite itself. The dataset's rows come after them.
-    written_cases: int = 0
-    # The column of each field, under "input" and "expect".
-    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    # The column of each key that one cell holds whole, such as "expect_calls".
-    key_columns: Mapping[str, str] = field(default_factory=dict)
-
-    def where(self, *path: str | int) -> str:
-        """The file and line of the value at this path, or else the suite's id."""
-        if self.document:
-            return self.document.where(*path)
-        return f"suite {self.suite_id}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +82,7 @@ class BenchmarkSuite:
     # The columns of `dataset.slices` that have too many values to give slices.
     _unsliced_columns: Sequence[str] = field(default=(), repr=False, compare=False)
     # Set once the suite is complete. `dataclasses.replace` drops it, as the copy's cases may stand elsewhere.
-    _locator: Locator | None = field(default=None, init=False, repr=False, compare=False)
+    _locator: "Locator | None" = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if is_number(self.suite_id):
@@ -119,6 +96,27 @@ class BenchmarkSuite:
         object.__setattr__(self, "models", self.models or ())
         object.__setattr__(self, "name", self.name or self.suite_id)
         object.__setattr__(self, "cases", tuple(self.cases))
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Finds a suite's keys in its file, and its rows' fields in its dataset."""
+
+    suite_id: str
+    # None for a suite that was written in Python.
+    document: Document | None = None
+    # How many of the cases stand in the suite itself. The dataset's rows come after them.
+    written_cases: int = 0
+    # The column of each field, under "input" and "expect".
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The column of each key that one cell holds whole, such as "expect_calls".
+    key_columns: Mapping[str, str] = field(default_factory=dict)
+
+    def where(self, *path: str | int) -> str:
+        """The file and line of the value at this path, or else the suite's id."""
+        if self.document:
+            return self.document.where(*path)
+        return f"suite {self.suite_id}"
 
 
 def with_locator(suite: BenchmarkSuite, locator: Locator) -> BenchmarkSuite:
@@ -175,9 +173,7 @@ def task_id_of(suite: BenchmarkSuite, case: BenchmarkCase) -> str:
 
 def suite_file_of(suite: BenchmarkSuite) -> Path | None:
     """The file that the suite was loaded from, or None if it was written in Python."""
-    if suite.files:
-        return suite.files[0]
-    return None
+    return suite.files[0] if suite.files else None
 
 
 def input_files_of(suite: BenchmarkSuite) -> list[Path]:

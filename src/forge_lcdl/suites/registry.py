@@ -1,19 +1,25 @@
 """Suites by id: the two built in, and those that users register."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 
-from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.files import StrPath, display_path
+from forge_lcdl._util.errors import Mistakes, SetupError
+from forge_lcdl._util.files import StrPath, display_path, path_from
+from forge_lcdl._util.problems import Problem, problems
+from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl._util.text import listing, quote
+from forge_lcdl.suites.completion import complete, judge_from
+from forge_lcdl.suites.documents import Document, read_document
 from forge_lcdl.suites.model import BenchmarkSuite, suite_file_of
-
-__all__ = ["get_suite", "list_suite_ids", "load_suite", "register_suite"]
+from forge_lcdl.suites.validation import TASK_OR_TARGET, check_cases, check_suite
 
 _BUILT_IN = {"cheap_model_baseline": "cheap_model_baseline", "lcdl_dogfood_alpha": "dogfood"}
 _registered: dict[str, BenchmarkSuite] = {}
+_SUFFIX = re.compile(r"(\.lcdl)?\.\w+$", re.IGNORECASE)
 
 
 def list_suite_ids() -> list[str]:
@@ -38,20 +44,6 @@ def register_suite(suite: BenchmarkSuite) -> None:
     if suite.suite_id in list_suite_ids():
         suite = same_suite(get_suite(suite.suite_id), suite)
     _registered[suite.suite_id] = suite
-
-
-def load_suite(path: StrPath) -> BenchmarkSuite:
-    """Read a suite file and its dataset. Raises SetupError, which names each mistake's file and line."""
-    from forge_lcdl.suites.validation import check_suite
-
-    return check_suite(read_suite(path))
-
-
-def read_suite(path: StrPath) -> BenchmarkSuite:
-    """Like `load_suite`, for a caller that goes on to `check_suite`, so that the cases are checked only once."""
-    from forge_lcdl.suites.suite_file import read_suite_file
-
-    return read_suite_file(Path(path))
 
 
 def is_built_in(suite: BenchmarkSuite) -> bool:
@@ -92,3 +84,66 @@ def resolve(references: Iterable[str], known: Sequence[str]) -> list[str | Path]
 def unknown_suite(name: str, known: Sequence[str]) -> SetupError:
     """The error for a name that is neither a suite's id nor a file."""
     return SetupError(f"unknown suite {quote(name)}. Name a suite file, or one of: {listing(known, 40)}")
+
+
+def load_suite(path: StrPath) -> BenchmarkSuite:
+    """Read a suite file and its dataset. Raises SetupError, which names each mistake's file and line."""
+    return check_suite(read_suite(path))
+
+
+def read_suite(path: StrPath) -> BenchmarkSuite:
+    """Read a suite and its dataset, and leave the checking of its cases to `check_suite`.
+
+    If the reading itself finds mistakes, SetupError names those of the cases along with them.
+    """
+    path = Path(path).resolve()
+    mistakes = Mistakes()
+    document = read_document(path, mistakes)
+    try:
+        _check_format(document, mistakes)
+        suite = complete(_as_written(path, document), path.parent, mistakes, document)
+        if mistakes or not suite.cases:
+            check_cases(suite, mistakes)
+    except SetupError as error:
+        raise mistakes.ending_in(error) from None
+    mistakes.raise_if_any()
+    return suite
+
+
+def _check_format(document: Document, mistakes: Mistakes) -> None:
+    data = document.data
+    if data is None:
+        raise SetupError(f"{document.where()}: the suite file is empty")
+    found = problems(shipped_schema("suite"), data)
+    if isinstance(data, dict) and ("task" in data) == ("target" in data):
+        found.append(Problem((), TASK_OR_TARGET))
+    for problem in found:
+        mistakes.add(document.where(*problem.path), str(problem))
+    # After a mere unknown key the rest can still be read, and its mistakes named in the same go.
+    if not all(problem.kind == "additionalProperties" for problem in found):
+        mistakes.raise_if_any()
+
+
+def _as_written(path: Path, document: Document) -> BenchmarkSuite:
+    """Each of the file's keys goes to the suite's field of the same name."""
+    data = document.data
+    folder = path.parent
+    known = shipped_schema("suite")["properties"]
+    names = [field.name for field in fields(BenchmarkSuite) if field.name in known]
+    settings = {name: data[name] for name in names if name in data}
+
+    for key in ("models", "volatile"):
+        if key in data:
+            settings[key] = tuple(data[key])
+    if "recording" in data:
+        settings["recording"] = path_from(folder, data["recording"])
+    if "baseline" in data.get("gate", {}):
+        settings["gate"] = {**data["gate"], "baseline": path_from(folder, data["gate"]["baseline"])}
+    if "judge" in data:
+        settings["judge"] = judge_from(folder, data["judge"])
+    files = [path]
+    if "dataset" in data:
+        files.append(path_from(folder, data["dataset"]["path"]))
+
+    suite_id = data.get("id", _SUFFIX.sub("", path.name))
+    return BenchmarkSuite(str(suite_id), files=tuple(files), **settings)

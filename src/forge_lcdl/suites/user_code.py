@@ -20,7 +20,7 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, project_root
 
 
-class Import(NamedTuple):
+class _Import(NamedTuple):
     """One module that is imported, directly or not, for a suite's function."""
 
     name: str
@@ -36,7 +36,207 @@ class Import(NamedTuple):
         return self.name.partition(".")[0]
 
 
-def find_file(name: str, folders: Sequence[str]) -> Path | None:
+class _Loaded(NamedTuple):
+    """The module that a suite names: the suite's folder, and the project's own modules that it imports."""
+
+    folder: str
+    imports: list[_Import]
+
+
+_loaded: dict[tuple[str, str], _Loaded] = {}
+# Top-level names that the next suite may take over.
+_replaceable: set[str] = set()
+# Folders that are on sys.path only because a suite needed them.
+_added_folders: set[str] = set()
+
+
+def import_function(reference: str, folder: Path) -> Callable[..., Any]:
+    """Import `module:function`, where the suite's folder and the project's root are importable.
+
+    Raises SetupError if it cannot be imported, or if it or an earlier suite's function would get another's module.
+    """
+    function = _import_object(reference, folder)
+    if not callable(function):
+        raise SetupError(f"{reference} is not a function")
+    return function  # type: ignore[no-any-return]
+
+
+def import_exception(reference: str, folder: Path) -> type[Exception]:
+    """Import `module:Class` as `import_function` would. A name with no module is one of Python's own."""
+    if ":" in reference:
+        found = _import_object(reference, folder)
+    elif hasattr(builtins, reference):
+        found = getattr(builtins, reference)
+    else:
+        raise SetupError(f"{reference} is not a built-in exception; name any other as module:Class")
+    if not isinstance(found, type) or not issubclass(found, Exception):
+        raise SetupError(f"{reference} is not a subclass of Exception")
+    return found
+
+
+def check_late_imports() -> None:
+    """Raise SetupError if a suite's function would now get another folder's module when it runs.
+
+    Collecting tests imports modules and changes sys.path, so this is worth calling once more after it.
+    """
+    for needed in _earlier_imports():
+        if needed.is_late and _is_shadowed(needed):
+            raise _clash(needed.name, needed.file, _file_in_use(needed.name))
+
+
+def _import_object(reference: str, folder: Path) -> Any:
+    module_name, _, attribute = reference.partition(":")
+    path_before = list(sys.path)
+    modules_before = dict(sys.modules)
+    try:
+        _make_way(module_name, folder)
+    except SetupError:
+        # The earlier suites may still be run.
+        sys.path[:] = path_before
+        sys.modules.update(modules_before)
+        raise
+    try:
+        found: Any = importlib.import_module(module_name)
+        for name in attribute.split("."):
+            found = getattr(found, name)
+    except (Exception, SystemExit) as error:
+        raise SetupError(f"cannot import {reference}: {type(error).__name__}: {error}") from None
+    return found
+
+
+def _make_way(module_name: str, folder: Path) -> None:
+    """Arrange sys.path and sys.modules so that the module, and all that it imports, are this suite's own."""
+    roots = [str(project_root(folder)), str(project_root(Path.cwd()))]
+    homes = list(dict.fromkeys([str(folder), *roots]))
+    _added_folders.update(home for home in homes if home not in sys.path)
+    for root in reversed(roots):
+        if root not in sys.path:
+            sys.path.append(root)
+    _put_first([str(folder)])
+    importlib.invalidate_caches()
+
+    reachable = _reachable_imports(module_name, homes)
+    _refuse_borrowing(reachable, folder, homes)
+    own = [needed for needed in reachable if _is_own(needed, folder)]
+    if any(_find_file(needed.name, sys.path) != needed.file for needed in own):
+        _put_first(homes)
+
+    taken = {needed.package for needed in own if _is_shadowed(needed)}
+    for needed in own:
+        _refuse_uncertain(needed, taken)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in taken:
+            del sys.modules[name]
+    for needed in own:
+        # A regular package hides a namespace package, wherever on sys.path it is.
+        if _is_shadowed(needed):
+            raise _clash(needed.name, needed.file, _file_in_use(needed.name))
+    check_late_imports()
+
+    for needed in own:
+        # What a conftest or a test took from the project's root is theirs too, and stays.
+        if needed.package not in sys.modules or _find_file(needed.name, [str(folder)]):
+            _replaceable.add(needed.package)
+    _loaded[str(folder), module_name] = _Loaded(str(folder), own)
+
+
+def _put_first(folders: list[str]) -> None:
+    sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
+
+
+def _is_own(needed: _Import, folder: Path) -> bool:
+    """Whether the project's file is meant, and not an installed module of the same name."""
+    if needed.file is None:
+        return False
+    if not needed.importer and _find_file(needed.package, [str(folder)]):
+        return True
+    if needed.package in sys.stdlib_module_names:
+        return False
+    in_use = _file_in_use(needed.package)
+    if in_use is None:
+        return True
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return not any(in_use.is_relative_to(Path(library).resolve()) for library in libraries)
+
+
+def _file_in_use(name: str) -> Path | None:
+    """The file that importing this name would give now."""
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+        if not file:
+            return None
+        return Path(file).resolve()
+    parent = name
+    while "." in parent:
+        parent = parent.rpartition(".")[0]
+        if parent in sys.modules:
+            folders = list(getattr(sys.modules[parent], "__path__", ()))
+            return _find_file(name.removeprefix(f"{parent}."), folders)
+    return _find_file(name, sys.path)
+
+
+def _is_shadowed(needed: _Import) -> bool:
+    return _file_in_use(needed.name) != needed.file
+
+
+def _earlier_imports() -> list[_Import]:
+    found = []
+    for loaded in _loaded.values():
+        # A folder leaves sys.path when an earlier run in this process is cleaned up.
+        if loaded.folder in sys.path:
+            found.extend(loaded.imports)
+    return found
+
+
+def _refuse_uncertain(needed: _Import, taken: set[str]) -> None:
+    """Refuse to take a name over where somebody would be left with the wrong module."""
+    if needed.package not in taken:
+        return
+    if needed.package in sys.modules and needed.package not in _replaceable and _is_shadowed(needed):
+        raise SetupError(
+            f"{display_path(needed.file or needed.name)} has the name of a module that is already imported; rename it"
+        )
+    importer_package = needed.importer.partition(".")[0]
+    importer_stays = needed.importer in sys.modules and importer_package not in taken
+    if not importer_stays:
+        return
+    # A module that both suites use keeps what it imported for the first.
+    for earlier in _earlier_imports():
+        is_same_import = earlier.importer == needed.importer and earlier.name == needed.name
+        if is_same_import and earlier.file != needed.file:
+            raise _clash(needed.name, needed.file, earlier.file)
+
+
+def _refuse_borrowing(reachable: list[_Import], folder: Path, homes: list[str]) -> None:
+    """Refuse a module that is found only because an unrelated suite was loaded first."""
+    others = []
+    for entry in sys.path:
+        if entry in _added_folders and entry not in homes and not folder.is_relative_to(entry):
+            others.append(entry)
+    if not others:
+        return
+    usual = [entry for entry in sys.path if entry not in others]
+    own_packages = {needed.package for needed in reachable if needed.file}
+    for name in sorted({needed.name for needed in reachable if needed.package not in own_packages}):
+        file = _find_file(name, others)
+        if file and file == _file_in_use(name) and not _find_file(name, usual):
+            raise SetupError(
+                f"the module {name} is neither beside this suite nor at its project's root, "
+                f"and {display_path(file)} is another suite's"
+            )
+
+
+def _clash(name: str, wanted: Path | None, other: Path | None) -> SetupError:
+    rival = "another package of that name"
+    if other:
+        rival = display_path(other)
+    return SetupError(
+        f"the module {name} could be {display_path(wanted or name)} or {rival}, so a suite might get the wrong one; "
+        "rename one of them, or run the suites separately"
+    )
+
+
+def _find_file(name: str, folders: Sequence[str]) -> Path | None:
     """The file that a dotted name stands for in these folders. A namespace package has none."""
     origin = None
     for part in name.split("."):
@@ -50,15 +250,15 @@ def find_file(name: str, folders: Sequence[str]) -> Path | None:
     return Path(origin).resolve()
 
 
-def reachable_imports(name: str, folders: Sequence[str]) -> list[Import]:
+def _reachable_imports(name: str, folders: Sequence[str]) -> list[_Import]:
     """The module `name` and all that it imports, followed for as long as the modules are in `folders`."""
     found = []
     read: set[tuple[str, bool]] = set()
     waiting = [(module, "", False) for module in _with_parents(name)]
     while waiting:
         module, importer, is_late = waiting.pop()
-        file = find_file(module, folders)
-        found.append(Import(module, file, importer, is_late))
+        file = _find_file(module, folders)
+        found.append(_Import(module, file, importer, is_late))
         if file is None or (module, is_late) in read:
             continue
         read.add((module, is_late))
@@ -112,203 +312,3 @@ def _imported_by(node: ast.AST, package: str) -> Iterator[str]:
             if name.startswith("."):
                 name = package + name
             yield name
-
-
-class _Loaded(NamedTuple):
-    """The module that a suite names: the suite's folder, and the project's own modules that it imports."""
-
-    folder: str
-    imports: list[Import]
-
-
-_loaded: dict[tuple[str, str], _Loaded] = {}
-# Top-level names that the next suite may take over.
-_replaceable: set[str] = set()
-# Folders that are on sys.path only because a suite needed them.
-_added_folders: set[str] = set()
-
-
-def import_function(reference: str, folder: Path) -> Callable[..., Any]:
-    """Import `module:function`, where the suite's folder and the project's root are importable.
-
-    Raises SetupError if it cannot be imported, or if it or an earlier suite's function would get another's module.
-    """
-    function = _import_object(reference, folder)
-    if not callable(function):
-        raise SetupError(f"{reference} is not a function")
-    return function  # type: ignore[no-any-return]
-
-
-def import_exception(reference: str, folder: Path) -> type[Exception]:
-    """Import `module:Class` as `import_function` would. A name with no module is one of Python's own."""
-    if ":" in reference:
-        found = _import_object(reference, folder)
-    elif hasattr(builtins, reference):
-        found = getattr(builtins, reference)
-    else:
-        raise SetupError(f"{reference} is not a built-in exception; name any other as module:Class")
-    if not isinstance(found, type) or not issubclass(found, Exception):
-        raise SetupError(f"{reference} is not a subclass of Exception")
-    return found
-
-
-def _import_object(reference: str, folder: Path) -> Any:
-    module_name, _, attribute = reference.partition(":")
-    path_before = list(sys.path)
-    modules_before = dict(sys.modules)
-    try:
-        _make_way(module_name, folder)
-    except SetupError:
-        # The earlier suites may still be run.
-        sys.path[:] = path_before
-        sys.modules.update(modules_before)
-        raise
-    try:
-        found: Any = importlib.import_module(module_name)
-        for name in attribute.split("."):
-            found = getattr(found, name)
-    except (Exception, SystemExit) as error:
-        raise SetupError(f"cannot import {reference}: {type(error).__name__}: {error}") from None
-    return found
-
-
-def check_late_imports() -> None:
-    """Raise SetupError if a suite's function would now get another folder's module when it runs.
-
-    Collecting tests imports modules and changes sys.path, so this is worth calling once more after it.
-    """
-    for needed in _earlier_imports():
-        if needed.is_late and _is_shadowed(needed):
-            raise _clash(needed.name, needed.file, _file_in_use(needed.name))
-
-
-def _make_way(module_name: str, folder: Path) -> None:
-    """Arrange sys.path and sys.modules so that the module, and all that it imports, are this suite's own."""
-    roots = [str(project_root(folder)), str(project_root(Path.cwd()))]
-    homes = list(dict.fromkeys([str(folder), *roots]))
-    _added_folders.update(home for home in homes if home not in sys.path)
-    for root in reversed(roots):
-        if root not in sys.path:
-            sys.path.append(root)
-    _put_first([str(folder)])
-    importlib.invalidate_caches()
-
-    reachable = reachable_imports(module_name, homes)
-    _refuse_borrowing(reachable, folder, homes)
-    own = [needed for needed in reachable if _is_own(needed, folder)]
-    if any(find_file(needed.name, sys.path) != needed.file for needed in own):
-        _put_first(homes)
-
-    taken = {needed.package for needed in own if _is_shadowed(needed)}
-    for needed in own:
-        _refuse_uncertain(needed, taken)
-    for name in list(sys.modules):
-        if name.partition(".")[0] in taken:
-            del sys.modules[name]
-    for needed in own:
-        # A regular package hides a namespace package, wherever on sys.path it is.
-        if _is_shadowed(needed):
-            raise _clash(needed.name, needed.file, _file_in_use(needed.name))
-    check_late_imports()
-
-    for needed in own:
-        # What a conftest or a test took from the project's root is theirs too, and stays.
-        if needed.package not in sys.modules or find_file(needed.name, [str(folder)]):
-            _replaceable.add(needed.package)
-    _loaded[str(folder), module_name] = _Loaded(str(folder), own)
-
-
-def _put_first(folders: list[str]) -> None:
-    sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
-
-
-def _is_own(needed: Import, folder: Path) -> bool:
-    """Whether the project's file is meant, and not an installed module of the same name."""
-    if needed.file is None:
-        return False
-    if not needed.importer and find_file(needed.package, [str(folder)]):
-        return True
-    if needed.package in sys.stdlib_module_names:
-        return False
-    in_use = _file_in_use(needed.package)
-    if in_use is None:
-        return True
-    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return not any(in_use.is_relative_to(Path(library).resolve()) for library in libraries)
-
-
-def _file_in_use(name: str) -> Path | None:
-    """The file that importing this name would give now."""
-    if name in sys.modules:
-        file = getattr(sys.modules[name], "__file__", None)
-        if not file:
-            return None
-        return Path(file).resolve()
-    parent = name
-    while "." in parent:
-        parent = parent.rpartition(".")[0]
-        if parent in sys.modules:
-            folders = list(getattr(sys.modules[parent], "__path__", ()))
-            return find_file(name.removeprefix(f"{parent}."), folders)
-    return find_file(name, sys.path)
-
-
-def _is_shadowed(needed: Import) -> bool:
-    return _file_in_use(needed.name) != needed.file
-
-
-def _earlier_imports() -> list[Import]:
-    found = []
-    for loaded in _loaded.values():
-        # A folder leaves sys.path when an earlier run in this process is cleaned up.
-        if loaded.folder in sys.path:
-            found.extend(loaded.imports)
-    return found
-
-
-def _refuse_uncertain(needed: Import, taken: set[str]) -> None:
-    """Refuse to take a name over where somebody would be left with the wrong module."""
-    if needed.package not in taken:
-        return
-    if needed.package in sys.modules and needed.package not in _replaceable and _is_shadowed(needed):
-        raise SetupError(
-            f"{display_path(needed.file or needed.name)} has the name of a module that is already imported; rename it"
-        )
-    importer_package = needed.importer.partition(".")[0]
-    importer_stays = needed.importer in sys.modules and importer_package not in taken
-    if not importer_stays:
-        return
-    # A module that both suites use keeps what it imported for the first.
-    for earlier in _earlier_imports():
-        is_same_import = earlier.importer == needed.importer and earlier.name == needed.name
-        if is_same_import and earlier.file != needed.file:
-            raise _clash(needed.name, needed.file, earlier.file)
-
-
-def _refuse_borrowing(reachable: list[Import], folder: Path, homes: list[str]) -> None:
-    """Refuse a module that is found only because an unrelated suite was loaded first."""
-    others = []
-    for entry in sys.path:
-        if entry in _added_folders and entry not in homes and not folder.is_relative_to(entry):
-            others.append(entry)
-    if not others:
-        return
-    usual = [entry for entry in sys.path if entry not in others]
-    own_packages = {needed.package for needed in reachable if needed.file}
-    for name in sorted({needed.name for needed in reachable if needed.package not in own_packages}):
-        file = find_file(name, others)
-        if file and file == _file_in_use(name) and not find_file(name, usual):
-            raise SetupError(
-                f"the module {name} is neither beside this suite nor at its project's root, "
-                f"and {display_path(file)} is another suite's"
-            )
-
-
-def _clash(name: str, wanted: Path | None, other: Path | None) -> SetupError:
-    rival = "another package of that name"
-    if other:
-        rival = display_path(other)
-    return SetupError(
-        f"the module {name} could be {display_path(wanted or name)} or {rival}, so a suite might get the wrong one; "
-        "rename one of them, or run the suites separately"
-    )

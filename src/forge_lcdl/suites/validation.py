@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
 from itertools import islice
 from pathlib import Path
@@ -11,20 +11,19 @@ from typing import Any
 
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path
-from forge_lcdl._util.json import dumps, is_number
 from forge_lcdl._util.problems import Problem, problems
-from forge_lcdl._util.schema import ANY_SHAPE, Shape, shipped_schema
+from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl._util.text import listing, quote, suggestion
+from forge_lcdl.suites.case_validation import case_problems
 from forge_lcdl.suites.completion import complete
-from forge_lcdl.suites.expect import judge_problems, without_absent_fields
-from forge_lcdl.suites.expect_problems import (
-    expectation_problems,
-    expected_call_problems,
-    fake_call_problems,
-    misplaced_matchers,
+from forge_lcdl.suites.figures import answer_figures, label_text
+from forge_lcdl.suites.model import (
+    BenchmarkCase,
+    BenchmarkSuite,
+    Locator,
+    tags_of,
+    task_id_of,
 )
-from forge_lcdl.suites.figures import with_text_names
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, Locator, is_list, payload_of, task_of
 from forge_lcdl.suites.variants import variant_suites
 from forge_lcdl.tasks.spec import TaskSpec, is_model
 
@@ -287,106 +286,105 @@ def _locate_in_row(locator: Locator, row: str, problem: Problem) -> tuple[str, s
     return row, f"column {quote(column)}: {in_cell}"
 
 
-_MARK = re.compile(r"[^\W\d_][\w-]*")
-_MARKS_WITH_ARGUMENTS = {"filterwarnings", "parametrize", "skipif", "timeout", "usefixtures"}
+# The names that the cases have, under "labels", "fields" and "slices". Under "probe_tags" are the tags that only
+# probes have.
+Names = Mapping[str, Collection[str]]
+
+_KIND_OF_GATE = {
+    "min_recall": "labels",
+    "min_macro_f1": "labels",
+    "min_field_rate": "fields",
+    "min_slice_rate": "slices",
+    "must_pass": "slices",
+}
+_NO_SUCH_NAME = {"labels": "expects the label", "fields": "expects the field", "slices": "has the tag"}
+_NONE_AT_ALL = {
+    "labels": "no case expects a label: one field that holds text, a whole number, true or false",
+    "fields": "no case expects a field",
+    "slices": "no case has a tag: a mark, or a value in a column of dataset.slices",
+}
 
 
-def case_problems(suite: BenchmarkSuite) -> Iterator[tuple[int, Problem]]:
-    """Each mistake in a case, with the case's position. A problem's path starts at the case."""
-    first_with_id: dict[str, BenchmarkCase] = {}
-    for position, case in enumerate(suite.cases):
-        for problem in _id_problems(case, first_with_id):
-            yield position, problem
-        for problem in _setting_problems(case):
-            yield position, problem
-        for problem in _content_problems(suite, case):
-            yield position, problem
+def with_text_names(gate: Mapping[str, Any]) -> dict[str, Any]:
+    """A gate's settings with each name as rows spell it, so that the key True names the label "true"."""
+    settings = dict(gate)
+    for key, value in gate.items():
+        if isinstance(value, Mapping):
+            settings[key] = {_spelling(key, name): bound for name, bound in value.items()}
+    return settings
 
 
-def _id_problems(case: BenchmarkCase, first_with_id: dict[str, BenchmarkCase]) -> Iterator[Problem]:
-    if isinstance(case.case_id, str):
-        first = first_with_id.get(case.case_id)
-        if first is None:
-            first_with_id[case.case_id] = case
-        elif first.location:
-            yield Problem(("id",), f"{quote(case.case_id)} is repeated (first at {first.location})")
-        else:
-            yield Problem(("id",), f"{quote(case.case_id)} is repeated")
-    if not isinstance(case.case_id, str) or not case.case_id.strip():
-        yield Problem(("id",), f"must be text, not {quote(case.case_id)}")
+def _spelling(key: str, name: Any) -> str:
+    if isinstance(name, str) and key != "min_recall":
+        return name
+    return label_text(name) or str(name)
 
 
-def _setting_problems(case: BenchmarkCase) -> Iterator[Problem]:
-    if case.case_mode not in ("task", "dogfood"):
-        yield Problem(("case_mode",), f'must be "task" or "dogfood", not {quote(case.case_mode)}')
-    if case.timeout is not None and not (is_number(case.timeout) and case.timeout > 0):
-        yield Problem(("timeout",), f"must be a number of seconds above 0, not {quote(case.timeout)}")
-    if case.check is not None and not callable(case.check):
-        yield Problem(("check",), f"must be a function, not {quote(case.check)}")
-    if case.score is not None and not callable(case.score):
-        yield Problem(("score",), f"must be a function, not {quote(case.score)}")
-    if case.expect_calls is not None:
-        yield from expected_call_problems(case.expect_calls)
-    yield from fake_call_problems(case.fake)
-    if not is_list(case.marks):
-        yield Problem(("marks",), f"must be a list, not {quote(case.marks)}")
+def names_for_gate(suite: BenchmarkSuite, *, is_marked_test: bool) -> Names:
+    """The names of each kind that the gate judges. A marked test says what it expects only when it runs."""
+    kinds = {_KIND_OF_GATE[key] for key in suite.gate if key in _KIND_OF_GATE}
+    names = {}
+    if kinds - {"slices"} and not is_marked_test:
+        names.update(_expected_names(suite))
+    if "slices" in kinds:
+        tags: set[str] = set()
+        probe_tags: set[str] = set()
+        for case in suite.cases:
+            if case.case_mode == "dogfood":
+                probe_tags.update(tags_of(case))
+            else:
+                tags.update(tags_of(case))
+        names["slices"] = tags | probe_tags
+        if probe_tags:
+            kinds.add("probe_tags")
+            names["probe_tags"] = probe_tags - tags
+    return {kind: sorted(found) for kind, found in names.items() if kind in kinds}
+
+
+def _expected_names(suite: BenchmarkSuite) -> dict[str, set[str]]:
+    labels = set()
+    paths: set[str] = set()
+    for case in suite.cases:
+        fields, label = answer_figures(task_id_of(suite, case), case.expect, None, is_valid=False)
+        paths.update(fields)
+        if label and label["expected"] is not None:
+            labels.add(label["expected"])
+    paths.discard("")  # a bare value is no field
+    return {"labels": labels, "fields": paths}
+
+
+def gate_problems(suite: BenchmarkSuite, names: Names, *, is_marked_test: bool) -> Iterator[Problem]:
+    """Each part of the gate that no case could give a figure for. A problem's path starts inside the gate."""
+    for key, value in with_text_names(suite.gate).items():
+        if key == "min_score" and not is_marked_test and not any(case.score for case in suite.cases):
+            yield Problem((key,), "no case has a `score` function")
+        if _KIND_OF_GATE.get(key) in names:
+            yield from _name_problems(suite, key, value, names[_KIND_OF_GATE[key]])
+
+
+def _name_problems(suite: BenchmarkSuite, key: str, value: Any, known: Collection[str]) -> Iterator[Problem]:
+    kind = _KIND_OF_GATE[key]
+    named = _named_in(key, value)
+    if kind == "slices":
+        for column in suite._unsliced_columns:
+            if not named or any(name.startswith(f"{column}=") for name in named):
+                cause = f"the column {quote(column)} gives no slices, as nearly every row has a value of its own"
+                yield Problem((key,), cause)
+                return
+    if not known:
+        yield Problem((key,), _NONE_AT_ALL[kind])
         return
-    for mark in case.marks:
-        if not isinstance(mark, str) or not _MARK.fullmatch(mark):
-            yield Problem(("marks",), f"{quote(mark)} is not a name of letters, digits, _ and -")
-        elif mark in _MARKS_WITH_ARGUMENTS:
-            yield Problem(("marks",), f"pytest's {mark} mark needs arguments, so a case cannot carry it")
+    for name, path in named.items():
+        if name not in known:
+            yield Problem(path, f"no case {_NO_SUCH_NAME[kind]} {quote(name)}{suggestion(name, known)}")
 
 
-def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Problem]:
-    if not suite.target and not isinstance(case.task_id or "", str):
-        yield Problem(("task",), f"must be a task's id, not {quote(case.task_id)}")
-        return
-    if case.case_mode == "dogfood":
-        yield from _probe_problems(case)
-        return
-    try:
-        payload = payload_of(suite, case)
-        dumps([case.input, case.expect])
-    except (TypeError, ValueError) as error:
-        yield Problem((), f"input must be an object, and it and expect must be JSON data: {error}")
-        return
-    yield from judge_problems(case.expect, has_judge=bool(suite.judge), path=("expect",))
-    shape = ANY_SHAPE
-    if not suite.target:
-        try:
-            task = task_of(suite, case)
-        except SetupError as error:
-            yield Problem(("task",), str(error))
-            return
-        input_problems = task.input_problems(payload)
-        for problem in input_problems:
-            yield Problem(("input", *problem.path), problem.cause)
-        if input_problems:
-            return
-        shape = Shape.of(task.asked_schema(payload))
-        if task.is_text and case.expect is not None:
-            yield from _text_problems(case.expect, shape)
-            return
-    if case.expect is not None:
-        yield from expectation_problems(without_absent_fields(case), shape, ("expect",))
-
-
-def _text_problems(expected: Any, shape: Shape) -> list[Problem]:
-    """Why the output of a task that has no schema could never match."""
-    path = ("expect",)
-    found = list(expectation_problems(expected, shape, path))
-    if found:
-        return found
-    if isinstance(expected, str) and expected != expected.strip():
-        return [Problem(path, f"a reply is trimmed, so it never matches {quote(expected, 60)}")]
-    return list(misplaced_matchers(expected, shape, path))
-
-
-def _probe_problems(case: BenchmarkCase) -> Iterator[Problem]:
-    # The probes import much of the library, which no other suite needs.
-    from forge_lcdl.suites.builtin.dogfood import PROBES, find_source
-
-    find_source()  # raises if the root that was named is no checkout
-    if case.task_id not in PROBES:
-        yield Problem((), f"unknown probe {quote(case.task_id)}{suggestion(case.task_id, PROBES)}")
+def _named_in(key: str, value: Any) -> dict[str, tuple[str | int, ...]]:
+    """Each name in a gate key's value, and its path. A single bound names none, as it is for all."""
+    if isinstance(value, str):
+        return {value: (key,)}
+    if isinstance(value, Mapping):
+        return {name: (key, name) for name in value}
+    if isinstance(value, list | tuple):
+        return {name: (key, position) for position, name in enumerate(value)}
+    return {}

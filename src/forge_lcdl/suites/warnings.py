@@ -8,7 +8,7 @@ from forge_lcdl._util.json import canonical, path_text
 from forge_lcdl._util.text import listing, one_line, plural
 from forge_lcdl.suites.expect import is_matcher, sought_text
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, task_of
-from forge_lcdl.tasks.outputs import broken_formats
+from forge_lcdl.tasks.answers import broken_formats
 
 _IDS_SHOWN = 3
 # Texts with nothing in common. A regex that is found in all of them tells no answer from another.

@@ -1,14 +1,21 @@
 """Finding the one JSON answer in a model's reply. Nothing is repaired, completed or guessed."""
 
+import copy
+import json
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forge_lcdl._util.json import NotStrictError, canonical, loads
-from forge_lcdl._util.problems import Problem
-from forge_lcdl._util.schema import Schema
+from forge_lcdl._util.json import KeyPath, NotStrictError, canonical, dumps, loads
+from forge_lcdl._util.problems import Problem, branches_of, problems, validator
+from forge_lcdl._util.schema import Schema, schema_text
+from forge_lcdl._util.text import composed
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.result import Err, Ok, SchemaFailure
-from forge_lcdl.tasks.outputs import output_problems, with_offered_spelling
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError, Validator
 
 
 class _Tags(NamedTuple):
@@ -34,25 +41,16 @@ _TAGS = (
 )
 _PAIRS = [(re.compile(tags.opening), re.compile(tags.closing)) for tags in _TAGS]
 
-OPENING = re.compile("|".join(tags.opening for tags in _TAGS))
-LONE_CLOSING = re.compile("|".join(tags.lone_closing for tags in _TAGS))
-END_OF_CHANNEL = re.compile(r"<\|(?:end|return)\|>\s*\Z")
+_OPENING = re.compile("|".join(tags.opening for tags in _TAGS))
+_LONE_CLOSING = re.compile("|".join(tags.lone_closing for tags in _TAGS))
+_END_OF_CHANNEL = re.compile(r"<\|(?:end|return)\|>\s*\Z")
 
 
-def end_of_reasoning(text: str, start: int) -> int | None:
-    """Where the reasoning that opens at `start` has ended, or None if it never does."""
-    for opening, closing in _PAIRS:
-        if opening.match(text, start):
-            found = closing.search(text, start)
-            if found:
-                return found.end()
-    return None
-
-
-_LANDMARK = re.compile(rf"(?P<opening>{OPENING.pattern})|(?P<closing>{LONE_CLOSING.pattern})|[{{\[]")
+_LANDMARK = re.compile(rf"(?P<opening>{_OPENING.pattern})|(?P<closing>{_LONE_CLOSING.pattern})|[{{\[]")
 # Inside brackets: a whole string, a bracket, or a line that closes a fence.
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]|\n[ \t]*```', re.DOTALL)
 _STARTS_LIKE_JSON = re.compile(r"""\{\s*(?:["'{\[/]|[\w-]+\s*:)|\[\s*(?:["'{\[\d-]|true|false|null|NaN)""")
+_FORMAT = re.compile(r'"format": "([\w-]+)"')
 _FENCE_OPENED = re.compile(r"```\w*\s*\Z")
 _FENCED = re.compile(r"```\w*[ \t\r]*\n(.*?)```", re.DOTALL)
 
@@ -79,9 +77,9 @@ def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] |
     if fitting:
         return Ok(fitting[0])
     likeliest = max(_distinct(values), key=lambda value: len(canonical(value)))
-    respelt = with_offered_spelling(schema, likeliest)
-    message = _first_few(output_problems(schema, respelt, in_branches=True))
-    reask_words = _first_few(output_problems(schema, likeliest))
+    respelt = _with_offered_spelling(schema, likeliest)
+    message = _first_few(_output_problems(schema, respelt, in_branches=True))
+    reask_words = _first_few(_output_problems(schema, likeliest))
     return Err(SchemaFailure(message, raw=text, _reask_words=reask_words))
 
 
@@ -110,11 +108,11 @@ def _fitting(values: list[Any], schema: Schema) -> list[Any]:
     """The distinct values that fit the schema."""
     fitting = []
     for value in _distinct(values):
-        if not output_problems(schema, value):
+        if not _output_problems(schema, value):
             fitting.append(value)
             continue
-        respelt = with_offered_spelling(schema, value)
-        if respelt != value and not output_problems(schema, respelt):
+        respelt = _with_offered_spelling(schema, value)
+        if respelt != value and not _output_problems(schema, respelt):
             fitting.append(respelt)
     return _distinct(fitting)
 
@@ -155,7 +153,7 @@ def _scan(text: str) -> _Scan:
             passages = []
             answer_start = position
         elif landmark["opening"]:
-            end = end_of_reasoning(text, start)
+            end = _end_of_reasoning(text, start)
             if end is None:
                 answer_end = start
                 break
@@ -175,11 +173,21 @@ def _scan(text: str) -> _Scan:
                 values.append(loads(text[start:end]))
             except ValueError:
                 # All that a broken value holds is lost with it, up to the end of any reasoning that it was in.
-                close = LONE_CLOSING.search(text, start, end)
+                close = _LONE_CLOSING.search(text, start, end)
                 if close:
                     position = close.start()
-    passages.append(END_OF_CHANNEL.sub("", text[answer_start:answer_end]))
+    passages.append(_END_OF_CHANNEL.sub("", text[answer_start:answer_end]))
     return _Scan(values, passages)
+
+
+def _end_of_reasoning(text: str, start: int) -> int | None:
+    """Where the reasoning that opens at `start` has ended, or None if it never does."""
+    for opening, closing in _PAIRS:
+        if opening.match(text, start):
+            found = closing.search(text, start)
+            if found:
+                return found.end()
+    return None
 
 
 def _end_of_brackets(text: str, start: int, unclosed: set[int]) -> int | None:
@@ -212,3 +220,94 @@ def _scalars(answer: str) -> list[Any]:
         if not isinstance(value, dict | list):
             found.append(value)
     return found
+
+
+class _FormatValidators(NamedTuple):
+    every_format: "Validator"
+    dates_only: "Validator"
+
+
+@lru_cache(maxsize=256)
+def _format_validators(schema: str) -> _FormatValidators | None:
+    """None if the schema names no format."""
+    import jsonschema_rs
+
+    names = set(_FORMAT.findall(schema))
+    if not names:
+        return None
+    data = json.loads(schema)
+    unchecked = dict.fromkeys(names - {"date"}, _accept)
+    return _FormatValidators(
+        jsonschema_rs.validator_for(data, validate_formats=True, offline=True),
+        jsonschema_rs.validator_for(data, validate_formats=True, formats=dict(unchecked), offline=True),
+    )
+
+
+def _accept(text: str) -> bool:
+    return True
+
+
+def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) -> list[Problem]:
+    """Like `problems`, but `format: date` is checked under every draft."""
+    # Dates come second, so that a reply with other faults is asked again in the words that recordings hold.
+    found = problems(schema, output, in_branches=in_branches)
+    if found:
+        return found
+    validators = _format_validators(schema_text(schema))
+    if validators is None or validators.every_format.is_valid(output):
+        return []
+    return problems(schema, output, in_branches=in_branches, compiled=validators.dates_only)
+
+
+def broken_formats(schema: Schema, output: Any) -> list[tuple[KeyPath, str]]:
+    """The place and the format of each value that breaks one, in an output that is otherwise valid."""
+    validators = _format_validators(schema_text(schema))
+    if validators is None:
+        return []
+    found = []
+    for error in validators.every_format.iter_errors(output):
+        for cause in _format_errors(error):
+            found.append((tuple(cause.instance_path), cause.kind.as_dict()["format"]))
+    return found
+
+
+def _format_errors(error: "ValidationError") -> list["ValidationError"]:
+    """The errors of format that this error comes down to. There are none if anything else is wrong."""
+    if error.kind.name == "format":
+        return [error]
+    found = []
+    for branch in branches_of(error):
+        causes = [_format_errors(inner) for inner in branch]
+        if all(causes):
+            for cause in causes:
+                found.extend(cause)
+    return found
+
+
+def _with_offered_spelling(schema: Schema, output: Any) -> Any:
+    """The output, with each label spelt as the schema offers it where only the encoding of accents differs."""
+    if dumps(output).isascii():
+        return output
+    # In a list, so that an output that is itself a label has a place to be replaced in.
+    holder = [copy.deepcopy(output)]
+    for path, label in _offered_spellings(validator(schema).iter_errors(output)):
+        *steps, last = (0, *path)
+        place: Any = holder
+        for step in steps:
+            place = place[step]
+        # An error about an object's key has the path of the object.
+        if isinstance(place[last], str):
+            place[last] = label
+    return holder[0]
+
+
+def _offered_spellings(errors: Iterable["ValidationError"]) -> Iterator[tuple[KeyPath, str]]:
+    for error in errors:
+        for branch in branches_of(error):
+            yield from _offered_spellings(branch)
+        if error.kind.name not in ("enum", "const") or not isinstance(error.instance, str):
+            continue
+        detail = error.kind.as_dict()
+        for label in detail.get("options", [detail.get("expected_value")]):
+            if isinstance(label, str) and composed(label) == composed(error.instance):
+                yield tuple(error.instance_path), label

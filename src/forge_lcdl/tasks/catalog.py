@@ -1,6 +1,6 @@
 """The five catalog tasks: each joins its contract to its prompt."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -115,7 +115,7 @@ class _Decomposition(_CatalogTask):
         steps = output["subproblems"]
         if len(steps) > payload.get("max_steps", len(steps)):
             return f"there are {len(steps)} subproblems, but at most {payload['max_steps']} are allowed"
-        return graph_problem([(step["id"], step["depends_on"]) for step in steps])
+        return _graph_problem([(step["id"], step["depends_on"]) for step in steps])
 
 
 class _DecisionPack(_CatalogTask):
@@ -141,13 +141,10 @@ class _DecisionPack(_CatalogTask):
                 return f"{quote(name)} uses {quote(task_id)}, but the available tasks are: {listing(offered)}"
         if all(node["type"] != "terminal" for node in nodes.values()):
             return 'no node has the type "terminal"'
-        return graph_problem([(name, node.get("depends_on", [])) for name, node in nodes.items()])
+        return _graph_problem([(name, node.get("depends_on", [])) for name, node in nodes.items()])
 
 
-CATALOG: tuple[Callable[[], Task], ...] = (_BooleanGate, _EnumRoute, _Extraction, _Decomposition, _DecisionPack)
-
-
-def graph_problem(nodes: Sequence[tuple[str, Sequence[str]]]) -> str | None:
+def _graph_problem(nodes: Sequence[tuple[str, Sequence[str]]]) -> str | None:
     """What is wrong with these (id, dependencies) pairs, if anything. The words go into re-asks."""
     graph: dict[str, Sequence[str]] = {}
     for node, needs in nodes:
@@ -168,7 +165,7 @@ def graph_problem(nodes: Sequence[tuple[str, Sequence[str]]]) -> str | None:
 
 @cache
 def _tasks() -> dict[tuple[str, str], Task]:
-    tasks = [make() for make in CATALOG]
+    tasks = [_BooleanGate(), _EnumRoute(), _Extraction(), _Decomposition(), _DecisionPack()]
     return {(task.task_id, task.version): task for task in tasks}
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from forge_lcdl._util.json import dumps
-from forge_lcdl.tasks.describe import describe_fields
 from forge_lcdl.tasks.spec import Payload, exchange
+from forge_lcdl.tasks.templates import describe_fields
 from forge_lcdl.types import Message
 
 

@@ -3,18 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.json import KeyPath, dumps, path_text
-from forge_lcdl._util.problems import InvalidSchemaError, Problem, problems, validator
+from forge_lcdl._util.json import dumps, path_text
+from forge_lcdl._util.problems import InvalidSchemaError, Problem, problems, problems_under, validator
 from forge_lcdl._util.schema import FixedSchema, Schema
-from forge_lcdl.tasks.describe import describe_output
+from forge_lcdl.tasks.templates import TemplateError, compile_template, describe_output, render
 from forge_lcdl.types import Message
-
-if TYPE_CHECKING:
-    import jinja2
 
 Payload = Mapping[str, Any]
 
@@ -140,7 +136,7 @@ class Task:
             return []
         malformed = problems(_EXAMPLES, examples)
         if malformed:
-            return _under(("examples",), malformed)
+            return problems_under(("examples",), malformed)
         found = []
         for index, example in enumerate(examples):
             shown = fields
@@ -148,10 +144,10 @@ class Task:
                 shown = {**fields, **example["input"]}
             in_input = self._field_problems(shown)
             if in_input:
-                found += _under(("examples", index, "input"), in_input)
+                found += problems_under(("examples", index, "input"), in_input)
             else:
                 in_output = problems(self.output_schema(shown), example["output"])
-                found += _under(("examples", index, "output"), in_output)
+                found += problems_under(("examples", index, "output"), in_output)
         return found
 
     def messages(self, payload: Payload) -> list[Message]:
@@ -168,11 +164,6 @@ class Task:
         """The request's `response_format`, which asks the gateway to enforce the schema."""
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self.task_id)[:64] or "output"
         return {"type": "json_schema", "json_schema": {"name": name, "schema": self.asked_schema(payload)}}
-
-
-def _under(path: KeyPath, found: list[Problem]) -> list[Problem]:
-    """The problems of the part at `path`, with their paths starting at the whole payload."""
-    return [Problem((*path, *problem.path), problem.cause) for problem in found]
 
 
 def exchange(asked: str, output: Any, *, is_text: bool = False) -> list[Message]:
@@ -231,53 +222,6 @@ class UserTask(Task):
         except TemplateError as error:
             return [Problem((), f"the prompt cannot be filled: {error}")]
         return []
-
-
-class TemplateError(ValueError):
-    """A template does not parse, or cannot be filled."""
-
-
-@cache
-def _environment() -> "jinja2.Environment":
-    from jinja2 import StrictUndefined
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    class Environment(ImmutableSandboxedEnvironment):
-        def getattr(self, obj: Any, attribute: str) -> Any:
-            # `order.items` means the field, not dict's method.
-            if isinstance(obj, dict) and attribute in obj:
-                return obj[attribute]
-            return super().getattr(obj, attribute)
-
-    def as_json(value: Any) -> Any:
-        if value is None or isinstance(value, dict | list | bool):
-            return dumps(value)
-        return value
-
-    environment = Environment(undefined=StrictUndefined, finalize=as_json, keep_trailing_newline=True)
-    # Otherwise a missing field named `range` or `namespace` would be filled with Jinja's own.
-    environment.globals.clear()
-    return environment
-
-
-@lru_cache(maxsize=64)
-def compile_template(source: str) -> "jinja2.Template":
-    """Parse a template. Raises TemplateError, which names the line."""
-    from jinja2 import TemplateSyntaxError
-
-    try:
-        return _environment().from_string(source)
-    except TemplateSyntaxError as error:
-        raise TemplateError(f"line {error.lineno} of the template: {error.message}") from None
-
-
-def render(source: str, fields: Mapping[str, Any]) -> str:
-    """Fill a template. Lists, objects, booleans and None are written as JSON. Raises TemplateError."""
-    template = compile_template(source)
-    try:
-        return template.render(fields)
-    except Exception as error:  # a template can raise whatever its expressions do
-        raise TemplateError(str(error)) from None
 
 
 class ModelSchema(FixedSchema):

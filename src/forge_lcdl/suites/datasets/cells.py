@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from forge_lcdl._util.json import dumps, loads
-from forge_lcdl._util.problems import TYPE_WORDS
+from forge_lcdl._util.problems import type_words
 from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import quote
 
@@ -99,6 +99,16 @@ def as_boolean(cell: Any) -> bool | None:
     return _BOOLEANS.get(loose(as_text(cell)))
 
 
+def as_json(cell: Any) -> Any:
+    if isinstance(cell, dict | list):
+        return cell
+    text = as_text(cell)
+    try:
+        return loads(text)
+    except ValueError as error:
+        raise CellError(f"{quote(text, 60)} is not valid JSON: {getattr(error, 'msg', error)}") from None
+
+
 def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool = True) -> Any:
     """The value of a cell that is not empty. `decimal_mark` settles a number that could be read two ways."""
     types = shape.types
@@ -117,10 +127,10 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool
         return offered(text, shape)
     if text[0] in "[{" and (not types or types & {"array", "object"}):
         try:
-            return loads(text)
-        except ValueError as error:
+            return as_json(text)
+        except CellError:
             if types:
-                raise CellError(f"{quote(text, 60)} is not valid JSON: {getattr(error, 'msg', error)}") from None
+                raise
     if not types:
         return text
     if types & _NUMBER_TYPES:
@@ -131,7 +141,7 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool
         return _BOOLEANS[loose(text)]
     if "null" in types and loose(text) == "null":
         return None
-    wanted = " or ".join(TYPE_WORDS[name] for name in sorted(types))
+    wanted = type_words(types)
     if types & {"array", "object"}:
         wanted += " in JSON"
     raise CellError(f"must be {wanted}, not {quote(text, 60)}")

@@ -1,7 +1,7 @@
 """A suite's `dataset`: a case for each row."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial, reduce
 from pathlib import Path
@@ -10,11 +10,18 @@ from typing import Any
 from forge_lcdl._util.errors import Mistakes
 from forge_lcdl._util.json import loads
 from forge_lcdl._util.schema import Shape
-from forge_lcdl._util.text import quote, suggestion
-from forge_lcdl.suites.datasets.cells import CellError, as_text, is_empty, is_numeric, read_cell, readings
-from forge_lcdl.suites.datasets.dates import has_day_first
-from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn
-from forge_lcdl.suites.datasets.slices import slice_tags, slice_value, unify_spellings, unsliceable
+from forge_lcdl._util.text import composed, quote, suggestion
+from forge_lcdl.suites.datasets.cells import (
+    CellError,
+    as_json,
+    as_text,
+    is_empty,
+    is_numeric,
+    loose,
+    read_cell,
+    readings,
+)
+from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn, has_day_first
 from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.tasks.spec import Task
 from forge_lcdl.verdicts.results import WHOLE
@@ -25,6 +32,9 @@ _OPTIONS = ("$tolerance", "$ignore_case", "$unordered", "$one_of")
 _LIST_OF_TEXTS = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 _SHORT_YEAR = re.compile(r"\d\d?[ ./-]+\w+[ ./-]+\d\d")
 _CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
+# A handful of rows may well differ in a column that is meant for slicing.
+_FEWEST_ROWS_TO_TELL = 20
+_NEARLY_ALL = 0.9
 
 
 class Dataset:
@@ -242,20 +252,10 @@ def _may_be_left_out(output: Shape, field: str) -> bool:
     return not all(output.at(path[:depth]).always_requires(key) for depth, key in enumerate(path))
 
 
-def _json_in(cell: Any) -> Any:
-    if isinstance(cell, dict | list):
-        return cell
-    text = as_text(cell)
-    try:
-        return loads(text)
-    except ValueError as error:
-        raise CellError(f"{quote(text, 60)} is not valid JSON: {getattr(error, 'msg', error)}") from None
-
-
 def _expected_calls(cell: Any) -> Any:
     expected = None
     if not is_empty(cell):
-        expected = _json_in(cell)
+        expected = as_json(cell)
     if expected is None:
         raise CellError("the cell is empty; write [] to expect no tool calls")
     return expected
@@ -263,7 +263,7 @@ def _expected_calls(cell: Any) -> Any:
 
 def _fake(cell: Any) -> Any:
     if isinstance(cell, str) and _CALLS_FAKE.match(cell):
-        return _json_in(cell)
+        return as_json(cell)
     return _list_or_text(cell)
 
 
@@ -284,3 +284,39 @@ def _marks(cell: Any) -> Any:
 
 
 _EXTRA_READERS: dict[str, Callable[[Any], Any]] = {"id": as_text, "fake": _fake, "marks": _marks}
+
+
+def slice_value(cell: Any) -> str:
+    """A cell as the value in a tag. Raises CellError for one that cannot be read."""
+    if is_empty(cell):
+        return ""
+    return composed(as_text(cell))
+
+
+def unify_spellings(columns: Sequence[str], rows: Sequence[dict[str, str]]) -> None:
+    """Give values that differ only in case, spacing or width the spelling of the first of them."""
+    for column in columns:
+        first_spellings: dict[str, str] = {}
+        spelling_of = {}
+        for value in dict.fromkeys(row[column] for row in rows):
+            spelling_of[value] = first_spellings.setdefault(loose(value), value)
+        if len(first_spellings) < len(spelling_of):
+            for row in rows:
+                row[column] = spelling_of[row[column]]
+
+
+def unsliceable(columns: Sequence[str], rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """The columns in which nearly every row has a value of its own, as in a column of ids."""
+    if len(rows) < _FEWEST_ROWS_TO_TELL:
+        return []
+    found = []
+    for column in columns:
+        values = {row[column] for row in rows}
+        if len(values) >= _NEARLY_ALL * len(rows):
+            found.append(column)
+    return found
+
+
+def slice_tags(values: Mapping[str, str], left_out: Sequence[str]) -> tuple[str, ...]:
+    """One row's `column=value` for each column that is not left out."""
+    return tuple(f"{column}={value}" for column, value in values.items() if column not in left_out)

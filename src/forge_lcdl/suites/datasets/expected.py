@@ -1,7 +1,9 @@
 """Reading an expected cell, by what the output's schema allows in its place."""
 
+import datetime
 import re
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -11,7 +13,6 @@ from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets import cells
 from forge_lcdl.suites.datasets.cells import CellError, DecimalMark
-from forge_lcdl.suites.datasets.dates import iso_date
 from forge_lcdl.suites.expect import is_matcher
 
 _NUMBER = Shape.of({"type": "number"})
@@ -19,6 +20,10 @@ _TEXT = Shape.of({"type": "string"})
 _LIST = Shape.of({"type": "array"})
 _MATCHER = re.compile(r'\s*\{\s*"\$')
 _PADDED_NUMBER = re.compile(r"[-+]?0\d")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_NUMBERS_WITH_YEAR_LAST = re.compile(r"(\d\d?) ?[./-] ?(\d\d?) ?[./-]")
+# A part that the text leaves out comes from the default, and so differs between these two.
+_DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
 
 
 class Expected(NamedTuple):
@@ -130,3 +135,39 @@ class ExpectedColumn(NamedTuple):
                 if shape.types >= {"number", "string"}:
                     others.insert(0, Decimal(str(number)))
         return tuple(others)
+
+
+def iso_date(text: str, column_has_day_first: Callable[[], bool | None]) -> str:
+    """Raises CellError, also for a date that could be read two ways. Text with no digit is left as it is."""
+    if _ISO.fullmatch(text) or not re.search(r"\d", text):
+        return text
+    if not _NUMBERS_WITH_YEAR_LAST.match(text):
+        return _parsed(text, day_first=False)
+    day_first, month_first = _parsed(text, day_first=True), _parsed(text, day_first=False)
+    if day_first == month_first:
+        return day_first
+    settled = column_has_day_first()
+    if settled is None:
+        raise CellError(f"{quote(text)} could be {day_first} or {month_first}, and the file doesn't settle it")
+    return day_first if settled else month_first
+
+
+def has_day_first(texts: Iterable[str]) -> bool | None:
+    """What a column's dates say of their order, where one has a day above 12 and none says otherwise."""
+    orders = set()
+    for found in filter(None, map(_NUMBERS_WITH_YEAR_LAST.match, texts)):
+        first, second = map(int, found.groups())
+        if max(first, second) > 12:
+            orders.add(first > 12)
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _parsed(text: str, *, day_first: bool) -> str:
+    from dateutil import parser
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about time zones, which a date does not need
+            (date,) = {parser.parse(text, default=default, dayfirst=day_first).date() for default in _DEFAULTS}
+    except (ValueError, OverflowError):
+        raise CellError(f"must be a date with its day, month and year, not {quote(text, 60)}") from None
+    return date.isoformat()

@@ -1,0 +1,275 @@
+"""Mistakes in an expectation: a malformed matcher, or a value that no valid output could have."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.json import KeyPath, dumps, is_number
+from forge_lcdl._util.problems import TYPE_WORDS, Problem, problems, problems_under, type_words
+from forge_lcdl._util.schema import ANY_SHAPE, Schema, Shape, json_type
+from forge_lcdl._util.text import composed, listing, quote, suggestion
+from forge_lcdl.suites.expect import (
+    MATCHERS,
+    as_spelt_in,
+    is_equal,
+    is_matcher,
+    judge_places,
+    judge_problems,
+    sought_text,
+    without_absent_fields,
+)
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, payload_of, task_of
+
+_MARK = re.compile(r"[^\W\d_][\w-]*")
+_MARKS_WITH_ARGUMENTS = {"filterwarnings", "parametrize", "skipif", "timeout", "usefixtures"}
+_CALLS: Schema = {
+    "type": "array",
+    "items": {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+        "additionalProperties": False,
+    },
+}
+_FAKE_CALL: Schema = {
+    "type": "object",
+    # Text stands for arguments as the model wrote them, which may not be JSON.
+    "properties": {"name": {"type": "string", "pattern": r"\S"}, "arguments": {"type": ["object", "string"]}},
+    "required": ["name"],
+    "additionalProperties": False,
+}
+_FAKE: Schema = {
+    "properties": {"$calls": {"type": "array", "items": _FAKE_CALL, "minItems": 1}},
+    "additionalProperties": False,
+}
+
+
+def case_problems(suite: BenchmarkSuite) -> Iterator[tuple[int, Problem]]:
+    """Each mistake in a case, with the case's position. A problem's path starts at the case."""
+    first_with_id: dict[str, BenchmarkCase] = {}
+    for position, case in enumerate(suite.cases):
+        for problem in chain(
+            _id_problems(case, first_with_id), _setting_problems(case), _content_problems(suite, case)
+        ):
+            yield position, problem
+
+
+def _id_problems(case: BenchmarkCase, first_with_id: dict[str, BenchmarkCase]) -> Iterator[Problem]:
+    if isinstance(case.case_id, str):
+        first = first_with_id.get(case.case_id)
+        if first is None:
+            first_with_id[case.case_id] = case
+        elif first.location:
+            yield Problem(("id",), f"{quote(case.case_id)} is repeated (first at {first.location})")
+        else:
+            yield Problem(("id",), f"{quote(case.case_id)} is repeated")
+    if not isinstance(case.case_id, str) or not case.case_id.strip():
+        yield Problem(("id",), f"must be text, not {quote(case.case_id)}")
+
+
+def _setting_problems(case: BenchmarkCase) -> Iterator[Problem]:
+    if case.case_mode not in ("task", "dogfood"):
+        yield Problem(("case_mode",), f'must be "task" or "dogfood", not {quote(case.case_mode)}')
+    if case.timeout is not None and not (is_number(case.timeout) and case.timeout > 0):
+        yield Problem(("timeout",), f"must be a number of seconds above 0, not {quote(case.timeout)}")
+    if case.check is not None and not callable(case.check):
+        yield Problem(("check",), f"must be a function, not {quote(case.check)}")
+    if case.score is not None and not callable(case.score):
+        yield Problem(("score",), f"must be a function, not {quote(case.score)}")
+    if case.expect_calls is not None:
+        yield from _expected_call_problems(case.expect_calls)
+    yield from _fake_call_problems(case.fake)
+    if not is_list(case.marks):
+        yield Problem(("marks",), f"must be a list, not {quote(case.marks)}")
+        return
+    for mark in case.marks:
+        if not isinstance(mark, str) or not _MARK.fullmatch(mark):
+            yield Problem(("marks",), f"{quote(mark)} is not a name of letters, digits, _ and -")
+        elif mark in _MARKS_WITH_ARGUMENTS:
+            yield Problem(("marks",), f"pytest's {mark} mark needs arguments, so a case cannot carry it")
+
+
+def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Problem]:
+    if not suite.target and not isinstance(case.task_id or "", str):
+        yield Problem(("task",), f"must be a task's id, not {quote(case.task_id)}")
+        return
+    if case.case_mode == "dogfood":
+        yield from _probe_problems(case)
+        return
+    try:
+        payload = payload_of(suite, case)
+        dumps([case.input, case.expect])
+    except (TypeError, ValueError) as error:
+        yield Problem((), f"input must be an object, and it and expect must be JSON data: {error}")
+        return
+    yield from judge_problems(case.expect, has_judge=bool(suite.judge), path=("expect",))
+    shape = ANY_SHAPE
+    if not suite.target:
+        try:
+            task = task_of(suite, case)
+        except SetupError as error:
+            yield Problem(("task",), str(error))
+            return
+        input_problems = task.input_problems(payload)
+        if input_problems:
+            yield from problems_under(("input",), input_problems)
+            return
+        shape = Shape.of(task.asked_schema(payload))
+        if task.is_text and case.expect is not None:
+            yield from _text_problems(case.expect, shape)
+            return
+    if case.expect is not None:
+        yield from expectation_problems(without_absent_fields(case), shape, ("expect",))
+
+
+def _text_problems(expected: Any, shape: Shape) -> list[Problem]:
+    """Why the output of a task that has no schema could never match."""
+    path = ("expect",)
+    found = list(expectation_problems(expected, shape, path))
+    if found:
+        return found
+    if isinstance(expected, str) and expected != expected.strip():
+        return [Problem(path, f"a reply is trimmed, so it never matches {quote(expected, 60)}")]
+    return list(_misplaced_matchers(expected, shape, path))
+
+
+def _probe_problems(case: BenchmarkCase) -> Iterator[Problem]:
+    # The probes import much of the library, which no other suite needs.
+    from forge_lcdl.suites.builtin.dogfood import PROBES, find_source
+
+    find_source()  # raises if the root that was named is no checkout
+    if case.task_id not in PROBES:
+        yield Problem((), f"unknown probe {quote(case.task_id)}{suggestion(case.task_id, PROBES)}")
+
+
+def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+    """Why no valid output could ever match: a malformed matcher, or a value that the schema rules out."""
+    if is_matcher(expected):
+        yield from _matcher_problems(expected, shape, path)
+        return
+    kind = json_type(expected)
+    if shape.choices is not None and kind not in ("object", "array"):
+        if not any(is_equal(expected, choice) for choice in shape.choices):
+            texts = [choice for choice in shape.choices if isinstance(choice, str)]
+            hint = suggestion(str(expected), texts) or f" (known: {listing(map(quote, shape.choices))})"
+            yield Problem(path, f"{quote(expected)} is not one of the offered values{hint}")
+    elif not _allows(shape, kind):
+        wanted = type_words(shape.types)
+        yield Problem(path, f"must be {wanted}, not {quote(expected)}")
+    elif kind == "object":
+        for key, value in expected.items():
+            yield from _member_problems(key, value, shape, path)
+    elif kind == "array":
+        for index, value in enumerate(expected):
+            yield from _member_problems(index, value, shape, path)
+
+
+def _misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+    """Each matcher that stands where no value is of a type that it matches. `expected` must be well formed."""
+    if is_matcher(expected):
+        for name, argument in expected.items():
+            yield from _misplacements(name, argument, shape, path)
+    elif isinstance(expected, dict):
+        for key, value in expected.items():
+            yield from _misplaced_matchers(value, shape.at((key,)), (*path, key))
+    elif isinstance(expected, list | tuple):
+        for index, value in enumerate(expected):
+            yield from _misplaced_matchers(value, shape.at((index,)), (*path, index))
+
+
+def _misplacements(name: str, argument: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
+    if not any(_allows(shape, kind) for kind in MATCHERS[name].value_types):
+        yield Problem(path, f"{name} never matches {type_words(shape.types)}")
+    elif name == "$one_of":
+        for option in argument:
+            yield from _misplaced_matchers(option, shape, path)
+    elif name in ("$unordered", "$not"):
+        yield from _misplaced_matchers(argument, shape, path)
+    elif name == "$contains" and shape.types == {"array"}:
+        yield from _misplaced_matchers(argument, shape.at((0,)), path)
+    elif name == "$contains" and shape.types == {"string"} and sought_text(argument) is None:
+        yield Problem(path, f"$contains takes text here, not {quote(argument)}")
+
+
+def _allows(shape: Shape, kind: str) -> bool:
+    if not shape.types or kind in shape.types:
+        return True
+    return kind == "integer" and "number" in shape.types
+
+
+def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath) -> Iterator[Problem]:
+    spelt = as_spelt_in(dict.fromkeys(holder.keys), key)
+    shape = holder.at(holder.path_of(spelt) if isinstance(spelt, str) else (spelt,))
+    if shape.is_possible:
+        yield from expectation_problems(expected, shape, (*path, key))
+    else:
+        cause = f"the output has no field {quote(key)}{suggestion(str(key), holder.keys)}"
+        yield Problem((*path, key), cause, "unknown_field")
+
+
+def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> Iterator[Problem]:
+    for name, argument in matcher.items():
+        if name not in MATCHERS:
+            yield Problem(path, f"unknown matcher {quote(name)}{suggestion(str(name), MATCHERS)}")
+            continue
+        kinds = MATCHERS[name].argument_types
+        if json_type(argument) not in kinds:
+            yield Problem(path, f"{name} takes {TYPE_WORDS[kinds[0]]}, not {quote(argument)}")
+        elif name == "$regex":
+            try:
+                re.compile(composed(argument))
+            except re.error as error:
+                yield Problem(path, f"$regex {quote(argument)} is not valid: {error}")
+        elif name == "$tolerance" and ("$approx" not in matcher or argument < 0):
+            yield Problem(path, "$tolerance goes with $approx, and must not be negative")
+        elif name == "$one_of":
+            if not argument:
+                yield Problem(path, "$one_of must not be empty")
+            for option in argument:
+                yield from expectation_problems(option, shape, path)
+        elif name == "$max_length" and argument < 0:
+            yield Problem(path, "$max_length must not be negative")
+        elif name == "$judge" and not argument.strip():
+            yield Problem(path, "$judge takes a rubric, which says what a good output is like")
+        elif name in ("$unordered", "$not"):
+            yield from expectation_problems(argument, shape, path)
+        elif name == "$contains":
+            items = shape.at((0,)) if shape.types == {"array"} else ANY_SHAPE
+            yield from expectation_problems(argument, items, path)
+
+
+def _expected_call_problems(expected: Any) -> Iterator[Problem]:
+    """Why no list of tool calls could match a case's `expect_calls`."""
+    path = ("expect_calls",)
+    try:
+        dumps(expected)
+    except (TypeError, ValueError) as error:
+        yield Problem(path, f"must be JSON data: {error}")
+        return
+    for place in judge_places(expected):
+        yield Problem((*path, *place), "$judge goes in `expect`: tool calls are not judged")
+        return
+    shape = Shape.of(_CALLS)
+    found = list(expectation_problems(expected, shape, path))
+    for problem in found:
+        if problem.kind == "unknown_field":
+            yield Problem(problem.path, f"unknown key {quote(problem.path[-1])}: a call has a name and arguments")
+        else:
+            yield problem
+    if not found:
+        yield from _misplaced_matchers(expected, shape, path)
+
+
+def _fake_call_problems(fake: Any) -> Iterator[Problem]:
+    """What is wrong with each `$calls` reply in a case's `fake`."""
+    if isinstance(fake, list | tuple):
+        for index, reply in enumerate(fake):
+            yield from _reply_problems(reply, ("fake", index))
+    else:
+        yield from _reply_problems(fake, ("fake",))
+
+
+def _reply_problems(reply: Any, path: KeyPath) -> Iterator[Problem]:
+    if isinstance(reply, Mapping) and "$calls" in reply:
+        yield from problems_under(path, problems(_FAKE, dict(reply)))
