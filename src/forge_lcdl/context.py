@@ -1,4 +1,4 @@
-"""Context packs: the files of a repository that matter most to a task, within a budget."""
+"""Build context packs: the files of a repository that matter most to a task, within a budget."""
 
 import codecs
 import math
@@ -52,12 +52,13 @@ _ENDING = re.compile(r"(?<=\w{4})(ing|ed|es|s)$|(?<=\w{2}[^s])s$")
 _FILLER = frozenset(
     re.findall(r"\w+", "the and for with that this then its into from when not are was should must add fix make update")
 )
-_SAMPLE_BYTES = 256 * 1024  # how much of a file is read to rank it
+# Only this much of a file is read to rank it.
+_SAMPLE_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
 class ContextItem:
-    """One file of a context pack."""
+    """Hold one file of a context pack."""
 
     path: str
     """The file's POSIX path from the root."""
@@ -71,7 +72,7 @@ class ContextItem:
 
 @dataclass(frozen=True)
 class ContextPack:
-    """The files to show a model for a task. Get one from `build_context_pack`."""
+    """Hold the files to show a model for a task. Get one from `build_context_pack`."""
 
     task: str
     """The task that the files were ranked for."""
@@ -84,12 +85,12 @@ class ContextPack:
 
     @property
     def included_files(self) -> list[str]:
-        """The paths of the items, the most relevant first."""
+        """List the paths of the items, the most relevant first."""
         return [item.path for item in self.items]
 
     @property
     def actual_content_utf8_bytes(self) -> int:
-        """How much of the budget the items use."""
+        """Count how much of the budget the items use."""
         return sum(len(item.content.encode()) for item in self.items)
 
 
@@ -115,7 +116,7 @@ def build_context_pack(task: str, root: StrPath, budget_chars: int = 60_000) -> 
 
 
 def _candidates(base: Path, keywords: Sequence[str], excluded: dict[str, str]) -> list[_Candidate]:
-    """Where the keywords occur in each text file. No text is kept, so that memory follows the budget."""
+    """Count the keywords in each text file. No text is kept, so that memory use follows the budget."""
     candidates = []
     for path in _files(base, excluded):
         text = _read(base, path, _SAMPLE_BYTES, excluded)
@@ -167,7 +168,7 @@ def _fill_budget(
 
 
 def _keywords(task: str) -> list[str]:
-    """Whole identifiers and their parts. Endings are dropped, so that `totals` also finds `total`."""
+    """List the task's identifiers and their parts. Endings are dropped, so that `totals` also finds `total`."""
     keywords = set()
     for found in _IDENTIFIER.findall(task) + _WORD.findall(task):
         word = found.lower()
@@ -178,7 +179,7 @@ def _keywords(task: str) -> list[str]:
 
 
 def _ranked(candidates: Sequence[_Candidate], task: str) -> list[tuple[float, str]]:
-    """BM25 on the text, with more for a keyword in the path, and most for a file that the task names."""
+    """Rank files by BM25, with a bonus for a keyword in the path, and a larger one for a file that the task names."""
     files_with: Counter[str] = Counter()
     for each in candidates:
         files_with.update(each.in_path.union(each.in_text))
@@ -203,7 +204,7 @@ def _ranked(candidates: Sequence[_Candidate], task: str) -> list[tuple[float, st
 
 
 def _files(base: Path, excluded: dict[str, str]) -> Iterator[str]:
-    """The paths of the files worth reading. The others are noted in `excluded`, with the reason."""
+    """Yield the paths of the files worth reading, and note the others in `excluded` with the reason."""
     waiting: list[tuple[str, tuple[tuple[str, GitIgnoreSpec], ...]]] = [("", ())]
     while waiting:
         folder, rules = waiting.pop()
@@ -239,7 +240,8 @@ def _ignore_rules(text: str) -> "GitIgnoreSpec":
         try:
             GitIgnoreSpec.from_lines([line])
         except (ValueError, re.error):
-            return False  # git passes over such a line too
+            # git ignores an invalid line too.
+            return False
         return True
 
     return GitIgnoreSpec.from_lines(filter(is_valid, text.removeprefix("\ufeff").splitlines()))
@@ -251,7 +253,7 @@ def _reason_to_skip(
     if _IS_SECRET.match(entry.name):
         return "may hold a secret"
     if entry.is_symlink():
-        # Never followed: a target inside the root is judged under its own name, which may be a secret's.
+        # Never follow a link. A target inside the root is judged under its own name, which may show it to be a secret.
         target = Path(os.path.realpath(entry))
         if target.is_relative_to(base):
             return "link"
@@ -263,7 +265,8 @@ def _reason_to_skip(
         if is_ignored:
             return "ignored"
         if is_ignored is not None:
-            return None  # a `!` rule keeps it, whatever the folders above say
+            # A `!` rule keeps the path, whatever the folders above say.
+            return None
     return None
 
 
@@ -277,7 +280,7 @@ def _is_built(folder: Path) -> bool:
 
 
 def _read(base: Path, path: str, limit: int, excluded: dict[str, str]) -> str | None:
-    """The whole characters among a file's first `limit` bytes, or None with the reason noted."""
+    """Decode the whole characters in a file's first `limit` bytes, or note why not in `excluded` and return None."""
     try:
         status = (base / path).stat()
         if not stat.S_ISREG(status.st_mode):

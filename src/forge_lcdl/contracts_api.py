@@ -1,4 +1,4 @@
-"""The catalog tasks' contracts: what each takes and what it must return."""
+"""Load the contracts of the built-in tasks, which say what each one takes and what it must return."""
 
 import json
 import re
@@ -23,12 +23,12 @@ _FOLDER = Path(__file__).parent / "contracts"
 
 
 class UnknownContractError(LookupError):
-    """No contract has this task id and version."""
+    """Report that no contract has this task id and version."""
 
 
 @dataclass(frozen=True)
 class ContractSpec:
-    """What one version of a catalog task takes and must return. Get one from `load_contract_spec`."""
+    """Describe what one version of a built-in task takes and must return. Get one from `load_contract_spec`."""
 
     contract_spec_format: int
     """The version of the contract file's format."""
@@ -49,9 +49,9 @@ class ContractSpec:
 
 
 def load_contract_spec(task_id: str, version: str = "v1") -> ContractSpec:
-    """The contract of a catalog task. Raises UnknownContractError, which lists the known ones."""
+    """Load the contract of a built-in task. Raises UnknownContractError, which lists the known ones."""
     path = _FOLDER / task_id / version / "contract.json"
-    # Only plain names, so that the path cannot leave the folder.
+    # Accept only plain names, so that the path cannot leave the folder.
     is_plain = re.fullmatch(r"\w{1,100}/\w{1,100}", f"{task_id}/{version}")
     if not is_plain or not path.is_file():
         versions = [file.parent for file in _FOLDER.glob("*/*/contract.json")]
@@ -61,7 +61,7 @@ def load_contract_spec(task_id: str, version: str = "v1") -> ContractSpec:
 
 
 def validate_contract_input(spec: ContractSpec, payload: Any) -> Ok[Any] | Err:
-    """`Ok(payload)` if it fits the contract's input schema, else `Err(ConfigFailure)`."""
+    """Return `Ok(payload)` if it fits the contract's input schema, or else `Err(ConfigFailure)`."""
     found = problems(spec.input_schema, payload)
     if found:
         return Err(ConfigFailure("; ".join(map(str, found)), "bad_input"))
@@ -69,7 +69,7 @@ def validate_contract_input(spec: ContractSpec, payload: Any) -> Ok[Any] | Err:
 
 
 def validate_contract_output(spec: ContractSpec, output: Any) -> Ok[Any] | Err:
-    """`Ok(output)` if it fits the contract's output schema, else `Err(SchemaFailure)`.
+    """Return `Ok(output)` if it fits the contract's output schema, or else `Err(SchemaFailure)`.
 
     Rules beyond the schema (offered labels, sound graphs) are checked by `run_task`, which has the input.
     """

@@ -1,14 +1,14 @@
-"""Mistakes in flags, files or settings: what stops a run before any call."""
+"""Report mistakes in flags, files or settings, which stop a run before any call."""
 
 from forge_lcdl._util.text import one_line
 
 
 class SetupError(ValueError):
-    """A mistake in flags, files or settings. The message names the cause, one line for each mistake."""
+    """Report a mistake in flags, files or settings. The message names the cause, with a line for each mistake."""
 
 
 class Mistakes:
-    """Gathers mistakes, so that a user sees several at once."""
+    """Gather mistakes, so that a user sees several at once."""
 
     SHOWN = 20
 
@@ -26,7 +26,7 @@ class Mistakes:
         self._lines[line] = None
 
     def ending_in(self, error: SetupError) -> SetupError:
-        """The mistakes so far, and then one after which nothing more could be checked."""
+        """Build an error that lists the mistakes so far, followed by the one that stopped the checking."""
         lines = [*self._lines, *str(error).split("\n")]
         without_repeats = dict.fromkeys(lines)
         return SetupError("\n".join(without_repeats))

@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one, and naming them for people."""
+"""Write files so that a crash never leaves half of one, and resolve and display their paths."""
 
 import errno
 import os
@@ -45,7 +45,7 @@ def check_writable(path: Path) -> None:
 
 
 def display_path(path: StrPath) -> str:
-    """A path as a user would type it here."""
+    """Write a path as a user would type it in the working folder."""
     full = Path(path).absolute()
     here = Path.cwd()
     if full.is_relative_to(here):
@@ -54,7 +54,7 @@ def display_path(path: StrPath) -> str:
 
 
 def project_root(start: Path) -> Path:
-    """The nearest folder with a project's configuration, or else `start`."""
+    """Find the nearest folder at or above `start` that has a project's configuration, or else return `start`."""
     names = ("pyproject.toml", "pytest.ini", "tox.ini", "setup.cfg", "setup.py")
     for folder in (start, *start.parents):
         if any((folder / name).is_file() for name in names):
@@ -63,7 +63,7 @@ def project_root(start: Path) -> Path:
 
 
 def path_from(folder: Path, path: StrPath) -> Path:
-    """The full form of a path that a suite gives, with either kind of slash."""
+    """Resolve a path that a suite gives, with either kind of slash, against `folder`."""
     portable = os.fspath(path).replace("\\", "/")
     if "\0" in portable:
         raise SetupError(f"{quote(portable)} is not a path")
@@ -71,6 +71,6 @@ def path_from(folder: Path, path: StrPath) -> Path:
 
 
 def path_for(pattern: StrPath, suite_id: str) -> Path:
-    """A path from the flags, with `{suite}` filled in by a name that cannot leave its folder."""
+    """Resolve a path from the flags, filling in `{suite}` with a name that cannot leave its folder."""
     name = re.sub(r"[^\w.@+ -]|^\.", lambda found: f"%{ord(found.group()):02X}", suite_id)
     return Path(os.fspath(pattern).replace("{suite}", name)).expanduser().absolute()

@@ -1,4 +1,4 @@
-"""Strict JSON, and one canonical form for comparing and hashing values."""
+"""Parse strict JSON, and write one canonical form for comparing and hashing values."""
 
 import hashlib
 import json
@@ -12,13 +12,14 @@ from forge_lcdl._util.text import quote
 MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} deep, which is the limit"
 KeyPath = tuple[str | int, ...]
-MISSING: Any = ...  # in place of a value that is not there, which is not the same as null
+# This stands for a value that is not there, which is not the same as null.
+MISSING: Any = ...
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 
 
 class NotStrictError(ValueError):
-    """JSON that Python would read, but that has no single meaning."""
+    """Refuse JSON that Python would read but that has no single meaning, such as a repeated key."""
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def _finite(text: str) -> float:
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite)
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
-# A value as JSON on one line, with its keys in their own order and its letters unescaped.
+# `dumps` writes a value on one line, with its keys in their own order and its letters unescaped.
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
@@ -63,7 +64,7 @@ def loads_at(text: str, start: int) -> tuple[Any, int]:
     except RecursionError:
         raise NotStrictError(TOO_DEEP) from None
     # Each level takes two brackets, so a short value need not be measured.
-    if end - start > 2 * MAX_DEPTH and depth(value) > MAX_DEPTH:
+    if end - start > 2 * MAX_DEPTH and _depth(value) > MAX_DEPTH:
         raise NotStrictError(TOO_DEEP)
     if _SURROGATE_ESCAPE.search(text, start, end):
         try:
@@ -73,8 +74,8 @@ def loads_at(text: str, start: int) -> tuple[Any, int]:
     return value, end
 
 
-def depth(value: Any) -> int:
-    """How many lists and objects enclose the innermost part of `value`; 0 for a scalar."""
+def _depth(value: Any) -> int:
+    """Count the lists and objects that enclose the innermost part of `value`, which is 0 for a scalar."""
     levels = 0
     values = [value]
     while True:
@@ -91,12 +92,12 @@ def depth(value: Any) -> int:
 
 
 def is_number(value: object) -> bool:
-    """Whether JSON would call this a number. Python counts a bool as an int, and JSON does not."""
+    """Return whether JSON would call this a number. Python counts a bool as an int, and JSON does not."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def canonical(value: Any) -> str:
-    """Equal for equal JSON values: key order doesn't count, and 40.0 is 40."""
+    """Write JSON that is equal for equal values: the order of keys doesn't count, and 40.0 is 40."""
     text = _CANONICAL.encode(value)
     may_hold_whole_float = ".0" in text or "e+" in text
     if may_hold_whole_float:
@@ -117,7 +118,7 @@ def _whole_numbers(value: Any) -> Any:
 
 
 def digest(value: Any, length: int = 16) -> str:
-    """A hash of `length` hex digits that is equal for equal JSON values. It is stored, so it must not change."""
+    """Hash a value's canonical form to `length` hex digits. Files store the result, so it must never change."""
     return digest_of_canonical(canonical(value), length)
 
 
@@ -126,7 +127,7 @@ def digest_of_canonical(text: str, length: int = 16) -> str:
 
 
 def path_text(path: Iterable[str | int]) -> str:
-    """("items", 0, "price") as items[0].price."""
+    """Write a path such as ("items", 0, "price") as items[0].price."""
     text = ""
     for part in path:
         if isinstance(part, int):

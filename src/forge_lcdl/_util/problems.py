@@ -1,4 +1,4 @@
-"""Checking a value against a JSON Schema, and saying in our own words what is wrong."""
+"""Check a value against a JSON Schema, and say in our own words what is wrong."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ _LIMIT_WORDS = {
     "minProperties": "an object with at least {} keys",
     "maxProperties": "an object with at most {} keys",
 }
-# What the wording of each keyword's error needs from the library.
+# To word a keyword's error, we need this detail from the library.
 _DETAILS = {
     "additionalProperties": "unexpected",
     "required": "property",
@@ -47,17 +47,17 @@ _DETAILS = {
 
 
 class InvalidSchemaError(ValueError):
-    """The schema itself is not a valid JSON Schema."""
+    """Report that the schema itself is not a valid JSON Schema."""
 
 
 class Problem(NamedTuple):
-    """One thing that is wrong at one place in a value."""
+    """Describe one thing that is wrong at one place in a value."""
 
     path: KeyPath
     cause: str
-    # For code that treats some problems apart: the schema's keyword that was broken, or a name of our own.
+    # The kind is the schema's keyword that was broken, or a name of our own, for code that treats some problems apart.
     kind: str = ""
-    # The cause without the offending value, where it quotes one.
+    # The rule is the cause without the offending value, for values that may hold a secret.
     rule: str = ""
 
     def __str__(self) -> str:
@@ -77,7 +77,7 @@ def problems_under(path: KeyPath, found: Iterable[Problem]) -> list[Problem]:
 
 
 def validator(schema: Schema) -> "Validator":
-    """The compiled schema. Raises InvalidSchemaError."""
+    """Compile a schema, or fetch it from the cache. Raises InvalidSchemaError."""
     return _compile(schema_text(schema))
 
 
@@ -97,10 +97,10 @@ def _compile(schema: str) -> "Validator":
 def problems(
     schema: Schema, value: Any, *, in_branches: bool = False, compiled: "Validator | None" = None
 ) -> list[Problem]:
-    """What keeps `value` from fitting `schema`, in the order of their paths.
+    """List what keeps `value` from fitting `schema`, in the order of the problems' paths.
 
-    With `in_branches`, a value that fits no branch of an anyOf or oneOf has the problems of the nearest branch.
-    `compiled` is the schema as compiled with other options than the usual ones.
+    With `in_branches`, a value that fits no branch of an anyOf or oneOf has the problems of the nearest branch. Pass
+    `compiled` to use a validator that was built with other options than the usual ones.
     """
     compiled = compiled or validator(schema)
     try:
@@ -111,20 +111,21 @@ def problems(
             errors = _nearest_causes(errors)
         found: list[Problem] = []
         for error in errors:
-            found.extend(_word(error, schema))
+            found.extend(_describe_error(error, schema))
     except ValueError as error:
         return [Problem((), f"not JSON data ({one_line(str(error))})")]
     return sorted(found, key=_reading_order)
 
 
 def _reading_order(problem: Problem) -> tuple[list[str], str]:
-    # Padded, so that item 10 comes after item 9.
+    # Pad the indexes, so that item 10 comes after item 9.
     steps = [str(part).zfill(9) for part in problem.path]
     return steps, problem.cause
 
 
-def _word(error: "ValidationError", schema: Schema) -> Iterator[Problem]:
-    # Our own words, not the library's: they go into re-asks, which recordings depend on.
+def _describe_error(error: "ValidationError", schema: Schema) -> Iterator[Problem]:
+    # Use our own words and not the library's. The model is asked again with them, so recordings depend on them, and the
+    # library's may change.
     path = tuple(error.instance_path)
     keyword = error.kind.name
     detail = error.kind.as_dict()
@@ -167,12 +168,12 @@ def _word(error: "ValidationError", schema: Schema) -> Iterator[Problem]:
 
 
 def branches_of(error: "ValidationError") -> "list[list[ValidationError]]":
-    """The errors in each branch of an anyOf or oneOf. Any other error has no branches."""
+    """List the errors in each branch of an anyOf or oneOf. Any other error has no branches."""
     return getattr(error.kind, "context", [])
 
 
 def _nearest_causes(errors: "list[ValidationError]") -> "list[ValidationError]":
-    """The errors, with each that fits no branch replaced by those of the branch that it comes nearest to."""
+    """Replace each error of an anyOf or oneOf by the errors of the branch that the value comes nearest to."""
     causes = []
     for error in errors:
         depth = len(error.instance_path)

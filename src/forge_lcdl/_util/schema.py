@@ -1,4 +1,4 @@
-"""JSON Schemas, and what they allow at each place in a value."""
+"""Work out what a JSON Schema allows at each place in a value."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ Schema = Mapping[str, Any]
 
 
 class FixedSchema(dict[str, Any]):
-    """A schema that won't change, so that what was compiled of it is found again without serialising it."""
+    """Hold a schema that won't change, so that caches can look it up without serialising it each time."""
 
     @cached_property
     def text(self) -> str:
@@ -22,7 +22,7 @@ class FixedSchema(dict[str, Any]):
 
 
 def schema_text(schema: Schema) -> str:
-    """The schema as JSON, which is the key of every cache here."""
+    """Serialise a schema, for use as the key of a cache."""
     if isinstance(schema, FixedSchema):
         return schema.text
     return json.dumps(schema)
@@ -30,16 +30,20 @@ def schema_text(schema: Schema) -> str:
 
 @cache
 def shipped_schema(name: str) -> Schema:
-    """One of the schemas in this package's `schemas` folder."""
+    """Load one of the schemas in this package's `schemas` folder."""
     path = Path(__file__).parents[1] / "schemas" / f"{name}.schema.json"
     return FixedSchema(json.loads(path.read_bytes()))
 
 
 class Shape:
-    """What a schema says of one place in a value, seen through $ref, allOf, anyOf and oneOf."""
+    """Describe what a schema says of one place in a value, looking through $ref, allOf, anyOf and oneOf."""
 
     def __init__(self, root: Schema, schemas: list[Any], *, follows_lists: bool = True) -> None:
-        """Without `follows_lists`, a $ref into an anyOf says nothing, as recorded prompts have it."""
+        """Combine `schemas`, which are the alternatives for one place, resolving each $ref against `root`.
+
+        Without `follows_lists`, a $ref that points into a list such as an anyOf is ignored. Prompts were recorded that
+        way, so the text that describes a schema must keep to it.
+        """
         self._root = root
         self._follows_lists = follows_lists
         self._branches = self._expand_each(schemas, ())
@@ -47,7 +51,7 @@ class Shape:
 
     @staticmethod
     def of(schema: Schema) -> "Shape":
-        """The shape of a whole value."""
+        """Return the shape of a whole value."""
         return _shape_of(schema_text(schema))
 
     def _expand_each(self, schemas: list[Any], followed: tuple[str, ...]) -> list[Schema]:
@@ -57,7 +61,7 @@ class Shape:
         return branches
 
     def _expand(self, schema: Any, followed: tuple[str, ...]) -> list[Schema]:
-        """The alternatives that `schema` allows, each as one flat schema."""
+        """List the alternatives that `schema` allows, each as one flat schema."""
         if not isinstance(schema, Mapping):
             return [{}]
         parts = [self._expand(part, followed) for part in schema.get("allOf", ())]
@@ -70,7 +74,8 @@ class Shape:
         branches: list[Schema] = [schema]
         for part in parts:
             merged = [_merge(branch, other) for branch, other in product(branches, part)]
-            branches = merged[:64]  # each part multiplies their number
+            # Cap the alternatives, since each part multiplies their number.
+            branches = merged[:64]
         return branches
 
     def _resolve(self, reference: str) -> Any:
@@ -87,7 +92,7 @@ class Shape:
         return target
 
     def path_of(self, name: str) -> tuple[str, ...]:
-        """The keys that a dotted name stands for. It is one key, unless the schema names its parent and not itself."""
+        """Split a dotted name into keys. It stays one key, unless the schema names its parent and not itself."""
         if "." in name and name not in self.keys:
             for key in self.keys:
                 if name.startswith(f"{key}."):
@@ -95,7 +100,7 @@ class Shape:
         return (name,)
 
     def at(self, path: KeyPath) -> "Shape":
-        """The shape of the place that these keys and indexes lead to."""
+        """Return the shape of the place that these keys and indexes lead to."""
         shape = self
         for step in path:
             if step not in shape._children:
@@ -111,7 +116,8 @@ class Shape:
             if types and container not in types:
                 continue
             if isinstance(step, int) and "prefixItems" in branch:
-                found.append(None)  # which allows any value
+                # None stands for a schema that allows any value.
+                found.append(None)
             elif isinstance(step, int):
                 found.append(branch.get("items"))
             elif step in branch.get("properties", ()):
@@ -124,12 +130,12 @@ class Shape:
 
     @property
     def is_possible(self) -> bool:
-        """Whether the schema lets a value be here at all."""
+        """Return whether the schema lets a value be here at all."""
         return bool(self._branches)
 
     @cached_property
     def types(self) -> frozenset[str]:
-        """The JSON types allowed here; empty where the schema doesn't say."""
+        """Return the JSON types that are allowed here, or an empty set if the schema doesn't say."""
         each = [_types(branch) for branch in self._branches]
         if not all(each):
             return frozenset()
@@ -137,7 +143,7 @@ class Shape:
 
     @cached_property
     def choices(self) -> list[Any] | None:
-        """The only values allowed here, if the schema lists them."""
+        """List the only values that are allowed here, or return None if the schema doesn't list them."""
         each = [_choices(branch) for branch in self._branches]
         if not each or not all(each):
             return None
@@ -145,20 +151,20 @@ class Shape:
 
     @cached_property
     def keys(self) -> list[str]:
-        """The keys that the schema names for an object here, in its order."""
+        """List the keys that the schema names for an object here, in its order."""
         each = [branch.get("properties", ()) for branch in self._branches]
         return list(dict.fromkeys(chain.from_iterable(each)))
 
     def requires(self, key: str) -> bool:
-        """Whether any alternative requires this key."""
+        """Return whether any alternative requires this key."""
         return any(key in branch.get("required", ()) for branch in self._branches)
 
     def always_requires(self, key: str) -> bool:
-        """Whether every alternative does."""
+        """Return whether every alternative requires this key."""
         return all(key in branch.get("required", ()) for branch in self._branches)
 
     def says(self, keyword: str) -> Any:
-        """The keyword's value in the first alternative that has it, or None."""
+        """Return the keyword's value in the first alternative that has it, or None."""
         for branch in self._branches:
             if keyword in branch:
                 return branch[keyword]
@@ -196,7 +202,7 @@ def _types(schema: Schema) -> list[str]:
 
 
 def json_type(value: Any) -> str:
-    """The name of a value's type in JSON Schema, where 2.0 is an integer."""
+    """Name a value's type as JSON Schema does, where 2.0 is an integer."""
     if isinstance(value, float):
         return "integer" if value.is_integer() else "number"
     kinds = ((bool, "boolean"), (int, "integer"), (str, "string"), (dict, "object"), (list, "array"), (tuple, "array"))

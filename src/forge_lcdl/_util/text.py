@@ -1,4 +1,4 @@
-"""Bounding and quoting text that users and models wrote."""
+"""Shorten, quote and compare the text that users and models wrote."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 CUT_MARK = "…[cut]"
-# Control characters, line separators, direction overrides and lone surrogates: all can fool or break a terminal.
+# Control characters, line separators, direction overrides and lone surrogates can all fool or break a terminal.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
@@ -18,7 +18,7 @@ def encodable(text: str) -> str:
 
 
 def first_bytes(text: str, limit: int) -> str:
-    """The longest start of `text` that fits `limit` bytes of UTF-8."""
+    """Return the longest start of `text` that fits in `limit` bytes of UTF-8."""
     return encodable(text[:limit]).encode()[:limit].decode(errors="ignore")
 
 
@@ -39,7 +39,7 @@ def clip_middle(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 240) -> str:
-    """One printable line of at most `limit` characters."""
+    """Make one printable line of at most `limit` characters, escaping what a terminal would obey."""
     line = text[: limit + 1]
     if not line.isprintable():
         line = re.sub(_UNPRINTABLE, lambda found: ascii(found.group())[1:-1], line)
@@ -49,12 +49,12 @@ def one_line(text: str, limit: int = 240) -> str:
 
 
 def quote(value: object, limit: int = 120) -> str:
-    """A value as one short line of JSON."""
+    """Write a value as one short line of JSON, for a message."""
     return one_line(json.dumps(value, ensure_ascii=False, default=repr), limit)
 
 
 def markdown_text(text: str, limit: int = 240) -> str:
-    """One line that Markdown shows as written: no markup, link, mention or table cell of its own."""
+    """Escape text into one line that Markdown shows as written, with no markup, link, mention or table cell."""
     line = one_line(text, limit).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # An underscore inside a word is no markup, so it stays as it is.
     line = re.sub(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
@@ -63,7 +63,7 @@ def markdown_text(text: str, limit: int = 240) -> str:
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
-    """The first `most` names, separated by commas, and then a count of the rest."""
+    """Join the first `most` names with commas, and count the rest."""
     shown = [one_line(str(name), 80) for name in names]
     text = ", ".join(shown[:most])
     if len(shown) > most:
@@ -72,7 +72,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    """Word the end of a message about an unknown name: suggest the nearest known one, or else list them."""
     from difflib import get_close_matches
 
     names = {candidate.casefold(): candidate for candidate in known}
@@ -85,17 +85,17 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def plural(number: int, noun: str) -> str:
-    """A count with its noun, such as "1 case" or "2,000 cases"."""
+    """Write a count with its noun, such as "1 case" or "2,000 cases"."""
     if number == 1:
         return f"{number:,} {noun}"
     return f"{number:,} {noun}s"
 
 
 def composed(text: str) -> str:
-    """The one form in which texts are compared."""
+    """Normalise text to NFC, so that the two encodings of an accent compare equal."""
     return unicodedata.normalize("NFC", text)
 
 
 def caseless(text: str) -> str:
-    """Like `composed`, whatever the case."""
+    """Normalise text as `composed` does, and fold its case."""
     return composed(unicodedata.normalize("NFD", text).casefold())

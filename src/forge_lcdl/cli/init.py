@@ -1,4 +1,4 @@
-"""`forge-lcdl init`: a first suite, for a labelled file or from nothing."""
+"""Implement `forge-lcdl init`, which writes a first suite, for a labelled file or as a sample."""
 
 import argparse
 import re
@@ -15,8 +15,8 @@ from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.suites.datasets.text_formats import RowsUnderKeyError
 from forge_lcdl.suites.registry import load_suite
 
-_PLAIN_TEXT_COLUMNS = ("text", "message", "input", "question", "query", "sentence")
-_PLAIN_LABEL_COLUMNS = ("label", "category", "intent", "class", "target")
+_USUAL_TEXT_COLUMNS = ("text", "message", "input", "question", "query", "sentence")
+_USUAL_LABEL_COLUMNS = ("label", "category", "intent", "class", "target")
 _MERGE_RULE = "*.replies.jsonl merge=union"
 
 _SAMPLE_SUITE = """\
@@ -73,8 +73,8 @@ def _for_dataset(dataset: Path, text: str | None, label: str | None) -> None:
     content = _DATASET_SUITE.format(
         path=dumps(display_path(dataset)),
         rows=f"\n  rows: {dumps(layout.rows)}" if layout.rows else "",
-        text=dumps(text or _plain_column(dataset, layout, _PLAIN_TEXT_COLUMNS, "--text")),
-        label=dumps(label or _plain_column(dataset, layout, _PLAIN_LABEL_COLUMNS, "--label")),
+        text=dumps(text or _guess_column(dataset, layout, _USUAL_TEXT_COLUMNS, "--text")),
+        label=dumps(label or _guess_column(dataset, layout, _USUAL_LABEL_COLUMNS, "--label")),
         recording=dumps(f"{name}.replies.jsonl"),
     )
     _write_new(suite_file, content)
@@ -91,7 +91,7 @@ def _for_dataset(dataset: Path, text: str | None, label: str | None) -> None:
 
 
 def _layout_of(dataset: Path) -> Layout:
-    """A JSON file with just one list in it can only mean that one."""
+    """Find where the file's rows are. If a JSON object holds just one list, that list must be the rows."""
     try:
         next(Table(dataset, []).rows(), None)
     except RowsUnderKeyError as error:
@@ -101,7 +101,8 @@ def _layout_of(dataset: Path) -> Layout:
     return Layout()
 
 
-def _plain_column(dataset: Path, layout: Layout, names: Sequence[str], flag: str) -> str:
+def _guess_column(dataset: Path, layout: Layout, names: Sequence[str], flag: str) -> str:
+    """Return the one of `names` that the dataset has, or ask the user to choose with `flag`."""
     found = []
     for name in names:
         with suppress(SetupError):
@@ -123,7 +124,7 @@ def _write_new(path: Path, text: str) -> None:
 
 
 def _let_recordings_merge() -> None:
-    """Two branches that both recorded then merge without a conflict."""
+    """Add a rule to .gitattributes, so that two branches that both recorded merge without a conflict."""
     path = Path(".gitattributes")
     try:
         with path.open("a+b") as file:

@@ -1,4 +1,4 @@
-"""Driving a cheap model through a coding task: bounded patches, and the write-up of how they went."""
+"""Guide a cheap model through a coding task: split it into small patches, and report how they went."""
 
 from forge_lcdl.coding.planner import PatchUnit, create_patch_units, validate_patch_unit
 from forge_lcdl.coding.proof import (

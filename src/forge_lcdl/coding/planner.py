@@ -1,4 +1,4 @@
-"""Splitting a coding task into patches that are small enough to check."""
+"""Split a coding task into patches that are small enough to check."""
 
 import posixpath
 import re
@@ -15,7 +15,7 @@ __all__ = ["PatchUnit", "create_patch_units", "validate_patch_unit"]
 
 @dataclass(frozen=True)
 class PatchUnit:
-    """One change that is small enough to check. Files are POSIX paths or fnmatch patterns, from the root."""
+    """Describe one change that is small enough to check. Files are POSIX paths or fnmatch patterns, from the root."""
 
     patch_id: str
     """The unit's name, such as "1-tests"."""
@@ -40,7 +40,7 @@ class _Area:
     criterion: str
 
 
-# In the order of work: tests hold the code to its contracts, and docs describe the outcome.
+# The areas are in the order of work: tests hold the code to its contracts, and docs describe the outcome.
 _AREAS = (
     _Area(
         "contracts",
@@ -64,7 +64,7 @@ _AREAS = (
         "The docs describe the new behaviour.",
     ),
 )
-# The file that marks each kind of project, and how its tests are run.
+# This maps the file that marks each kind of project to the command that runs its tests.
 _TEST_COMMANDS = {
     "Cargo.toml": ("cargo", "test"),
     "go.mod": ("go", "test", "./..."),
@@ -77,7 +77,7 @@ _ALWAYS_FORBIDDEN = (".git/*", *SECRET_FILES, *_NESTED_SECRETS)
 
 
 def create_patch_units(task: str, context_pack: ContextPack | None = None) -> list[PatchUnit]:
-    """A unit for each of contracts, tests and docs that the task names, or else one general unit."""
+    """Plan a unit for each of contracts, tests and docs that the task names, or else one general unit."""
     task = task.strip()
     if not task:
         raise SetupError("the task is empty")
@@ -120,7 +120,7 @@ def _area_of(path: str) -> _Area | None:
 
 
 def validate_patch_unit(unit: PatchUnit) -> Ok[PatchUnit] | Err:
-    """`Ok(unit)`, or an `Err` that names each reason why the unit could not be worked on and checked."""
+    """Return `Ok(unit)`, or an `Err` that names each reason why the unit could not be worked on and checked."""
     found = [f"{name} is empty" for name in ("patch_id", "goal", "allowed_files") if not getattr(unit, name)]
     for path in map(_normal, unit.allowed_files):
         if _covered(path, unit.forbidden_files):

@@ -1,4 +1,4 @@
-"""The write-up of a coding task: which patches held, and what to try for those that did not."""
+"""Report on a coding task: which patches passed their checks, and what to try for those that did not."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from forge_lcdl.core.failures import reduce_failure_to_repair
 
 @dataclass(frozen=True)
 class PatchUnitResult:
-    """How one patch unit went."""
+    """Record how one patch unit went."""
 
     patch_id: str
     """The unit's `patch_id`."""
@@ -24,7 +24,7 @@ class PatchUnitResult:
 
 @dataclass(frozen=True)
 class ProofReport:
-    """How a whole coding task went. Get one from `proof_report_from_results`."""
+    """Record how a whole coding task went. Get one from `proof_report_from_results`."""
 
     task: str
     """The task, in words."""
@@ -33,7 +33,7 @@ class ProofReport:
 
     @property
     def ok(self) -> bool:
-        """Whether every unit passed. With no results, nothing is proved."""
+        """Return whether every unit passed. With no results, nothing is proved."""
         return bool(self.results) and all(result.ok for result in self.results)
 
 
@@ -43,7 +43,7 @@ def proof_report_from_results(task: str, results: Iterable[PatchUnitResult]) -> 
 
 
 def proof_report_to_dict(report: ProofReport) -> dict[str, Any]:
-    """Plain JSON data. A failed unit also gets its failure's kind, and a hint."""
+    """Convert the report to plain JSON data. A failed unit also gets its failure's kind, and a hint."""
     rows = []
     for result in report.results:
         row = dict(vars(result))
@@ -60,7 +60,7 @@ def proof_report_to_dict(report: ProofReport) -> dict[str, Any]:
 
 
 def proof_report_to_markdown(report: ProofReport) -> str:
-    """The verdict as a heading, and then a table with a row for each unit."""
+    """Write the verdict as a heading, followed by a table with a row for each unit."""
     data = proof_report_to_dict(report)
     verdict = "Proved" if report.ok else "Not proved"
     lines = [

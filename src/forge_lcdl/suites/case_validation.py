@@ -1,4 +1,7 @@
-"""Mistakes in an expectation: a malformed matcher, or a value that no valid output could have."""
+"""Find the mistakes in a case: in its settings, its input, its fake replies and its expectations.
+
+An expectation is a mistake if a matcher in it is malformed, or if no output that fits the task's schema could match it.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -46,7 +49,7 @@ _FAKE: Schema = {
 
 
 def case_problems(suite: BenchmarkSuite) -> Iterator[tuple[int, Problem]]:
-    """Each mistake in a case, with the case's position. A problem's path starts at the case."""
+    """Yield each mistake in a case, with the case's position. A problem's path starts at the case."""
     first_with_id: dict[str, BenchmarkCase] = {}
     for position, case in enumerate(suite.cases):
         for problem in chain(
@@ -124,7 +127,7 @@ def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Pr
 
 
 def _text_problems(expected: Any, shape: Shape) -> list[Problem]:
-    """Why the output of a task that has no schema could never match."""
+    """List the reasons why the output of a task that has no schema could never match."""
     path = ("expect",)
     found = list(expectation_problems(expected, shape, path))
     if found:
@@ -138,13 +141,14 @@ def _probe_problems(case: BenchmarkCase) -> Iterator[Problem]:
     # The probes import much of the library, which no other suite needs.
     from forge_lcdl.suites.builtin.dogfood import PROBES, find_source
 
-    find_source()  # raises if the root that was named is no checkout
+    # This raises if FORGE_LCDL_DOGFOOD_ROOT names a folder that is not a checkout.
+    find_source()
     if case.task_id not in PROBES:
         yield Problem((), f"unknown probe {quote(case.task_id)}{suggestion(case.task_id, PROBES)}")
 
 
 def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
-    """Why no valid output could ever match: a malformed matcher, or a value that the schema rules out."""
+    """Yield each reason why no valid output could match: a malformed matcher, or a value that is ruled out."""
     if is_matcher(expected):
         yield from _matcher_problems(expected, shape, path)
         return
@@ -166,7 +170,7 @@ def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Ite
 
 
 def _misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
-    """Each matcher that stands where no value is of a type that it matches. `expected` must be well formed."""
+    """Yield each matcher that stands where no value has a type that it matches. `expected` must be well formed."""
     if is_matcher(expected):
         for name, argument in expected.items():
             yield from _misplacements(name, argument, shape, path)
@@ -240,7 +244,7 @@ def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> I
 
 
 def _expected_call_problems(expected: Any) -> Iterator[Problem]:
-    """Why no list of tool calls could match a case's `expect_calls`."""
+    """Yield each reason why no list of tool calls could match a case's `expect_calls`."""
     path = ("expect_calls",)
     try:
         dumps(expected)
@@ -262,7 +266,7 @@ def _expected_call_problems(expected: Any) -> Iterator[Problem]:
 
 
 def _fake_call_problems(fake: Any) -> Iterator[Problem]:
-    """What is wrong with each `$calls` reply in a case's `fake`."""
+    """Yield the mistakes in each `$calls` reply of a case's `fake`."""
     if isinstance(fake, list | tuple):
         for index, reply in enumerate(fake):
             yield from _reply_problems(reply, ("fake", index))

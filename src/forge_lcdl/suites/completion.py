@@ -1,4 +1,8 @@
-"""From a suite as it was written, in a file or in Python, to one that is ready to run."""
+"""Turn a suite as it was written, in a file or in Python, into one that is ready to run.
+
+References such as `$file` and `module:function` are resolved, the dataset's rows become cases, and shared settings are
+copied to each case.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,15 +25,15 @@ from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask, as_sc
 if TYPE_CHECKING:
     from forge_lcdl.suites.datasets.dataset import Dataset
 
-# Keys that go from a case's mapping to its BenchmarkCase under the same name.
+# These keys go from a case's mapping to its BenchmarkCase under the same name.
 _CASE_KEYS = ("input", "expect", "expect_calls", "fake", "check", "score", "timeout", "_slices", "_other_readings")
 _TASK_KEYS = ("id", "prompt", "system", "output_schema")
-# Keys of a suite that stand for every case that has none of its own.
+# A case that lacks one of these keys gets the suite's value.
 _INHERITED_KEYS = ("check", "score", "timeout")
-# Keys of a suite or a case that may name a function as module:function.
+# These keys of a suite or a case may name a function as module:function.
 _FUNCTION_KEYS = ("check", "score")
-_TEXTS = ("prompt", "system")
-_SCHEMAS = ("output_schema", "schema")
+_TEXT_KEYS = ("prompt", "system")
+_SCHEMA_KEYS = ("output_schema", "schema")
 
 
 def complete(
@@ -45,7 +49,7 @@ def complete(
 
 
 def judge_from(folder: Path, judge: Any) -> Any:
-    """A suite's `judge`, with the full path of its labels."""
+    """Return a suite's `judge` setting with the path of its labels resolved against `folder`."""
     if isinstance(judge, Mapping) and "labels" in judge:
         return {**judge, "labels": path_from(folder, judge["labels"])}
     return judge
@@ -112,6 +116,7 @@ class _Completion:
         return Dataset(path, self._suite.dataset, task, self._shared_input())
 
     def _lacks_labels(self, written: Sequence[BenchmarkCase]) -> bool:
+        """Return whether this is a routing suite that offers no `labels`, so they must come from its cases."""
         inputs = [self._shared_input(), (self._suite.dataset or {}).get("input", {}), *(case.input for case in written)]
         is_named = any(isinstance(given, Mapping) and "labels" in given for given in inputs)
         return self._suite.task == "llm_enum_route" and not is_named and bool(written or self._suite.dataset)
@@ -120,7 +125,7 @@ class _Completion:
 
         expectations = [case.expect for case in written]
         if self._suite.dataset and dataset:
-            # A first reading, with no labels to hold the cells to.
+            # Read the dataset once without the task, whose schema cannot be built until the labels are known.
             expectations += [row.get("expect") for _, row in self._dataset(dataset, None).cases(self._mistakes)]
         labels, warnings = _labels_in(expectations)
         if len(labels) < 2:
@@ -129,7 +134,10 @@ class _Completion:
         return labels, warnings
 
     def _shared_input(self) -> dict[str, Any]:
-        """Cells are read once for all variants. A prompt may need a field that only the variants give."""
+        """Add the first variant's input to the suite's, for reading the dataset.
+
+        Cells are read once for all variants, and the prompt may need a field that only the variants give.
+        """
         first_variant = next(iter(self._suite.variants.values()), None) or {}
         return {**first_variant.get("input", {}), **self._suite.input}
 
@@ -150,7 +158,7 @@ class _Completion:
         return UserTask(spec)
 
     def _own_spec(self) -> TaskSpec | None:
-        """The task that the suite itself defines. One that it only names is found through each case's task_id."""
+        """Return the task that the suite defines. A task that it only names is found by each case's `task_id`."""
         if isinstance(self._task, UserTask) and not isinstance(self._suite.task, str):
             return self._task.spec
         return None
@@ -215,7 +223,7 @@ class _Completion:
                 changes[key] = value
         if self._task_id and not case.task_id and not isinstance(self._suite.task, TaskSpec):
             changes["task_id"] = self._task_id
-        # Marks that are no list are left for validation to name.
+        # If the case's marks are not a list, leave them for validation to report.
         if self._suite.marks and is_list(case.marks):
             changes["marks"] = (*self._suite.marks, *case.marks)
         return replace(case, **changes) if changes else case
@@ -231,7 +239,8 @@ class _Completion:
     def _case_id(self, given: Mapping[str, Any]) -> str:
         if "id" in given:
             return str(given["id"])
-        # From the input alone, so that adding, sorting or relabelling rows changes no id. Never change how.
+        # Derive the id from the input alone, so that adding, sorting or relabelling rows changes no id. Recordings and
+        # baselines hold these ids, so the rule must never change.
         try:
             made = f"row-{digest(given.get('input', {}), 10)}"
         except TypeError as error:
@@ -242,8 +251,8 @@ class _Completion:
 
 
 def _with_references_read(suite: BenchmarkSuite, folder: Path, locator: Locator) -> BenchmarkSuite:
-    """Raises SetupError."""
-    reader = _Reader(folder, locator)
+    """Replace each `$file` and pydantic model in the suite and its variants. Raises SetupError."""
+    reader = _ReferenceReader(folder, locator)
     own = reader.overrides({"task": suite.task, "input": suite.input}, suite.task, ())
     variants = {
         name: reader.overrides(overrides or {}, suite.task, ("variants", name))
@@ -258,20 +267,21 @@ def _with_references_read(suite: BenchmarkSuite, folder: Path, locator: Locator)
     )
 
 
-class _Reader:
+class _ReferenceReader:
     def __init__(self, folder: Path, locator: Locator) -> None:
         self.files: list[Path] = []
         self.warnings: list[str] = []
         self._folder = folder
         self._locator = locator
 
-    def overrides(self, given: Mapping[str, Any], suites_task: object, path: KeyPath) -> dict[str, Any]:
-        """The `task` and `input` of a suite or of a variant, written out."""
+    def overrides(self, given: Mapping[str, Any], suite_task: object, path: KeyPath) -> dict[str, Any]:
+        """Return the `task` and `input` of a suite or a variant, with their references replaced."""
         read = dict(given)
-        task = given.get("task", suites_task)
+        task = given.get("task", suite_task)
         if isinstance(given.get("task"), Mapping):
             read["task"] = {key: self._value(key, value, (*path, "task", key)) for key, value in task.items()}
-        if task and isinstance(given.get("input"), Mapping):  # a target's input is its own business
+        # A target's input is passed on as written, so only a task's input may hold references.
+        if task and isinstance(given.get("input"), Mapping):
             read["input"] = {
                 key: self._input(task, key, value, (*path, "input", key)) for key, value in given["input"].items()
             }
@@ -279,14 +289,15 @@ class _Reader:
 
     def _input(self, task: object, key: str, value: Any, path: KeyPath) -> Any:
         if key == "schema" and task != "extract_schema_from_text" and not isinstance(value, Mapping):
-            return value  # a field of a prompt that happens to have this name
+            # This is an ordinary field of a prompt that happens to be called "schema".
+            return value
         return self._value(key, value, path)
 
     def _value(self, key: str, value: Any, path: KeyPath) -> Any:
         try:
             if isinstance(value, Mapping) and value.keys() == {"$file"}:
                 return self._file(key, path_from(self._folder, str(value["$file"])))
-            if key in _SCHEMAS:
+            if key in _SCHEMA_KEYS:
                 return self._schema(value)
         except SetupError as error:
             raise SetupError(f"{self._locator.where(*path)}: {key}: {error}") from None
@@ -305,7 +316,7 @@ class _Reader:
     def _file(self, key: str, path: Path) -> Any:
         self.files.append(path)
         is_data = path.suffix.lower() in (".json", ".yaml", ".yml")
-        if key == "output_schema" or (is_data and key not in _TEXTS):
+        if key == "output_schema" or (is_data and key not in _TEXT_KEYS):
             mistakes = Mistakes()
             document = read_document(path, mistakes)
             mistakes.raise_if_any()
@@ -320,23 +331,24 @@ class _Reader:
             raise SetupError(f"{path.name} is empty")
         if key == "labels":
             return [line.strip() for line in text.split("\n") if line.strip()]
-        return text.rstrip("\n")  # editors differ in whether they end a file with one
+        # Editors differ in whether they end a file with a newline, which must not change the request.
+        return text.rstrip("\n")
 
 
 def _labels_in(expectations: Iterable[Any]) -> tuple[list[str], list[str]]:
-    """The labels, sorted, and warnings of likely typos. Spellings that differ in case or spacing are one label."""
+    """Collect the expected labels, sorted, and warn of likely typos. Case and spacing do not tell labels apart."""
     from forge_lcdl.suites.datasets.cells import loose
 
-    counts = Counter(label for expected in expectations for label in _labels(expected))
+    counts = Counter(label for expected in expectations for label in _labels_expected_by(expected))
     spellings: dict[str, str] = {}
-    # The commonest spelling, and not the first, so that sorting the file changes no request.
+    # Keep the commonest spelling and not the first, so that sorting the file changes no request.
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         spellings.setdefault(loose(label), label)
     labels = sorted(spellings.values())
     return labels, list(_typo_warnings(labels, counts))
 
 
-def _labels(expected: Any) -> Iterator[str]:
+def _labels_expected_by(expected: Any) -> Iterator[str]:
     from forge_lcdl.suites.datasets.cells import as_text
 
     label = expected.get("label") if isinstance(expected, dict) else None

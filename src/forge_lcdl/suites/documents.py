@@ -1,4 +1,4 @@
-"""Reading a text file however it was saved."""
+"""Read the files of a suite: as text in any usual encoding, or as YAML or JSON with the line of each value."""
 
 import codecs
 import json
@@ -23,7 +23,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16be",
 }
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],\n]|[^\s{}\[\],:"]+')
-# Only what JSON would also read as a number, so that 0123, 12:30 and dates stay text.
+# Read as a number only what JSON would, so that 0123, 12:30 and dates stay text.
 _YAML_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _YAML_WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -48,14 +48,14 @@ def check_size(path: Path, limit: int, limit_in_words: str) -> int:
 
 
 def read_text(path: Path) -> tuple[str, list[str]]:
-    """The file's text, with every kind of line end as a newline, and a warning if its encoding was a guess."""
+    """Return the file's text with every line end as a newline, and a warning if its encoding was a guess."""
     return decode(path.read_bytes(), display_path(path))
 
 
 def decode(data: bytes, name: str) -> tuple[str, list[str]]:
     """Decode the bytes of the file called `name`, as `read_text` does."""
     # JSON's rule tells UTF-16 and UTF-32 from UTF-8 by the zero bytes in the first character.
-    likeliest = json.detect_encoding(data)
+    likeliest: str = json.detect_encoding(data)
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             data, likeliest = data.removeprefix(mark), encoding
@@ -77,7 +77,7 @@ def decode(data: bytes, name: str) -> tuple[str, list[str]]:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """Not str.splitlines, which also breaks at form feeds and the like, and copies the whole text."""
+    """Yield each line with its end. `str.splitlines` would also break at form feeds, and copy the whole text."""
     start = 0
     while start < len(text):
         end = text.find("\n", start) + 1 or len(text)
@@ -87,7 +87,7 @@ def lines_of(text: str) -> Iterator[str]:
 
 @dataclass
 class Document:
-    """A file's name as it is shown, its data, and the line of each value by its path."""
+    """Hold a file's data, its name as messages show it, and the line of each value by its path."""
 
     name: str
     data: Any = None
@@ -95,7 +95,7 @@ class Document:
     warnings: list[str] = field(default_factory=list)
 
     def where(self, *path: str | int) -> str:
-        """File and line of the value at this path, or of the nearest one that holds it."""
+        """Return the file and line of the value at this path, or of the nearest value that holds it."""
         while path and path not in self.lines:
             path = path[:-1]
         return f"{self.name}:{self.lines.get(path, 1)}"
@@ -127,8 +127,10 @@ def _read_json(text: str, document: Document, mistakes: Mistakes) -> None:
 
 
 def _find_json_lines(text: str, document: Document, mistakes: Mistakes) -> None:
+    """Fill in `document.lines` by walking the text's tokens, since the json module keeps no positions."""
     line = 1
-    path: list[Any] = []  # None stands for a key that is still to come
+    # In `path`, None stands for a key that is still to come.
+    path: list[Any] = []
     for found in _JSON_TOKEN.finditer(text):
         token = found.group()
         if token == "\n":
@@ -163,7 +165,7 @@ def _find_json_lines(text: str, document: Document, mistakes: Mistakes) -> None:
 
 @dataclass
 class _Node:
-    """A value, with the size and depth that it would have with every alias written out."""
+    """Hold a value, with the size and depth that it would have if every alias were written out."""
 
     value: Any
     size: int
@@ -174,7 +176,10 @@ class _Node:
 
 
 class _YamlReader:
-    """Builds values from the parser's events: without recursion, without YAML 1.1's guesses, and within limits."""
+    """Build values from the events of PyYAML's parser.
+
+    PyYAML's own loaders recurse, let aliases expand without limit, and follow YAML 1.1 in reading `no` as false.
+    """
 
     def __init__(self, document: Document, mistakes: Mistakes) -> None:
         self._document = document
@@ -207,7 +212,8 @@ class _YamlReader:
         except yaml.MarkedYAMLError as error:
             if error.problem_mark:
                 self._line = error.problem_mark.line + 1
-            if "nesting depth" in str(error.problem):  # the scanner reads ahead, and has a limit of its own
+            # PyYAML's scanner reads ahead, so it may reach its own limit on depth before we reach ours.
+            if "nesting depth" in str(error.problem):
                 raise self._error(TOO_DEEP) from None
             cause = f"not valid YAML: {error.problem}"
             if error.context_mark:
@@ -260,7 +266,7 @@ class _YamlReader:
         if node is None:
             raise self._error(f"the alias *{event.anchor} has no complete anchor before it")
         self._check_depth(node.height)
-        # Twice its size: written out, each value would also need punctuation.
+        # Count the alias twice over, since each of its values would also need punctuation if it were written out.
         self._close(_Node(node.value, self._count(node.size, times=2), node.height))
 
     def _close(self, node: _Node) -> None:
@@ -300,6 +306,7 @@ class _YamlReader:
 
 
 def _plain_value(text: str) -> Any:
+    """Read an unquoted YAML scalar as a boolean, null or a number, or else leave it as text."""
     if text in _YAML_WORDS:
         return _YAML_WORDS[text]
     number = _YAML_NUMBER.fullmatch(text)

@@ -1,4 +1,8 @@
-"""Comparing an output with a case's `expect`. Here `$judge` holds of any value, as the judge is asked afterwards."""
+"""Compare an output with a case's `expect`, and word the differences.
+
+Objects match by subset, lists match in order, and an object such as {"$min": 1} is a matcher from `MATCHERS`. `$judge`
+accepts any value but null here, because the judge is asked afterwards, about the rubrics that `rubrics_in` finds.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -15,17 +19,17 @@ from forge_lcdl.verdicts.results import WHOLE
 
 _DEFAULT_TOLERANCE = 1e-6
 _ITEMS_SHOWN = 3
-# How a schema that takes a number or text, as a Decimal's does, lets a number be written.
+# A schema that takes a number or text, as a Decimal's does, lets the model write a number as text of this form.
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 def is_matcher(expected: Any) -> bool:
-    """Whether this is an object such as {"$min": 1}, which stands for a rule and not for a value."""
+    """Return whether this is an object such as {"$min": 1}, which stands for a rule and not for a value."""
     return isinstance(expected, dict) and any(str(key).startswith("$") for key in expected)
 
 
 def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
-    """Each place where `got` is not as expected. Objects match by subset, lists in order, and types count."""
+    """Describe each place where `got` is not as expected. Types count, so 1 matches neither "1" nor true."""
     if is_matcher(expected):
         yield from _matcher_differences(expected, got, path)
     elif isinstance(expected, dict) and isinstance(got, dict):
@@ -63,7 +67,7 @@ def _matcher_differences(matcher: dict[str, Any], got: Any, path: KeyPath) -> It
 
 
 def _length_difference(wanted: Sequence[Any], got: list[Any], path: KeyPath) -> Problem:
-    """The first missing item of a list that is too short, or the first extra one of a list that is too long."""
+    """Name the first missing item of a list that is too short, or the first extra item of one that is too long."""
     start = 0
     while start < min(len(wanted), len(got)) and matches(wanted[start], got[start]):
         start += 1
@@ -100,14 +104,14 @@ def is_equal(expected: Any, got: Any) -> bool:
 
 
 def as_spelt_in(got: dict[Any, Any], key: Any) -> Any:
-    """The object's own spelling of a key, whose accents may be encoded in another way."""
+    """Return the object's own spelling of a key, since Unicode can encode an accent in two ways."""
     if key in got:
         return key
     return next((given for given in got if is_equal(key, given)), key)
 
 
 def member_of(got: dict[Any, Any], key: Any) -> Any:
-    """The value under a key, or MISSING. Where no key has a dotted name, it is a path such as `vendor.name`."""
+    """Return the value under a key, or MISSING. `vendor.name` is a path unless a key has that very name."""
     given_key = as_spelt_in(got, key)
     if given_key in got:
         return got[given_key]
@@ -119,8 +123,8 @@ def member_of(got: dict[Any, Any], key: Any) -> Any:
 
 
 def matches(expected: Any, got: Any) -> bool:
-    """Whether `got` is as expected in every place."""
-    # The same walk as `differences`, without the cost of wording what it finds.
+    """Return whether `got` is as expected in every place."""
+    # This repeats the walk of `differences`, to spare passing cases the cost of wording a message.
     if isinstance(expected, dict):
         if is_matcher(expected):
             return all(MATCHERS[name].holds(expected, got) for name in expected)
@@ -149,7 +153,7 @@ def _contains(matcher: Any, got: Any) -> bool:
 
 
 def sought_text(part: Any) -> str | None:
-    """What `$contains` looks for in text, or None if this argument can only match an item of a list."""
+    """Return the text that `$contains` looks for, or None if its argument can only match an item of a list."""
     if isinstance(part, dict) and part.keys() == {"$ignore_case"}:
         part = part["$ignore_case"]
     return part if isinstance(part, str) else None
@@ -172,12 +176,16 @@ def _not(matcher: Any, got: Any) -> bool:
 
 
 def is_judged(expected: Any) -> bool:
-    """Whether this is a `$judge` matcher on its own."""
+    """Return whether this is a `$judge` matcher on its own."""
     return isinstance(expected, dict) and expected.keys() == {"$judge"}
 
 
 def _refutes(expected: Any, got: Any) -> bool:
-    """Whether `got` plainly differs. A value that is missing, or of another type, neither matches nor differs."""
+    """Return whether `got` plainly differs, which is what `$not` requires.
+
+    A value that is missing or of another type neither matches nor differs, so that a broken output cannot pass a
+    `$not`.
+    """
     if is_matcher(expected):
         return any(_refutes_matcher(name, expected, got) for name in expected)
     if expected is None:
@@ -211,7 +219,7 @@ def _kind(value: Any) -> str:
     return "number" if is_number(value) else json_type(value)
 
 
-def _places_matching(expected: Any, items: list[Any]) -> list[int]:
+def _indexes_matching(expected: Any, items: list[Any]) -> list[int]:
     return [place for place, item in enumerate(items) if matches(expected, item)]
 
 
@@ -224,21 +232,21 @@ def _unordered(matcher: Any, got: Any) -> bool:
 
 
 def _unpaired(wanted: Sequence[Any], got: list[Any]) -> tuple[list[int], list[int]]:
-    """Pair as many items as can be. Returns the places that are left, in `wanted` and in `got`."""
-    fits = [_places_matching(one, got) for one in wanted]
+    """Pair as many items as possible, and return the indexes that are left in `wanted` and in `got`."""
+    fits = [_indexes_matching(one, got) for one in wanted]
     taken_by: dict[int, int] = {}
 
-    def seat(index: int, tried: set[int]) -> bool:
-        # A loose matcher may have taken the only item that a strict one fits, so earlier ones can be moved.
+    def assign(index: int, tried: set[int]) -> bool:
+        # A loose matcher may have taken the only item that a strict one fits, so try to move it to another item.
         for place in sorted(fits[index], key=taken_by.__contains__):
             if place not in tried:
                 tried.add(place)
-                if place not in taken_by or seat(taken_by[place], tried):
+                if place not in taken_by or assign(taken_by[place], tried):
                     taken_by[place] = index
                     return True
         return False
 
-    missing = [index for index in range(len(wanted)) if not seat(index, set())]
+    missing = [index for index in range(len(wanted)) if not assign(index, set())]
     extra = [place for place in range(len(got)) if place not in taken_by]
     return missing, extra
 
@@ -246,7 +254,7 @@ def _unpaired(wanted: Sequence[Any], got: list[Any]) -> tuple[list[int], list[in
 def _approx(matcher: Any, got: Any) -> bool:
     if not is_number(got):
         return False
-    # In decimal, so that 1.1 is within 0.1 of 1.
+    # Compare in decimal, so that 1.1 is within 0.1 of 1.
     wanted = Decimal(str(matcher["$approx"]))
     tolerance = Decimal(str(matcher.get("$tolerance", _DEFAULT_TOLERANCE)))
     return abs(Decimal(str(got)) - wanted) <= tolerance
@@ -267,7 +275,7 @@ def _ignore_case(matcher: Any, got: Any) -> bool:
 class _Matcher(NamedTuple):
     holds: Callable[[Any, Any], bool]
     argument_types: tuple[str, ...]
-    # The types of value that it can match.
+    # The matcher can only match values of these JSON types.
     value_types: tuple[str, ...]
 
 
@@ -289,24 +297,27 @@ MATCHERS = {
 
 
 class Rubric(NamedTuple):
+    """Describe one `$judge`: its text, the path of the part that is judged, and the verdict that passes."""
+
     text: str
-    path: KeyPath = ()  # of the part of the output that is judged
-    wanted: bool = True  # the verdict that passes, which `$not` turns round
+    path: KeyPath = ()
+    # Under `$not`, the verdict that passes is a no.
+    wanted: bool = True
 
     @property
     def field(self) -> str:
-        """Its name among a row's `fields`, where a list is one field."""
+        """Return the rubric's name among a row's `fields`, where a whole list counts as one field."""
         return path_text(takewhile(lambda key: isinstance(key, str), self.path))
 
     def part_of(self, output: Any) -> Any:
-        """The value to judge, in an output that matches the rest of its expectation."""
+        """Pick the value to judge from an output that matches the rest of its expectation."""
         for key in self.path:
             output = member_of(output, key) if isinstance(output, dict) else output[key]
         return output
 
 
 def rubrics_in(expected: Any, path: KeyPath = ()) -> list[Rubric]:
-    """Each `$judge` that stands at a known place of the output, on its own or under `$not`."""
+    """List each `$judge` that stands at a known place of the output, on its own or under `$not`."""
     rubrics: list[Rubric] = []
     if is_matcher(expected):
         if "$judge" in expected:
@@ -321,7 +332,7 @@ def rubrics_in(expected: Any, path: KeyPath = ()) -> list[Rubric]:
 
 
 def judge_problems(expected: Any, *, has_judge: bool, path: KeyPath = ()) -> Iterator[Problem]:
-    """Why a `$judge` in this expectation could not be asked."""
+    """Yield the reason why a `$judge` in this expectation could not be asked, if there is one."""
     places = list(judge_places(expected))
     if not places:
         return
@@ -333,7 +344,7 @@ def judge_problems(expected: Any, *, has_judge: bool, path: KeyPath = ()) -> Ite
 
 
 def judge_places(expected: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
-    """Where `$judge` is written, whether or not it may stand there."""
+    """Yield the path of every `$judge`, whether or not it is allowed there."""
     for key, part in _parts(expected):
         if key == "$judge":
             yield (*path, key)
@@ -350,23 +361,27 @@ def _parts(expected: Any) -> list[tuple[Any, Any]]:
 
 
 def as_read_for(case: BenchmarkCase, output: Any) -> tuple[Any, Any]:
-    """The expectation and the output to compare. A field that is left out, as it may be, counts as null."""
+    """Return the expectation and the output to compare, once the output has settled how to read each cell.
+
+    A dataset's cell such as 1 is read as the type that the output has in its place. A field that the output leaves out
+    counts as null, if its cell is empty and the schema lets it be left out.
+    """
     expected = case.expect
     for field, readings in case._other_readings.items():
         if field == WHOLE:
-            return _of_its_type(output, readings, expected), output
+            return _reading_of_same_type(output, readings, expected), output
         if not isinstance(output, dict):
             break
         got = member_of(output, field)
         if got is not MISSING:
-            expected = {**expected, field: _of_its_type(got, readings, expected[field])}
+            expected = {**expected, field: _reading_of_same_type(got, readings, expected[field])}
         elif MISSING in readings and not _has_a_wrong_parent(output, field):
             output = {**output, field: None}
     return expected, output
 
 
 def without_absent_fields(case: BenchmarkCase) -> Any:
-    """The expectation without the fields that it expects to be left out, which no schema need allow to be null."""
+    """Drop the fields that the case expects to be left out, since the schema need not allow null for them."""
     absent = [field for field, readings in case._other_readings.items() if MISSING in readings]
     if not absent:
         return case.expect
@@ -374,12 +389,12 @@ def without_absent_fields(case: BenchmarkCase) -> Any:
 
 
 def _has_a_wrong_parent(output: dict[str, Any], field: str) -> bool:
-    """Whether the field is missing only because something other than an object stands above it."""
+    """Return whether the field is missing only because one of its parents is not an object."""
     parents = [member_of(output, field[:end]) for end, letter in enumerate(field) if letter == "."]
     return any(parent is not MISSING and parent is not None and not isinstance(parent, dict) for parent in parents)
 
 
-def _of_its_type(got: Any, readings: tuple[Any, ...], otherwise: Any) -> Any:
+def _reading_of_same_type(got: Any, readings: tuple[Any, ...], otherwise: Any) -> Any:
     for reading in readings:
         if (
             isinstance(reading, Decimal)

@@ -1,4 +1,4 @@
-"""What an answer says field by field, and as a label."""
+"""Break an answer down into the fields that it got right, and the label that it gave, for a report's row."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _HASH_LENGTH = 8
 def answer_figures(
     task_id: str, expected: Any, output: Any, *, is_valid: bool, mask: Callable[[str], str] = str
 ) -> tuple[dict[str, bool], Label | None]:
-    """A row's `fields` and `label`. `mask` hides secrets, and sees each text before it is cut."""
+    """Compute a row's `fields` and `label`. `mask` hides secrets, and sees each text before it is shortened."""
     if expected is None or expected == {}:
         return {}, None
     return _figures(task_id, expected, output, is_valid, mask)
@@ -27,7 +27,10 @@ def answer_figures(
 def stated_figures(
     task_id: str, pairs: Sequence[tuple[Any, Any]], *, is_valid: bool, mask: Callable[[str], str] = str
 ) -> tuple[dict[str, bool], Label | None]:
-    """The same for a marked test's expectations and outputs. A field must always match, and the last label counts."""
+    """Compute a row's `fields` and `label` from each (expected, output) pair that a marked test stated.
+
+    A field is right only if it matched every time, and the label is that of the last pair.
+    """
     fields: dict[str, bool] = {}
     label = None
     for expected, output in pairs:
@@ -56,7 +59,7 @@ def _figures(
 
 
 def label_text(value: Any, mask: Callable[[str], str] = str) -> str | None:
-    """What reports and gates call this value, or None if it is no label."""
+    """Spell a value as reports and gates do, or return None if it cannot be a label."""
     if isinstance(value, str):
         return _shortened(mask(composed(value)))
     if isinstance(value, bool):
@@ -69,7 +72,7 @@ def label_text(value: Any, mask: Callable[[str], str] = str) -> str | None:
 
 
 def _leaves(expected: Any, got: Any, path: KeyPath = ()) -> list[tuple[KeyPath, Any, Any]]:
-    """Each leaf's path, what is expected there, and what the output has there."""
+    """List each leaf of the expectation as its path, the expected value, and the output's value there."""
     if not isinstance(expected, dict) or not expected or is_matcher(expected):
         return [(path, expected, got)]
     leaves = []

@@ -1,4 +1,4 @@
-"""Where the parts of a suite were written, for naming its mistakes."""
+"""Define `BenchmarkSuite` and `BenchmarkCase`, and the small questions that the runner asks of them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -17,7 +17,7 @@ from forge_lcdl.types import Chat
 
 @dataclass(frozen=True, slots=True)
 class BenchmarkCase:
-    """One question for a model. With no `expect`, `expect_calls` or `check`, it is judged on its contract alone."""
+    """Ask a model one question. Without `expect`, `expect_calls` or `check`, any valid output passes."""
 
     case_id: str
     task_id: str = ""
@@ -33,18 +33,19 @@ class BenchmarkCase:
     contract_version: str = "v1"
     location: str | None = None
     score: Callable[[Any, "BenchmarkCase"], object] | None = None
-    # A dataset row's `column=value` tags.
+    # A row of a dataset has a `column=value` tag here for each column of `dataset.slices`.
     _slices: Sequence[str] = field(default=(), repr=False)
-    # By expected field, what else a dataset's cell may mean. See `readings.py`.
+    # A cell such as 1 may mean text, a number or true. This holds the other possible values of each expected field, and
+    # `expect.as_read_for` picks one once the output's type is known.
     _other_readings: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class BenchmarkSuite:
-    """Cases, and the settings that they share. The keywords mean what they do in a suite file.
+    """Group cases with the settings that they share. The keywords mean what they do in a suite file.
 
-    Paths are relative to the working folder. The dataset is read, and `check`, `score`, `marks` and `timeout`
-    reach the cases, when a run is planned.
+    Paths are relative to the working folder. The dataset is read, and `check`, `score`, `marks` and `timeout` reach the
+    cases, when a run is planned.
     """
 
     suite_id: str
@@ -69,19 +70,20 @@ class BenchmarkSuite:
     concurrent: bool = False
     judge: str | Mapping[str, Any] | None = None
     variants: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)
-    # A checked suite has a tuple of classes here.
+    # `check_suite` turns this into a tuple of classes.
     raises: Sequence[type[Exception] | str] | type[Exception] = ()
-    # What it was loaded from: the suite file, then any dataset. Empty for a suite that was written in Python.
+    # A loaded suite lists its suite file and then its dataset. A suite that was written in Python lists none.
     files: Sequence[Path] = ()
-    # The dataset whose rows are already among the cases.
+    # The rows of this dataset are already among the cases.
     _dataset_file: Path | None = field(default=None, repr=False, compare=False)
-    # Those that it names with `$file`.
+    # The suite names these files with `$file`.
     _named_files: Sequence[Path] = field(default=(), repr=False, compare=False)
-    # What was doubtful in reading its files.
+    # These warnings arose while the suite's files were read.
     _file_warnings: Sequence[str] = field(default=(), repr=False, compare=False)
-    # The columns of `dataset.slices` that have too many values to give slices.
+    # These columns of `dataset.slices` have too many values to give slices.
     _unsliced_columns: Sequence[str] = field(default=(), repr=False, compare=False)
-    # Set once the suite is complete. `dataclasses.replace` drops it, as the copy's cases may stand elsewhere.
+    # Only a completed suite has a locator. `dataclasses.replace` drops it on purpose, because the copy's cases may no
+    # longer match the lines of the file.
     _locator: "Locator | None" = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -100,43 +102,43 @@ class BenchmarkSuite:
 
 @dataclass(frozen=True)
 class Locator:
-    """Finds a suite's keys in its file, and its rows' fields in its dataset."""
+    """Find where a suite's keys and its rows' fields were written, so that a mistake can name its line."""
 
     suite_id: str
-    # None for a suite that was written in Python.
+    # A suite that was written in Python has no document.
     document: Document | None = None
-    # How many of the cases stand in the suite itself. The dataset's rows come after them.
+    # This many cases are written in the suite itself. The dataset's rows come after them.
     written_cases: int = 0
-    # The column of each field, under "input" and "expect".
+    # Under "input" and "expect", this maps each field to its column.
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    # The column of each key that one cell holds whole, such as "expect_calls".
+    # This maps each key that one cell holds whole, such as "expect_calls", to its column.
     key_columns: Mapping[str, str] = field(default_factory=dict)
 
     def where(self, *path: str | int) -> str:
-        """The file and line of the value at this path, or else the suite's id."""
+        """Return the file and line of the value at this path, or the suite's id if it has no file."""
         if self.document:
             return self.document.where(*path)
         return f"suite {self.suite_id}"
 
 
 def with_locator(suite: BenchmarkSuite, locator: Locator) -> BenchmarkSuite:
-    """Mark a suite as complete."""
+    """Attach a locator to the suite, which also marks the suite as completed."""
     object.__setattr__(suite, "_locator", locator)
     return suite
 
 
 def is_list(value: object) -> bool:
-    """Whether the value holds several things, as a list does and text does not."""
+    """Return whether the value holds several items. Text does not count, although it is a collection."""
     return isinstance(value, Collection) and not isinstance(value, str)
 
 
 def payload_of(suite: BenchmarkSuite, case: BenchmarkCase) -> dict[str, Any]:
-    """The case's whole input: what the suite shares, overridden by the case's own."""
+    """Return the case's whole input: the suite's shared fields, overridden by the case's own."""
     return {**suite.input, **case.input}
 
 
 def tags_of(case: BenchmarkCase) -> list[str]:
-    """The case's marks and slices, each once. A mark that says how to run the case is no tag."""
+    """List the case's marks and slices without repeats. Marks that say how to run it, such as `skip`, are left out."""
     tags = dict.fromkeys((*case.marks, *case._slices))
     if case.marks:
         return [tag for tag in tags if tag not in ("skip", "xfail", "lcdl_live")]
@@ -144,26 +146,26 @@ def tags_of(case: BenchmarkCase) -> list[str]:
 
 
 def judge_of(suite: BenchmarkSuite) -> Mapping[str, Any]:
-    """The judge's settings, which a suite may give as its model's name alone. They are empty if it has no judge."""
+    """Return the judge's settings, or {} without a judge. A suite may give just the name of the judge's model."""
     if isinstance(suite.judge, str):
         return {"model": suite.judge}
     return suite.judge or {}
 
 
 def raises_of(suite: BenchmarkSuite) -> tuple[type[Exception], ...]:
-    """The exceptions that mean an invalid output when the target of a checked suite raises them."""
+    """Return the exceptions that mean an invalid output when the target of a checked suite raises them."""
     return cast("tuple[type[Exception], ...]", suite.raises)
 
 
 def task_of(suite: BenchmarkSuite, case: BenchmarkCase) -> Task:
-    """The task that asks this case of a checked suite. Raises SetupError if there is no such task."""
+    """Find the task that asks this case of a checked suite. Raises SetupError if there is no such task."""
     if isinstance(suite.task, TaskSpec) and case.task_id in ("", suite.task.task_id):
         return UserTask(suite.task)
     return find_task(case.task_id, case.contract_version)
 
 
 def task_id_of(suite: BenchmarkSuite, case: BenchmarkCase) -> str:
-    """What reports call the task or the target of this case of a checked suite."""
+    """Return the name that reports give to the task or the target of this case of a checked suite."""
     if case.task_id:
         return case.task_id
     if isinstance(suite.task, TaskSpec):
@@ -172,12 +174,12 @@ def task_id_of(suite: BenchmarkSuite, case: BenchmarkCase) -> str:
 
 
 def suite_file_of(suite: BenchmarkSuite) -> Path | None:
-    """The file that the suite was loaded from, or None if it was written in Python."""
+    """Return the file that the suite was loaded from, or None if it was written in Python."""
     return suite.files[0] if suite.files else None
 
 
 def input_files_of(suite: BenchmarkSuite) -> list[Path]:
-    """Every file that a checked suite was read from: any suite file, then any dataset."""
+    """List every file that a checked suite was read from: its suite file, its dataset and each `$file`."""
     files = [*suite.files, *suite._named_files]
     if suite._dataset_file and suite._dataset_file not in files:
         files.append(suite._dataset_file)

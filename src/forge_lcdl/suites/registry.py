@@ -1,4 +1,4 @@
-"""Suites by id: the two built in, and those that users register."""
+"""Find a suite by its id, or load it from a `*.lcdl.yaml`, `.yml` or `.json` file."""
 
 import os
 import re
@@ -23,12 +23,12 @@ _SUFFIX = re.compile(r"(\.lcdl)?\.\w+$", re.IGNORECASE)
 
 
 def list_suite_ids() -> list[str]:
-    """The ids of the built-in and the registered suites, sorted."""
+    """List the ids of the built-in and the registered suites, sorted."""
     return sorted({*_BUILT_IN, *_registered})
 
 
 def get_suite(suite_id: str) -> BenchmarkSuite:
-    """The built-in or registered suite with this id. Raises SetupError if there is none."""
+    """Return the built-in or registered suite with this id. Raises SetupError if there is none."""
     if suite_id in _BUILT_IN:
         suite: BenchmarkSuite = import_module(f"{__package__}.builtin.{_BUILT_IN[suite_id]}").SUITE
         return suite
@@ -46,26 +46,8 @@ def register_suite(suite: BenchmarkSuite) -> None:
     _registered[suite.suite_id] = suite
 
 
-def is_built_in(suite: BenchmarkSuite) -> bool:
-    return suite.suite_id in _BUILT_IN and suite is get_suite(suite.suite_id)
-
-
-def same_suite(first: BenchmarkSuite, second: BenchmarkSuite) -> BenchmarkSuite:
-    """Two suites have one id: return the first if they are really one, and raise otherwise."""
-    if first is second or first == second:
-        return first
-    raise SetupError(f"two suites have the id {quote(first.suite_id)}: {_origin(first)} and {_origin(second)}")
-
-
-def _origin(suite: BenchmarkSuite) -> str:
-    file = suite_file_of(suite)
-    if file is None:
-        return "one registered in Python"
-    return display_path(file)
-
-
 def resolve(references: Iterable[str], known: Sequence[str]) -> list[str | Path]:
-    """What --suite names: each an id among `known`, or a file."""
+    """Turn each name that was given to --suite into an id among `known`, or into the path of a file."""
     found: list[str | Path] = []
     for reference in references:
         if reference == "all":
@@ -82,8 +64,26 @@ def resolve(references: Iterable[str], known: Sequence[str]) -> list[str | Path]
 
 
 def unknown_suite(name: str, known: Sequence[str]) -> SetupError:
-    """The error for a name that is neither a suite's id nor a file."""
+    """Build the error for a name that is neither a suite's id nor a file."""
     return SetupError(f"unknown suite {quote(name)}. Name a suite file, or one of: {listing(known, 40)}")
+
+
+def is_built_in(suite: BenchmarkSuite) -> bool:
+    return suite.suite_id in _BUILT_IN and suite is get_suite(suite.suite_id)
+
+
+def same_suite(first: BenchmarkSuite, second: BenchmarkSuite) -> BenchmarkSuite:
+    """Return the first of two suites that share an id if they are equal, and raise SetupError otherwise."""
+    if first is second or first == second:
+        return first
+    raise SetupError(f"two suites have the id {quote(first.suite_id)}: {_origin(first)} and {_origin(second)}")
+
+
+def _origin(suite: BenchmarkSuite) -> str:
+    file = suite_file_of(suite)
+    if file is None:
+        return "one registered in Python"
+    return display_path(file)
 
 
 def load_suite(path: StrPath) -> BenchmarkSuite:
@@ -119,13 +119,13 @@ def _check_format(document: Document, mistakes: Mistakes) -> None:
         found.append(Problem((), TASK_OR_TARGET))
     for problem in found:
         mistakes.add(document.where(*problem.path), str(problem))
-    # After a mere unknown key the rest can still be read, and its mistakes named in the same go.
+    # An unknown key does not keep the rest from being read, so the user sees the other mistakes in the same run.
     if not all(problem.kind == "additionalProperties" for problem in found):
         mistakes.raise_if_any()
 
 
 def _as_written(path: Path, document: Document) -> BenchmarkSuite:
-    """Each of the file's keys goes to the suite's field of the same name."""
+    """Build the suite from the file's keys, with its paths resolved against the file's folder."""
     data = document.data
     folder = path.parent
     known = shipped_schema("suite")["properties"]

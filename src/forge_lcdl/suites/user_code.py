@@ -1,7 +1,8 @@
-"""Importing a suite's functions and exceptions, so that two suites never share a module by accident.
+"""Import a suite's functions and exceptions, so that two suites never share a module by accident.
 
-Python keeps one module for each name. A function holds on to what its module imported at the top, so such a name can
-be handed on to the next suite. A name that is imported inside a function cannot, and a clash over it is refused.
+Python keeps one module for each name, and two suites in different folders may each have a `checks.py`. A function keeps
+what its module imported at the top, so such a name can be dropped from `sys.modules` and given to the next suite. A
+name that is imported inside a function is looked up only when it runs, so a clash over it is refused.
 """
 
 import ast
@@ -21,14 +22,14 @@ from forge_lcdl._util.files import display_path, project_root
 
 
 class _Import(NamedTuple):
-    """One module that is imported, directly or not, for a suite's function."""
+    """Describe one module that is imported, directly or not, for a suite's function."""
 
     name: str
-    # None if the module is not in the suite's own folders.
+    # The file is None if the module is not in the suite's own folders.
     file: Path | None
-    # The module that imports it, or "" for the one that the suite names.
+    # The importer is "" for the module that the suite itself names.
     importer: str
-    # Whether it may be imported only when the function runs, after other suites were loaded.
+    # A late import happens only when the function runs, after other suites were loaded.
     is_late: bool
 
     @property
@@ -37,16 +38,16 @@ class _Import(NamedTuple):
 
 
 class _Loaded(NamedTuple):
-    """The module that a suite names: the suite's folder, and the project's own modules that it imports."""
+    """Remember an earlier suite's folder, and the project's own modules that its function imports."""
 
     folder: str
     imports: list[_Import]
 
 
 _loaded: dict[tuple[str, str], _Loaded] = {}
-# Top-level names that the next suite may take over.
+# The next suite may take over these top-level names.
 _replaceable: set[str] = set()
-# Folders that are on sys.path only because a suite needed them.
+# These folders are on sys.path only because a suite needed them.
 _added_folders: set[str] = set()
 
 
@@ -89,9 +90,9 @@ def _import_object(reference: str, folder: Path) -> Any:
     path_before = list(sys.path)
     modules_before = dict(sys.modules)
     try:
-        _make_way(module_name, folder)
+        _prepare_import(module_name, folder)
     except SetupError:
-        # The earlier suites may still be run.
+        # Undo the changes, since the suites that were loaded earlier may still be run.
         sys.path[:] = path_before
         sys.modules.update(modules_before)
         raise
@@ -104,26 +105,26 @@ def _import_object(reference: str, folder: Path) -> Any:
     return found
 
 
-def _make_way(module_name: str, folder: Path) -> None:
+def _prepare_import(module_name: str, folder: Path) -> None:
     """Arrange sys.path and sys.modules so that the module, and all that it imports, are this suite's own."""
     roots = [str(project_root(folder)), str(project_root(Path.cwd()))]
-    homes = list(dict.fromkeys([str(folder), *roots]))
-    _added_folders.update(home for home in homes if home not in sys.path)
+    own_folders = list(dict.fromkeys([str(folder), *roots]))
+    _added_folders.update(home for home in own_folders if home not in sys.path)
     for root in reversed(roots):
         if root not in sys.path:
             sys.path.append(root)
     _put_first([str(folder)])
     importlib.invalidate_caches()
 
-    reachable = _reachable_imports(module_name, homes)
-    _refuse_borrowing(reachable, folder, homes)
+    reachable = _reachable_imports(module_name, own_folders)
+    _refuse_borrowing(reachable, folder, own_folders)
     own = [needed for needed in reachable if _is_own(needed, folder)]
     if any(_find_file(needed.name, sys.path) != needed.file for needed in own):
-        _put_first(homes)
+        _put_first(own_folders)
 
     taken = {needed.package for needed in own if _is_shadowed(needed)}
     for needed in own:
-        _refuse_uncertain(needed, taken)
+        _refuse_unsafe_takeover(needed, taken)
     for name in list(sys.modules):
         if name.partition(".")[0] in taken:
             del sys.modules[name]
@@ -134,7 +135,8 @@ def _make_way(module_name: str, folder: Path) -> None:
     check_late_imports()
 
     for needed in own:
-        # What a conftest or a test took from the project's root is theirs too, and stays.
+        # A module that a conftest or a test already imported from the project's root is shared with them, so no later
+        # suite may replace it.
         if needed.package not in sys.modules or _find_file(needed.name, [str(folder)]):
             _replaceable.add(needed.package)
     _loaded[str(folder), module_name] = _Loaded(str(folder), own)
@@ -145,7 +147,7 @@ def _put_first(folders: list[str]) -> None:
 
 
 def _is_own(needed: _Import, folder: Path) -> bool:
-    """Whether the project's file is meant, and not an installed module of the same name."""
+    """Return whether the import means the project's file, and not an installed module of the same name."""
     if needed.file is None:
         return False
     if not needed.importer and _find_file(needed.package, [str(folder)]):
@@ -160,7 +162,7 @@ def _is_own(needed: _Import, folder: Path) -> bool:
 
 
 def _file_in_use(name: str) -> Path | None:
-    """The file that importing this name would give now."""
+    """Find the file that importing this name would give now."""
     if name in sys.modules:
         file = getattr(sys.modules[name], "__file__", None)
         if not file:
@@ -188,8 +190,8 @@ def _earlier_imports() -> list[_Import]:
     return found
 
 
-def _refuse_uncertain(needed: _Import, taken: set[str]) -> None:
-    """Refuse to take a name over where somebody would be left with the wrong module."""
+def _refuse_unsafe_takeover(needed: _Import, taken: set[str]) -> None:
+    """Refuse to take a module's name over if other code would be left with the wrong module."""
     if needed.package not in taken:
         return
     if needed.package in sys.modules and needed.package not in _replaceable and _is_shadowed(needed):
@@ -207,11 +209,11 @@ def _refuse_uncertain(needed: _Import, taken: set[str]) -> None:
             raise _clash(needed.name, needed.file, earlier.file)
 
 
-def _refuse_borrowing(reachable: list[_Import], folder: Path, homes: list[str]) -> None:
+def _refuse_borrowing(reachable: list[_Import], folder: Path, own_folders: list[str]) -> None:
     """Refuse a module that is found only because an unrelated suite was loaded first."""
     others = []
     for entry in sys.path:
-        if entry in _added_folders and entry not in homes and not folder.is_relative_to(entry):
+        if entry in _added_folders and entry not in own_folders and not folder.is_relative_to(entry):
             others.append(entry)
     if not others:
         return
@@ -237,7 +239,7 @@ def _clash(name: str, wanted: Path | None, other: Path | None) -> SetupError:
 
 
 def _find_file(name: str, folders: Sequence[str]) -> Path | None:
-    """The file that a dotted name stands for in these folders. A namespace package has none."""
+    """Find the file that a dotted name stands for in these folders. A namespace package has none."""
     origin = None
     for part in name.split("."):
         spec = PathFinder.find_spec(part, folders)
@@ -251,7 +253,7 @@ def _find_file(name: str, folders: Sequence[str]) -> Path | None:
 
 
 def _reachable_imports(name: str, folders: Sequence[str]) -> list[_Import]:
-    """The module `name` and all that it imports, followed for as long as the modules are in `folders`."""
+    """List the module `name` and all that it imports, following imports only within `folders`."""
     found = []
     read: set[tuple[str, bool]] = set()
     waiting = [(module, "", False) for module in _with_parents(name)]
@@ -273,11 +275,12 @@ def _with_parents(name: str) -> list[str]:
 
 
 def _imports_in(module: str, file: Path) -> set[tuple[str, bool]]:
-    """Each name that the file imports, and whether it does so inside a function."""
+    """Collect each name that the file imports, and whether it does so inside a function."""
     try:
         tree = ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
-        return set()  # it is compiled, or importing it will name the mistake
+        # Either the module is compiled, or importing it will report the mistake.
+        return set()
     package = module.rpartition(".")[0]
     if file.stem == "__init__":
         package = module

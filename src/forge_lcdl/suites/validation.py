@@ -1,4 +1,7 @@
-"""Mistakes in a suite that must stop the run before any call."""
+"""Find the mistakes that must stop a run before any call, and say where each one was written.
+
+This file checks a suite's settings and the names in its gate. `case_validation` checks each case.
+"""
 
 import os
 import re
@@ -29,8 +32,8 @@ from forge_lcdl.tasks.spec import TaskSpec, is_model
 
 TASK_OR_TARGET = "a suite needs either `task` or `target`, and not both"
 
-# After a mistake in one of these the cases can still be made, and their mistakes named in the same go.
-_KEYS_APART_FROM_CASES = {
+# After a mistake in one of these keys the cases can still be built, so the user sees their mistakes in the same run.
+_KEYS_NOT_NEEDED_BY_CASES = {
     "id",
     "name",
     "models",
@@ -43,7 +46,8 @@ _KEYS_APART_FROM_CASES = {
     "concurrent",
     "judge",
 }
-_MOST_PROBLEMS = 5000  # far more than are shown, since many may have one place and cause
+# Look at far more problems than are shown, since many may collapse into one place and cause.
+_MOST_PROBLEMS = 5000
 _FUNCTION_KEYS = {"target", "check", "score"}
 _TARGET_KEYS = ("concurrent", "raises")
 # A volatile regex that is found in all of these would leave nothing to tell one request from another.
@@ -74,7 +78,7 @@ def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
     locator = suite._locator
     assert locator is not None
     if not suite.cases:
-        _add_emptiness(suite, locator, mistakes)
+        _report_no_cases(suite, locator, mistakes)
     variants_of: dict[tuple[str, str], list[str]] = defaultdict(list)
     variants = variant_suites(suite) or {"": suite}
     for name, variant in variants.items():
@@ -87,7 +91,7 @@ def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
 
 
 def setting_problems(settings: Mapping[str, Any]) -> list[Problem]:
-    """The mistakes in some of a suite's keys, given apart from any cases or target, as on a pytest marker.
+    """List the mistakes in settings that come without cases or a target, as those of a pytest marker do.
 
     Each problem's path starts with its key. `raises` must hold classes here, since nothing is imported.
     """
@@ -102,22 +106,22 @@ def setting_problems(settings: Mapping[str, Any]) -> list[Problem]:
 
 def _check_settings(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
     locator = suite._locator or Locator(suite.suite_id)
-    can_go_on = True
+    can_build_cases = True
     for key, value in sorted(_settings(suite).items()):
         for problem in _key_problems(key, value):
             mistakes.add(locator.where(*problem.path), str(problem))
-            if key not in _KEYS_APART_FROM_CASES:
-                can_go_on = False
+            if key not in _KEYS_NOT_NEEDED_BY_CASES:
+                can_build_cases = False
     for key in _TARGET_KEYS:
         if suite.target is None and getattr(suite, key):
             mistakes.add(locator.where(key), f"{key}: only a suite with a `target` can have this")
-    if not can_go_on:
+    if not can_build_cases:
         mistakes.raise_if_any()
-    if _lacks_one_job(suite):
+    if _breaks_task_or_target_rule(suite):
         raise SetupError(f"{locator.where()}: {TASK_OR_TARGET}")
 
 
-def _lacks_one_job(suite: BenchmarkSuite) -> bool:
+def _breaks_task_or_target_rule(suite: BenchmarkSuite) -> bool:
     if suite.task is None and suite.target is None:
         # Only a BenchmarkCase can name a task of its own.
         return bool(suite.dataset) or any(isinstance(case, Mapping) for case in suite.cases)
@@ -173,7 +177,10 @@ def _schema_problems(key: str, value: Any) -> Iterator[Problem]:
 
 
 def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
-    """The suite as a file would hold it, so that one schema checks both. What only Python can say is left out."""
+    """Write the suite as a file would hold it, so that one schema checks both.
+
+    Values that exist only in Python, such as functions and a TaskSpec, are left out.
+    """
     known = shipped_schema("suite")["properties"]
     settings: dict[str, Any] = {"id": suite.suite_id}
     for field in fields(suite):
@@ -183,7 +190,8 @@ def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
     if isinstance(suite.task, TaskSpec):
         del settings["task"]
     if isinstance(suite.input, Mapping):
-        del settings["input"]  # it is checked with each case's own
+        # The shared input is checked later, together with each case's own.
+        del settings["input"]
     if isinstance(suite.variants, Mapping):
         settings["variants"] = {name: _without_spec(overrides) for name, overrides in suite.variants.items()}
     settings["cases"] = [_case_settings(case) for case in suite.cases]
@@ -211,7 +219,8 @@ def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _case_settings(case: object) -> Any:
     if isinstance(case, BenchmarkCase):
-        return {}  # case_problems checks these
+        # `case_problems` checks a BenchmarkCase.
+        return {}
     if isinstance(case, Mapping):
         return _without_functions(case)
     return case
@@ -221,26 +230,27 @@ def _without_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept = {}
     for key, value in settings.items():
         if not (key in _FUNCTION_KEYS and callable(value)):
-            kept[key] = _plain(value)
+            kept[key] = _as_json_data(value)
     return kept
 
 
-def _plain(value: Any) -> Any:
-    """Paths as text, any mapping as a dict, and a pydantic model as a schema."""
+def _as_json_data(value: Any) -> Any:
+    """Convert paths to text, any mapping to a dict, and a pydantic model to an empty schema."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if is_model(value):
         return {}
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_json_data(item) for key, item in value.items()}
     return value
 
 
-def _add_emptiness(suite: BenchmarkSuite, locator: Locator, mistakes: Mistakes) -> None:
+def _report_no_cases(suite: BenchmarkSuite, locator: Locator, mistakes: Mistakes) -> None:
     if not locator.document and not locator.columns:
         mistakes.add(locator.where(), "it has no cases")
     elif mistakes:
-        return  # they may be why no case is left
+        # The earlier mistakes may be the reason that no case is left.
+        return
     elif suite._dataset_file:
         mistakes.add(locator.where("dataset"), f"the suite is empty: {display_path(suite._dataset_file)} has no rows")
     else:
@@ -248,7 +258,7 @@ def _add_emptiness(suite: BenchmarkSuite, locator: Locator, mistakes: Mistakes) 
 
 
 def _locate(suite: BenchmarkSuite, locator: Locator, position: int, problem: Problem) -> tuple[str, str]:
-    """Where a case's problem is to be mended, and its wording there."""
+    """Return the place where the user must mend a case's problem, and the wording that fits that place."""
     case = suite.cases[position]
     is_row = position >= locator.written_cases
     if not is_row and not locator.document:
@@ -269,7 +279,7 @@ def _is_in_shared_input(suite: BenchmarkSuite, case: BenchmarkCase, problem: Pro
 
 def _locate_in_row(locator: Locator, row: str, problem: Problem) -> tuple[str, str]:
     if problem.path == ("input",):
-        # What a row's whole input lacks, every row's does.
+        # If one row's input lacks a field then every row's does, so point at `dataset.input`.
         return locator.where("dataset", "input"), str(problem)
     if problem.path and problem.path[0] in locator.key_columns:
         whole_column = locator.key_columns[str(problem.path[0])]
@@ -286,8 +296,8 @@ def _locate_in_row(locator: Locator, row: str, problem: Problem) -> tuple[str, s
     return row, f"column {quote(column)}: {in_cell}"
 
 
-# The names that the cases have, under "labels", "fields" and "slices". Under "probe_tags" are the tags that only
-# probes have.
+# This holds the names that the cases have, under "labels", "fields" and "slices". Under "probe_tags" are the tags that
+# only probes have.
 Names = Mapping[str, Collection[str]]
 
 _KIND_OF_GATE = {
@@ -306,7 +316,7 @@ _NONE_AT_ALL = {
 
 
 def with_text_names(gate: Mapping[str, Any]) -> dict[str, Any]:
-    """A gate's settings with each name as rows spell it, so that the key True names the label "true"."""
+    """Spell each name in a gate as report rows do, so that the key True names the label "true"."""
     settings = dict(gate)
     for key, value in gate.items():
         if isinstance(value, Mapping):
@@ -321,7 +331,10 @@ def _spelling(key: str, name: Any) -> str:
 
 
 def names_for_gate(suite: BenchmarkSuite, *, is_marked_test: bool) -> Names:
-    """The names of each kind that the gate judges. A marked test says what it expects only when it runs."""
+    """Collect the labels, fields and slices that the cases have, where the gate bounds that kind.
+
+    A marked test says what it expects only when it runs, so only its slices are known here.
+    """
     kinds = {_KIND_OF_GATE[key] for key in suite.gate if key in _KIND_OF_GATE}
     names = {}
     if kinds - {"slices"} and not is_marked_test:
@@ -349,12 +362,13 @@ def _expected_names(suite: BenchmarkSuite) -> dict[str, set[str]]:
         paths.update(fields)
         if label and label["expected"] is not None:
             labels.add(label["expected"])
-    paths.discard("")  # a bare value is no field
+    # An expectation that is a bare value has the path "", which is not a field.
+    paths.discard("")
     return {"labels": labels, "fields": paths}
 
 
 def gate_problems(suite: BenchmarkSuite, names: Names, *, is_marked_test: bool) -> Iterator[Problem]:
-    """Each part of the gate that no case could give a figure for. A problem's path starts inside the gate."""
+    """Yield each part of the gate that no case could give a figure for. Paths start inside the gate."""
     for key, value in with_text_names(suite.gate).items():
         if key == "min_score" and not is_marked_test and not any(case.score for case in suite.cases):
             yield Problem((key,), "no case has a `score` function")
@@ -380,7 +394,7 @@ def _name_problems(suite: BenchmarkSuite, key: str, value: Any, known: Collectio
 
 
 def _named_in(key: str, value: Any) -> dict[str, tuple[str | int, ...]]:
-    """Each name in a gate key's value, and its path. A single bound names none, as it is for all."""
+    """Map each name in a gate key's value to its path. A single number applies to all, so it names none."""
     if isinstance(value, str):
         return {value: (key,)}
     if isinstance(value, Mapping):

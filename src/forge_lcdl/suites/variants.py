@@ -1,4 +1,4 @@
-"""A suite's `variants`: the same cases, asked in other ways."""
+"""Expand a suite's `variants`, each of which asks the same cases with another task, input or parameters."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from forge_lcdl.tasks.spec import TaskSpec, TaskSpecError, spec_from
 
 
 def variant_suites(suite: BenchmarkSuite) -> dict[str, BenchmarkSuite]:
-    """A completed suite as each of its variants asks it. Raises SetupError."""
+    """Build a copy of a completed suite for each of its variants, by name. Raises SetupError."""
     return {str(name): _variant_suite(suite, name, overrides or {}) for name, overrides in suite.variants.items()}
 
 
@@ -46,7 +46,7 @@ def _check_fields_are_used(task: TaskSpec, fields: Iterable[str], where: str) ->
 
 
 def _merged_params(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """A None is kept, as it must still remove the task's default."""
+    """Lay a variant's parameters over the suite's. A None is kept, since it must still remove the task's default."""
     if any(cap in own for cap in TOKEN_CAPS):
         shared = {name: value for name, value in shared.items() if name not in TOKEN_CAPS}
     return {**shared, **own}

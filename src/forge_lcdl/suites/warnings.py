@@ -1,4 +1,4 @@
-"""What makes a suite's score mean less than it seems to. A warning never changes a verdict."""
+"""Warn of what makes a suite's score mean less than it seems to. A warning never changes a verdict."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _ANY_CHARACTER = re.compile(r"\^?\.\+?|\^?\.\+\$")
 
 
 def suite_warnings(suite: BenchmarkSuite, *, has_gate: bool) -> list[str]:
-    """One line for each weakness in the cases of a checked suite. Probes are exempt."""
+    """List a line for each weakness in the cases of a checked suite. Probes are exempt."""
     cases = [case for case in suite.cases if case.case_mode != "dogfood"]
     warnings = list(suite._file_warnings)
     vacuous = [case for case in cases if _has_vacuous_part([case.expect, case.expect_calls])]
@@ -35,7 +35,7 @@ def suite_warnings(suite: BenchmarkSuite, *, has_gate: bool) -> list[str]:
 
 
 def output_warnings(suite: BenchmarkSuite, case: BenchmarkCase, output: Any) -> list[str]:
-    """One line for each field of a task's valid output that breaks its format. Equal faults give equal lines."""
+    """List a line for each field of a valid output that breaks its format. Equal faults give equal lines."""
     if suite.target or case.case_mode == "dogfood":
         return []
     schema = task_of(suite, case).output_schema(payload_of(suite, case))
@@ -56,7 +56,7 @@ def _checks_nothing(case: BenchmarkCase) -> bool:
 
 
 def _has_vacuous_part(expected: Any) -> bool:
-    """Whether any part of an expectation lets every value of its type through."""
+    """Return whether any part of an expectation lets every value of its type through."""
     if isinstance(expected, list | tuple):
         return any(_has_vacuous_part(item) for item in expected)
     if is_matcher(expected):
@@ -86,7 +86,7 @@ def _matches_anything(pattern: str) -> bool:
 
 
 def _copies(suite: BenchmarkSuite, cases: Sequence[BenchmarkCase]) -> list[BenchmarkCase]:
-    """The cases that ask and expect the same as an earlier one."""
+    """List the cases that ask and expect the same as an earlier one."""
     seen = set()
     copies = []
     for case in cases:

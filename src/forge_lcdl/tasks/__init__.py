@@ -1,4 +1,4 @@
-"""Tasks: from a payload to messages, and from a reply to a checked output."""
+"""Run tasks: turn a payload into messages, and a model's reply into a checked output."""
 
 from forge_lcdl.tasks.catalog import register_task
 from forge_lcdl.tasks.run import TaskRunner, run_task

@@ -1,9 +1,14 @@
-"""Finding the one JSON answer in a model's reply. Nothing is repaired, completed or guessed."""
+"""Find the one answer in a model's reply, and check it against the task's schema.
+
+The answer may stand among prose, in a code fence, or after the model's reasoning. Broken JSON is never repaired,
+completed or guessed.
+"""
 
 import copy
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,12 +23,12 @@ if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator
 
 
-class _Tags(NamedTuple):
-    """Three regular expressions."""
+class _ReasoningTags(NamedTuple):
+    """Hold the regular expressions for the tags that one family of models puts around its reasoning."""
 
     opening: str
     closing: str
-    # What ends reasoning whose opening tag was in the chat template, and so is not in the reply.
+    # This ends reasoning whose opening tag was in the chat template, and so is not in the reply.
     lone_closing: str
 
 
@@ -32,31 +37,34 @@ _CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>"
 _FINAL_CHANNEL = rf"{_CHANNEL}final\s*(?:<\|constrain\|>\s*\w+\s*)?<\|message\|>|assistantfinal"
 
 
-_TAGS = (
-    _Tags("<think>", "</think>", "</think>"),
-    _Tags("<thinking>", "</thinking>", "</thinking>"),
-    _Tags(r"\[THINK\]", r"\[/THINK\]", r"\[/THINK\]"),
+_REASONING_TAGS = (
+    _ReasoningTags("<think>", "</think>", "</think>"),
+    _ReasoningTags("<thinking>", "</thinking>", "</thinking>"),
+    _ReasoningTags(r"\[THINK\]", r"\[/THINK\]", r"\[/THINK\]"),
     # <|end|> may end the answer's channel too, so on its own it closes no reasoning.
-    _Tags(f"{_CHANNEL}analysis", rf"<\|end\|>|(?={_FINAL_CHANNEL})", _FINAL_CHANNEL),
+    _ReasoningTags(f"{_CHANNEL}analysis", rf"<\|end\|>|(?={_FINAL_CHANNEL})", _FINAL_CHANNEL),
 )
-_PAIRS = [(re.compile(tags.opening), re.compile(tags.closing)) for tags in _TAGS]
+_TAG_PAIRS = [(re.compile(tags.opening), re.compile(tags.closing)) for tags in _REASONING_TAGS]
 
-_OPENING = re.compile("|".join(tags.opening for tags in _TAGS))
-_LONE_CLOSING = re.compile("|".join(tags.lone_closing for tags in _TAGS))
+_OPENING = re.compile("|".join(tags.opening for tags in _REASONING_TAGS))
+_LONE_CLOSING = re.compile("|".join(tags.lone_closing for tags in _REASONING_TAGS))
 _END_OF_CHANNEL = re.compile(r"<\|(?:end|return)\|>\s*\Z")
 
 
 _LANDMARK = re.compile(rf"(?P<opening>{_OPENING.pattern})|(?P<closing>{_LONE_CLOSING.pattern})|[{{\[]")
-# Inside brackets: a whole string, a bracket, or a line that closes a fence.
+# Inside brackets, look for a whole string, a bracket, or a line that closes a code fence.
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]|\n[ \t]*```', re.DOTALL)
 _STARTS_LIKE_JSON = re.compile(r"""\{\s*(?:["'{\[/]|[\w-]+\s*:)|\[\s*(?:["'{\[\d-]|true|false|null|NaN)""")
-_FORMAT = re.compile(r'"format": "([\w-]+)"')
 _FENCE_OPENED = re.compile(r"```\w*\s*\Z")
 _FENCED = re.compile(r"```\w*[ \t\r]*\n(.*?)```", re.DOTALL)
+_FORMAT = re.compile(r'"format": "([\w-]+)"')
 
 
 def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] | Err:
-    """The reply's answer. The words that go into re-asks must not change."""
+    """Return the one JSON value in the reply that fits the schema.
+
+    The model is asked again with the words of a failure, so recordings depend on them and they must not change.
+    """
     flaw = ""
     try:
         values = [loads(text)]
@@ -84,7 +92,7 @@ def read_reply(text: str, schema: Schema, *, cut_off: bool = False) -> Ok[Any] |
 
 
 def read_text_reply(text: str, *, cut_off: bool = False) -> Ok[str] | Err:
-    """The answer of a task that has no schema."""
+    """Return the answer of a task that has no schema, which is the reply without its reasoning."""
     if cut_off:
         return Err(failure_of("cut_off", "the reply was cut off at the token cap", text))
     answer = without_reasoning(text)
@@ -96,7 +104,7 @@ def read_text_reply(text: str, *, cut_off: bool = False) -> Ok[str] | Err:
 
 
 def without_reasoning(text: str) -> str:
-    """What a reply says outside its reasoning, trimmed. A tag inside a JSON value is part of that value."""
+    """Strip the reasoning from a reply, and trim it. A tag inside a JSON value is part of that value."""
     try:
         loads(text)
     except ValueError:
@@ -105,7 +113,7 @@ def without_reasoning(text: str) -> str:
 
 
 def _fitting(values: list[Any], schema: Schema) -> list[Any]:
-    """The distinct values that fit the schema."""
+    """List the distinct values that fit the schema."""
     fitting = []
     for value in _distinct(values):
         if not _output_problems(schema, value):
@@ -129,11 +137,11 @@ def _first_few(found: list[Problem]) -> str:
 
 
 class _Scan(NamedTuple):
-    """What a reply holds outside its reasoning."""
+    """Hold what a reply says outside its reasoning."""
 
-    # The complete top-level objects and lists.
+    # These are the complete top-level objects and lists.
     values: list[Any]
-    # The stretches of text before, between and after the reasoning. There is always one.
+    # These are the stretches of text before, between and after the reasoning. There is at least one.
     passages: list[str]
 
 
@@ -164,25 +172,27 @@ def _scan(text: str) -> _Scan:
             end = None
             if start not in unclosed:
                 end = _end_of_brackets(text, start, unclosed)
-            if end is None:
-                if not _STARTS_LIKE_JSON.match(text, start):
-                    continue  # a stray bracket in prose
+            if end is not None:
+                with suppress(ValueError):
+                    values.append(loads(text[start:end]))
+                    position = end
+                    continue
+            elif _STARTS_LIKE_JSON.match(text, start):
                 end = len(text)
-            position = end
-            try:
-                values.append(loads(text[start:end]))
-            except ValueError:
-                # All that a broken value holds is lost with it, up to the end of any reasoning that it was in.
-                close = _LONE_CLOSING.search(text, start, end)
-                if close:
-                    position = close.start()
+            else:
+                # This is only a stray bracket in prose.
+                continue
+            # Skip a broken value whole, so that no part of it is taken for the answer. If the reasoning ends inside
+            # it, go on from there, since the real answer follows.
+            close = _LONE_CLOSING.search(text, start, end)
+            position = close.start() if close else end
     passages.append(_END_OF_CHANNEL.sub("", text[answer_start:answer_end]))
     return _Scan(values, passages)
 
 
 def _end_of_reasoning(text: str, start: int) -> int | None:
-    """Where the reasoning that opens at `start` has ended, or None if it never does."""
-    for opening, closing in _PAIRS:
+    """Find the end of the reasoning that opens at `start`, or return None if it never ends."""
+    for opening, closing in _TAG_PAIRS:
         if opening.match(text, start):
             found = closing.search(text, start)
             if found:
@@ -191,7 +201,7 @@ def _end_of_reasoning(text: str, start: int) -> int | None:
 
 
 def _end_of_brackets(text: str, start: int, unclosed: set[int]) -> int | None:
-    """Where the bracket at `start` closes, or its fence does.
+    """Find where the bracket at `start` closes, or where its code fence does.
 
     If neither does, the brackets left open join `unclosed`, so that the text is not scanned again for each of them.
     """
@@ -210,7 +220,7 @@ def _end_of_brackets(text: str, start: int, unclosed: set[int]) -> int | None:
 
 
 def _scalars(answer: str) -> list[Any]:
-    """A bare string, number or boolean counts only where it is the whole answer or a whole fence."""
+    """Find the bare strings, numbers and booleans, which count only as the whole answer or a whole code fence."""
     found = []
     for candidate in (answer, *_FENCED.findall(answer)):
         try:
@@ -229,7 +239,7 @@ class _FormatValidators(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _format_validators(schema: str) -> _FormatValidators | None:
-    """None if the schema names no format."""
+    """Compile the validators that enforce `format`, or return None if the schema names no format."""
     import jsonschema_rs
 
     names = set(_FORMAT.findall(schema))
@@ -248,7 +258,7 @@ def _accept(text: str) -> bool:
 
 
 def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) -> list[Problem]:
-    """Like `problems`, but `format: date` is checked under every draft."""
+    """List what keeps the output from fitting the schema, enforcing `format: date` under every draft."""
     # Dates come second, so that a reply with other faults is asked again in the words that recordings hold.
     found = problems(schema, output, in_branches=in_branches)
     if found:
@@ -260,7 +270,7 @@ def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) 
 
 
 def broken_formats(schema: Schema, output: Any) -> list[tuple[KeyPath, str]]:
-    """The place and the format of each value that breaks one, in an output that is otherwise valid."""
+    """List the path and the format of each value that breaks its format, in an output that is otherwise valid."""
     validators = _format_validators(schema_text(schema))
     if validators is None:
         return []
@@ -272,7 +282,7 @@ def broken_formats(schema: Schema, output: Any) -> list[tuple[KeyPath, str]]:
 
 
 def _format_errors(error: "ValidationError") -> list["ValidationError"]:
-    """The errors of format that this error comes down to. There are none if anything else is wrong."""
+    """Reduce an error to the errors of format that cause it. There are none if anything else is wrong."""
     if error.kind.name == "format":
         return [error]
     found = []
@@ -285,10 +295,10 @@ def _format_errors(error: "ValidationError") -> list["ValidationError"]:
 
 
 def _with_offered_spelling(schema: Schema, output: Any) -> Any:
-    """The output, with each label spelt as the schema offers it where only the encoding of accents differs."""
+    """Respell each label as the schema offers it, where the two differ only in how accents are encoded."""
     if dumps(output).isascii():
         return output
-    # In a list, so that an output that is itself a label has a place to be replaced in.
+    # Wrap the output in a list, so that it can be replaced even if it is itself a label.
     holder = [copy.deepcopy(output)]
     for path, label in _offered_spellings(validator(schema).iter_errors(output)):
         *steps, last = (0, *path)

@@ -1,4 +1,4 @@
-"""The five catalog tasks: each joins its contract to its prompt."""
+"""Define the five built-in tasks, each from its contract and its prompt, and find any task by its id."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -15,8 +15,8 @@ from forge_lcdl.tasks.spec import ModelSchema, Payload, Task, TaskSpec, UserTask
 from forge_lcdl.types import Message
 
 
-def _closed(**properties: Any) -> FixedSchema:
-    """An object schema of the kind that gateways can enforce strictly. The model writes keys in this order."""
+def _strict_object(**properties: Any) -> FixedSchema:
+    """Build an object schema that gateways can enforce strictly. The model writes its keys in this order."""
     return FixedSchema(type="object", properties=properties, required=list(properties), additionalProperties=False)
 
 
@@ -45,7 +45,7 @@ class _CatalogTask(Task):
 class _BooleanGate(_CatalogTask):
     def __init__(self) -> None:
         super().__init__("llm_boolean_gate", prompts.BOOLEAN_GATE)
-        self._asked = _closed(reason=_TEXT, yes={"type": "boolean"}, confidence=_CONFIDENCE)
+        self._asked = _strict_object(reason=_TEXT, yes={"type": "boolean"}, confidence=_CONFIDENCE)
 
     def asked_schema(self, payload: Payload) -> Schema:
         return self._asked
@@ -68,7 +68,7 @@ class _EnumRoute(_CatalogTask):
         label = {**_TEXT, "enum": list(labels)}
         properties = {**self._contract_output["properties"], "label": label}
         output = FixedSchema(self._contract_output, properties=properties)
-        asked = _closed(reason=_TEXT, label=label, confidence=_CONFIDENCE)
+        asked = _strict_object(reason=_TEXT, label=label, confidence=_CONFIDENCE)
         return output, asked
 
 
@@ -105,11 +105,11 @@ class _Decomposition(_CatalogTask):
         super().__init__("decompose_problem", prompts.DECOMPOSITION)
 
     def asked_schema(self, payload: Payload) -> Schema:
-        step = _closed(id=_TEXT, description=_TEXT, depends_on=_IDS)
+        step = _strict_object(id=_TEXT, description=_TEXT, depends_on=_IDS)
         steps = {"type": "array", "items": step, "minItems": 1}
         if "max_steps" in payload:
             steps["maxItems"] = int(payload["max_steps"])
-        return _closed(subproblems=steps)
+        return _strict_object(subproblems=steps)
 
     def verify(self, output: Any, payload: Payload) -> str | None:
         steps = output["subproblems"]
@@ -127,10 +127,10 @@ class _DecisionPack(_CatalogTask):
         if payload.get("available_tasks"):
             task_id["enum"] = list(payload["available_tasks"])
         kind = {**_TEXT, "enum": ["kernel", "rank", "invoke_pack", "terminal"]}
-        node = {**_closed(type=kind, task_id=task_id, depends_on=_IDS), "required": ["type"]}
+        node = {**_strict_object(type=kind, task_id=task_id, depends_on=_IDS), "required": ["type"]}
         nodes = {"type": "object", "additionalProperties": node}
-        pack = _closed(schema_version={"type": "integer", "enum": [2]}, nodes=nodes)
-        return _closed(draft_pack=pack)
+        pack = _strict_object(schema_version={"type": "integer", "enum": [2]}, nodes=nodes)
+        return _strict_object(draft_pack=pack)
 
     def verify(self, output: Any, payload: Payload) -> str | None:
         nodes = output["draft_pack"]["nodes"]
@@ -145,7 +145,10 @@ class _DecisionPack(_CatalogTask):
 
 
 def _graph_problem(nodes: Sequence[tuple[str, Sequence[str]]]) -> str | None:
-    """What is wrong with these (id, dependencies) pairs, if anything. The words go into re-asks."""
+    """Describe a repeated id, an unknown id or a cycle in these (id, dependencies) pairs, or return None.
+
+    The model is asked again with these words, so recordings depend on them.
+    """
     graph: dict[str, Sequence[str]] = {}
     for node, needs in nodes:
         if node in graph:
@@ -177,7 +180,7 @@ def register_task(spec: TaskSpec) -> None:
 
 
 def find_task(task_id: str, version: str) -> Task:
-    """The task with this id and version. Raises SetupError, which suggests what may have been meant."""
+    """Find the task with this id and version. Raises SetupError, which suggests what may have been meant."""
     task = _tasks().get((task_id, version))
     if task:
         return task

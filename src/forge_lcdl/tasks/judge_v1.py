@@ -1,8 +1,8 @@
-"""What a judge is asked, in version 1. It is part of recorded requests, so it must not change."""
+"""Word version 1 of the question that a judge is asked. Recordings depend on it, so it must not change."""
 
 from forge_lcdl._util.json import dumps
 from forge_lcdl._util.schema import Schema
-from forge_lcdl.tasks.spec import Payload, Task, exchange
+from forge_lcdl.tasks.spec import Payload, Task, example_turns
 from forge_lcdl.types import Message
 
 _VERDICT: Schema = {
@@ -33,21 +33,22 @@ _EXAMPLES: list[tuple[str, str, str, str, bool]] = [
 
 
 class JudgeTask(Task):
-    """Its payload has the case's `input`, the `output` to judge, and the `rubric`."""
+    """Ask whether an output meets a rubric. The payload has the case's `input`, the `output` and the `rubric`."""
 
     def __init__(self) -> None:
         super().__init__("judge", "v1", input_schema={})
-        self.allows_prose = False  # amid other words, a verdict may be a quotation of the output
+        # Among other words, a verdict might only be the judge's quotation of the output.
+        self.allows_prose = False
 
     def opening(self, payload: Payload) -> list[Message]:
         messages: list[Message] = [{"role": "system", "content": _SYSTEM}]
         for text, output, rubric, reason, passes in _EXAMPLES:
             asked = self.question({"input": {"text": text}, "output": output, "rubric": rubric})
-            messages += exchange(asked, {"reason": reason, "pass": passes})
+            messages += example_turns(asked, {"reason": reason, "pass": passes})
         return messages
 
     def question(self, payload: Payload) -> str:
-        # As JSON, so that an output cannot end its own quotation.
+        # Quote the input and the output as JSON, so that an output cannot end its own quotation.
         lines = [
             f"Input: {dumps(payload['input'])}",
             f"Output: {dumps(payload['output'])}",

@@ -1,4 +1,4 @@
-"""The catalog's v1 prompts, written for small models: short, in plain words, with worked examples.
+"""Word version 1 of the built-in tasks' prompts for small models: short, in plain words, with worked examples.
 
 Users' recordings depend on every character here. A better prompt is a new version, in a new file.
 """
@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from forge_lcdl._util.json import dumps
-from forge_lcdl.tasks.spec import Payload, exchange
+from forge_lcdl.tasks.spec import Payload, example_turns
 from forge_lcdl.tasks.templates import describe_fields
 from forge_lcdl.types import Message
 
 
 class Prompt:
-    """The wording of one catalog task. `system` and `question` each make a message's text from a payload."""
+    """Hold the wording of one built-in task. `system` and `question` each make a message's text from a payload."""
 
     def __init__(
         self,
@@ -25,10 +25,10 @@ class Prompt:
         self.question = question
         self._stock_turns: list[Message] = []
         for given, output in stock_examples:
-            self._stock_turns += exchange(question(given), output)
+            self._stock_turns += example_turns(question(given), output)
 
     def opening(self, payload: Payload) -> list[Message]:
-        """The system message, and then the stock examples unless the user gave their own."""
+        """Build the system message, followed by the stock examples unless the user gave their own."""
         messages: list[Message] = [{"role": "system", "content": self._system(payload)}]
         if not payload.get("examples"):
             messages += [dict(turn) for turn in self._stock_turns]
@@ -84,7 +84,10 @@ BOOLEAN_GATE = Prompt(
 
 
 def _choices(payload: Payload, *, in_system: bool) -> list[tuple[str, Any]]:
-    """Where the user's examples share the labels, these are said once instead of in every turn."""
+    """Return the sections that list the labels and instructions, if they belong in this kind of message.
+
+    If the user's examples all share the labels, the system message lists them once. Otherwise every question does.
+    """
     inputs = [example["input"] for example in payload.get("examples", ())]
     shared = bool(inputs) and all(isinstance(given, str) or given.keys() <= {"text"} for given in inputs)
     if shared != in_system:
@@ -177,7 +180,7 @@ DECOMPOSITION = Prompt(
 
 
 def _pack(*steps: dict[str, str]) -> dict[str, Any]:
-    """A pack that runs these steps one after another, and then ends."""
+    """Build a decision pack that runs these steps one after another, and then ends."""
     nodes: dict[str, Any] = {}
     previous: list[str] = []
     for number, step in enumerate(steps, 1):

@@ -1,4 +1,7 @@
-"""What a task is, and the request that it makes of a payload."""
+"""Define what a task is: the `TaskSpec` that users write, and the `Task` that builds a request from a payload.
+
+A pydantic model may stand for a schema. The helpers at the end handle one without importing pydantic.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -27,7 +30,7 @@ _EXAMPLES: Schema = {
 
 
 class TaskSpecError(SetupError):
-    """A mistake in one `part` of a task, such as its prompt."""
+    """Report a mistake in one `part` of a task, such as its prompt."""
 
     def __init__(self, message: str, part: str = "") -> None:
         super().__init__(message)
@@ -36,7 +39,7 @@ class TaskSpecError(SetupError):
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """A job for a model. Pass it to `register_task`, and then run it by its id.
+    """Describe a job for a model. Pass it to `register_task`, and then run it by its id.
 
     Raises SetupError if a schema or a template is not valid.
     """
@@ -73,7 +76,7 @@ class TaskSpec:
 
 
 def spec_from(written: Mapping[str, Any], base: TaskSpec | None = None) -> TaskSpec:
-    """The task that a suite's `task` mapping describes. What it leaves out comes from `base`."""
+    """Build the task that a suite's `task` mapping describes. Whatever it leaves out comes from `base`."""
     parts = {"task_id" if key == "id" else key: value for key, value in written.items()}
     if base:
         return replace(base, **parts)
@@ -83,43 +86,43 @@ def spec_from(written: Mapping[str, Any], base: TaskSpec | None = None) -> TaskS
 
 
 class Task:
-    """What the runner needs of a task. Catalog tasks and users' tasks each say how they word it."""
+    """Check a payload and build its request. A subclass supplies the wording and the schemas."""
 
     def __init__(self, task_id: str, version: str, input_schema: Schema) -> None:
         self.task_id = task_id
         self.version = version
         self.input_schema = input_schema
-        # Whether the output is the reply's text, and not a JSON value in it.
+        # A text task's output is the reply's text, and not a JSON value in it.
         self.is_text = False
-        # Whether JSON may be picked out of a reply's other words.
+        # If prose is allowed, JSON may be picked out from among a reply's other words.
         self.allows_prose = True
 
     def opening(self, payload: Payload) -> list[Message]:
-        """The messages that come before the user's examples and the question."""
+        """Build the messages that come before the user's examples and the question."""
         raise NotImplementedError
 
     def question(self, payload: Payload) -> str:
-        """The text of the user's turn for this payload."""
+        """Build the text of the user's turn for this payload."""
         raise NotImplementedError
 
     def output_schema(self, payload: Payload) -> Schema:
-        """What a reply must fit."""
+        """Return the schema that a reply must fit."""
         raise NotImplementedError
 
     def asked_schema(self, payload: Payload) -> Schema:
-        """What the gateway is asked to enforce, which may be stricter."""
+        """Return the schema that the gateway is asked to enforce, which may be stricter than `output_schema`."""
         return self.output_schema(payload)
 
     def verify(self, output: Any, payload: Payload) -> str | None:
-        """A broken rule that the schema cannot express."""
+        """Check the rules that a schema cannot express, and describe a broken one or return None."""
         return None
 
     def has_users_rule(self, payload: Payload) -> bool:
-        """Whether `verify` runs code of the user's, which may block."""
+        """Return whether `verify` runs the user's code, which may block."""
         return False
 
     def input_problems(self, payload: Payload) -> list[Problem]:
-        """What is wrong with the payload's own fields, or else with its examples."""
+        """List what is wrong with the payload's own fields, or else with its examples."""
         if not isinstance(payload, dict):
             return [Problem((), "must be an object")]
         own = {key: value for key, value in payload.items() if key != "examples"}
@@ -151,29 +154,29 @@ class Task:
         return found
 
     def messages(self, payload: Payload) -> list[Message]:
-        """The whole conversation: the opening, the examples as earlier turns, and the question."""
+        """Build the whole conversation: the opening, the examples as earlier turns, and the question."""
         messages = self.opening(payload)
         for example in payload.get("examples", ()):
             asked = example["input"]
             if not isinstance(asked, str):
                 asked = self.question({**payload, **asked})
-            messages += exchange(asked, example["output"], is_text=self.is_text)
+            messages += example_turns(asked, example["output"], is_text=self.is_text)
         return [*messages, {"role": "user", "content": self.question(payload)}]
 
     def response_format(self, payload: Payload) -> dict[str, Any]:
-        """The request's `response_format`, which asks the gateway to enforce the schema."""
+        """Build the request's `response_format`, which asks the gateway to enforce the schema."""
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self.task_id)[:64] or "output"
         return {"type": "json_schema", "json_schema": {"name": name, "schema": self.asked_schema(payload)}}
 
 
-def exchange(asked: str, output: Any, *, is_text: bool = False) -> list[Message]:
-    """A worked example, as two earlier turns."""
+def example_turns(asked: str, output: Any, *, is_text: bool = False) -> list[Message]:
+    """Write a worked example as a user's turn and the assistant's answer."""
     said = output if is_text else dumps(output)
     return [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
 
 
 class UserTask(Task):
-    """The task that a `TaskSpec` describes."""
+    """Ask the task that a `TaskSpec` describes."""
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec.task_id, spec.version, spec.input_schema)
@@ -225,29 +228,31 @@ class UserTask(Task):
 
 
 class ModelSchema(FixedSchema):
-    """A model's JSON Schema, which remembers the model for the sake of its own validators."""
+    """Hold a pydantic model's JSON Schema, and remember the model so that its own validators can be run."""
 
     model: Any
 
 
 def is_model(value: object) -> bool:
+    """Return whether the value is a pydantic 2 model class."""
     return isinstance(value, type) and hasattr(value, "model_json_schema")
 
 
 def as_schema(value: Any) -> Any:
-    """A model's schema. Any other value stays as it is."""
+    """Convert a pydantic model to its JSON Schema, and return any other value as it is."""
     if not is_model(value):
         return value
     try:
         schema = ModelSchema(value.model_json_schema())
-    except Exception as error:  # pydantic's own kinds, which cannot be named without it
+    # pydantic's own exceptions cannot be named here without importing it.
+    except Exception as error:
         raise SetupError(f"{value.__name__} has no JSON Schema: {str(error).partition(chr(10))[0]}") from None
     schema.model = value
     return schema
 
 
 def validators_problem(schema: object, output: Any) -> str | None:
-    """What the model's own validators have against an output that fits its schema."""
+    """Run a pydantic model's own validators on an output that fits its schema, and word their complaints."""
     if not isinstance(schema, ModelSchema):
         return None
     try:

@@ -1,6 +1,7 @@
-"""A schema in plain words: small models echo a pasted schema, but follow a list of fields.
+"""Write the text of a prompt: fill its Jinja template, and describe its output's schema in plain words.
 
-This text is part of recorded requests, so it must never change.
+Small models echo a pasted schema, but follow a list of fields. All of this text is part of recorded requests, so it
+must never change.
 """
 
 import json
@@ -15,11 +16,12 @@ from forge_lcdl._util.schema import Schema, Shape, schema_text
 if TYPE_CHECKING:
     import jinja2
 
-_DEEPEST = 4  # a recursive schema has no end
+# Stop at this depth, since a recursive schema has no end.
+_MAX_FIELD_DEPTH = 4
 
 
 class TemplateError(ValueError):
-    """A template does not parse, or cannot be filled."""
+    """Report that a template does not parse, or cannot be filled."""
 
 
 @cache
@@ -61,27 +63,28 @@ def render(source: str, fields: Mapping[str, Any]) -> str:
     template = compile_template(source)
     try:
         return template.render(fields)
-    except Exception as error:  # a template can raise whatever its expressions do
+    # A template can raise whatever its expressions do.
+    except Exception as error:
         raise TemplateError(str(error)) from None
 
 
 def describe_output(schema: Schema) -> str:
-    """The instruction that tells a model what to return."""
+    """Write the instruction that tells a model what to return."""
     shape = _shape_of(schema_text(schema))
     fields = describe_fields(schema)
     if not fields:
-        return f"Reply with JSON only: {_kind(shape)}."
-    return f"Reply with JSON only: {_kind(shape)} with these fields:\n{fields}".rstrip()
+        return f"Reply with JSON only: {_type_in_words(shape)}."
+    return f"Reply with JSON only: {_type_in_words(shape)} with these fields:\n{fields}".rstrip()
 
 
 def describe_fields(schema: Schema) -> str:
-    """A bullet for each field of the schema, indented by depth. Empty if the schema names none."""
+    """Write a bullet for each field of the schema, indented by depth. The text is empty if it names no field."""
     return _describe_fields(schema_text(schema))
 
 
 @lru_cache(maxsize=64)
 def _describe_fields(schema: str) -> str:
-    return "\n".join(_lines(_shape_of(schema), 0))
+    return "\n".join(_field_lines(_shape_of(schema), 0))
 
 
 @lru_cache(maxsize=64)
@@ -90,14 +93,14 @@ def _shape_of(schema: str) -> Shape:
     return Shape(root, [root], follows_lists=False)
 
 
-def _lines(shape: Shape, level: int) -> Iterator[str]:
+def _field_lines(shape: Shape, level: int) -> Iterator[str]:
     if "array" in shape.types:
         shape = shape.at((0,))
     indent = "  " * level
     required = shape.says("required") or ()
     for key in dict.fromkeys([*shape.keys, *required]):
         field = shape.at((key,))
-        notes = [_kind(field)]
+        notes = [_type_in_words(field)]
         if field.says("format"):
             notes.append(field.says("format"))
         if not shape.requires(key):
@@ -107,15 +110,15 @@ def _lines(shape: Shape, level: int) -> Iterator[str]:
         if description:
             line += f": {description}"
         yield line
-        if level < _DEEPEST:
-            yield from _lines(field, level + 1)
+        if level < _MAX_FIELD_DEPTH:
+            yield from _field_lines(field, level + 1)
 
 
-def _kind(shape: Shape, nested: bool = False) -> str:
+def _type_in_words(shape: Shape, nested: bool = False) -> str:
     if shape.choices:
         return "one of " + ", ".join(map(dumps, shape.choices))
     null_last = sorted(shape.types, key=lambda name: (name == "null", name))
     words = [TYPE_WORDS[name] for name in null_last]
     if "array" in shape.types and not nested and shape.at((0,)).types:
-        words[0] = f"a list, each item {_kind(shape.at((0,)), nested=True)}"
+        words[0] = f"a list, each item {_type_in_words(shape.at((0,)), nested=True)}"
     return " or ".join(words) or "any value"

@@ -1,1 +1,1 @@
-"""The suites that come with the package."""
+"""Hold the suites that come with the package. `registry` imports each one on first use."""

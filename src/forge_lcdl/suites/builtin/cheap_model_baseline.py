@@ -1,4 +1,4 @@
-"""`cheap_model_baseline`: one case for each catalog task."""
+"""Define `cheap_model_baseline`, which has one case for each built-in task."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ def _step_about(pattern: str) -> dict[str, Any]:
     return {"$contains": {"description": {"$regex": f"(?i){pattern}"}}}
 
 
-def _needs(graph: dict[str, list[str]], node: str) -> set[str]:
+def _ancestors(graph: dict[str, list[str]], node: str) -> set[str]:
     found: set[str] = set()
     waiting = list(graph[node])
     while waiting:
@@ -21,21 +21,21 @@ def _needs(graph: dict[str, list[str]], node: str) -> set[str]:
 
 
 def publishes_after_testing(output: Any, case: BenchmarkCase) -> bool:
-    """Whether a step that publishes depends, however indirectly, on one that tests."""
+    """Check that a step that publishes depends, however indirectly, on one that tests."""
     steps = output["subproblems"]
     graph = {step["id"]: step["depends_on"] for step in steps}
     testing = {step["id"] for step in steps if "test" in step["description"].lower()}
-    return any(testing & _needs(graph, step["id"]) for step in steps if "publish" in step["description"].lower())
+    return any(testing & _ancestors(graph, step["id"]) for step in steps if "publish" in step["description"].lower())
 
 
 def routes_after_extracting(output: Any, case: BenchmarkCase) -> bool:
-    """Whether the node that routes depends, however indirectly, on the one that extracts."""
+    """Check that the node that routes depends, however indirectly, on the one that extracts."""
     nodes = output["draft_pack"]["nodes"]
     graph = {name: node.get("depends_on", []) for name, node in nodes.items()}
 
     def waits_for(key: str, value: str, task: str) -> bool:
         waiting = [name for name, node in nodes.items() if node.get(key) == value]
-        return any(nodes[need].get("task_id") == task for name in waiting for need in _needs(graph, name))
+        return any(nodes[need].get("task_id") == task for name in waiting for need in _ancestors(graph, name))
 
     return waits_for("task_id", "route_ticket", "extract_order") and waits_for("type", "terminal", "route_ticket")
 

@@ -1,4 +1,4 @@
-"""`lcdl_dogfood_alpha`: six probes that call the library on its own source. None uses a chat."""
+"""Define `lcdl_dogfood_alpha`: six probes that call the library on its own source, and ask no model."""
 
 import json
 from collections.abc import Callable
@@ -24,18 +24,18 @@ _BUDGET = 20_000
 
 @dataclass(frozen=True)
 class Source:
-    """The folder that the probes read, and the package's own folder in it."""
+    """Name the folder that the probes read, and the package's own folder in it."""
 
     root: Path
     package: Path
 
 
 class ProbeError(Exception):
-    """The library did not do what a probe requires."""
+    """Report that the library did not do what a probe requires."""
 
 
 def find_source() -> Source:
-    """The checkout that FORGE_LCDL_DOGFOOD_ROOT names, or else the code that is running."""
+    """Find the checkout that FORGE_LCDL_DOGFOOD_ROOT names, or else the code that is running."""
     named = variable(_ROOT_VARIABLE)
     if named:
         root = Path(named).expanduser().resolve()

@@ -1,1 +1,5 @@
-"""Reading a suite's cases from a table."""
+"""Read a suite's cases from a table.
+
+`tables` finds the wanted columns in the rows that `text_formats` and `binary_formats` parse. `dataset` turns each row
+into a case, using `cells` and `expected` to give each cell its type.
+"""

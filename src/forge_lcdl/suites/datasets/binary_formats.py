@@ -1,4 +1,4 @@
-"""The lines of an .xlsx workbook's sheets."""
+"""Read the binary formats of a dataset (.xlsx and .parquet). Each needs an extra, which is imported on first use."""
 
 import datetime
 import math
@@ -20,27 +20,29 @@ from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import CellError, Line, is_empty, loose, time_text
 
 _CHUNK = 2**20
-_ROWS_SEARCHED = 200  # for a header, which also gives the width to read
+# The header is looked for in this many rows, which also give the width to read.
+_ROWS_SEARCHED = 200
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
-# How Excel stores a control character, such as the CR of a pasted line break.
+# Excel stores a control character, such as the CR of a pasted line break, in this form.
 _ESCAPE = re.compile("_x00[01][0-9A-Fa-f]_")
-# Small, since a value that the file holds once may be in every row.
+# Keep batches small, since a large value that the file stores once may be in every row.
 _ROWS_AT_ONCE = 64
 
 
 class Sheet:
-    """One sheet. `formulas` gives the same sheet with its formulas in place of their values."""
+    """Read one sheet of a workbook. `formulas` opens the same sheet with its formulas in place of their values."""
 
     def __init__(self, name: str, values: Any, formulas: Callable[[], Any]) -> None:
         self._name = name
         self._values = values
         self._formulas = formulas
-        values.reset_dimensions()  # some programs write a wrong size, which would drop rows
+        # Some programs write a wrong size for the sheet, which would drop rows.
+        values.reset_dimensions()
 
     @cached_property
     def top(self) -> list[Line]:
-        """The first lines that are not empty, as they are stored, without the empty cells at their ends."""
+        """Return the first lines that are not empty, as they are stored, without the empty cells at their ends."""
         lines: list[Line] = []
         for number, row in enumerate(self._values.iter_rows(values_only=True), 1):
             if row.count(None) < len(row):
@@ -55,17 +57,20 @@ class Sheet:
         return self._survey.filled_rows
 
     def lines(self) -> Iterator[Line]:
+        """Yield each line that is not empty. A cell that is merged down gives its value to each row that it spans."""
         width = max((len(cells) for _, cells in self.top), default=1)
         rows = self._values.iter_rows(max_col=width)
         written: Any = repeat(repeat(None))
-        if self._survey.has_formulas:  # one that was never calculated has an empty value
+        # A formula that was never calculated has an empty value, so only its source tells it from an empty cell.
+        if self._survey.has_formulas:
             formulas = self._formulas()
             formulas.reset_dimensions()
             written = formulas.iter_rows(max_col=width)
         size = 0
-        merged: dict[int, tuple[int, Any]] = {}  # by column: the last row of a merged cell, and its value
+        # For each column, remember the last row of its merged cell, and that cell's value.
+        merged: dict[int, tuple[int, Any]] = {}
         for number, (row, sources) in enumerate(zip(rows, written, strict=False), 1):
-            cells = [_value(cell, source) for cell, source in zip(row, sources, strict=False)]
+            cells = [_workbook_value(cell, source) for cell, source in zip(row, sources, strict=False)]
             if all(map(is_empty, cells)):
                 continue
             for place, cell in enumerate(cells):
@@ -73,13 +78,14 @@ class Sheet:
                     merged[place] = (self._survey.merged_down[number, place], cell)
                 elif place in merged and number <= merged[place][0]:
                     cells[place] = merged[place][1]
-            size += sum(len(cell) for cell in cells if isinstance(cell, str))  # one stored text may fill many cells
+            # Count the text as it is read, since one stored string may fill many cells.
+            size += sum(len(cell) for cell in cells if isinstance(cell, str))
             limits.check_bytes(self._name, size)
             yield number, cells
 
     @cached_property
     def _survey(self) -> "_Survey":
-        """Found in the sheet's XML, since parsing a million rows takes a minute, and gives no merged cells."""
+        """Scan the sheet's raw XML, since openpyxl takes a minute for a million rows and reports no merged cells."""
         from openpyxl.utils import range_boundaries
 
         filled_rows = 0
@@ -100,7 +106,8 @@ class Sheet:
 class _Survey(NamedTuple):
     filled_rows: int
     has_formulas: bool
-    merged_down: dict[tuple[int, int], int]  # from a merged cell's row and place to its last row
+    # This maps a merged cell's first row and its column to its last row.
+    merged_down: dict[tuple[int, int], int]
 
 
 def _rows_in_xml(source: IO[bytes]) -> Iterator[list[bytes]]:
@@ -116,7 +123,7 @@ def _rows_in_xml(source: IO[bytes]) -> Iterator[list[bytes]]:
 
 @contextmanager
 def open_sheets(path: Path, wanted: str | None) -> Iterator[list[Sheet]]:
-    """The wanted sheet, or else each visible one."""
+    """Open the wanted sheet, or else each visible one."""
     name = display_path(path)
     try:
         import openpyxl
@@ -132,7 +139,8 @@ def open_sheets(path: Path, wanted: str | None) -> Iterator[list[Sheet]]:
         return open_workbook(stack, data_only=False)[title]
 
     with ExitStack() as stack, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that we don't read
+        # openpyxl warns about styles and extensions, which we don't read.
+        warnings.filterwarnings("ignore", module="openpyxl")
         try:
             with zipfile.ZipFile(path) as archive:
                 limits.check_bytes(name, sum(member.file_size for member in archive.infolist()))
@@ -149,7 +157,7 @@ def open_sheets(path: Path, wanted: str | None) -> Iterator[list[Sheet]]:
             raise SetupError(f"{name}: it is damaged, or is not an .xlsx workbook ({error})") from None
 
 
-def _value(cell: Any, source: Any) -> Any:
+def _workbook_value(cell: Any, source: Any) -> Any:
     value = cell.value
     if cell.data_type == "e":
         return CellError(f"it holds the error {value}")
@@ -162,12 +170,13 @@ def _value(cell: Any, source: Any) -> Any:
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, float):
-        return float(f"{value:.15g}")  # as a spreadsheet shows it
+        # Round to the 15 digits that a spreadsheet shows.
+        return float(f"{value:.15g}")
     return value
 
 
 def items_in_parquet(path: Path, pick: Callable[[Sequence[str]], Sequence[str]]) -> Iterator[tuple[int, Any]]:
-    """Each row as an object, with its number. `pick` chooses the columns to read, as others may hold images."""
+    """Yield each row's number, and the row as an object. `pick` chooses the columns, as others may hold images."""
     name = display_path(path)
     try:
         import pyarrow
@@ -177,15 +186,15 @@ def items_in_parquet(path: Path, pick: Callable[[Sequence[str]], Sequence[str]])
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             columns = list(pick(file.schema_arrow.names))
-            _check_limits(name, file, columns)
+            _check_parquet_limits(name, file, columns)
             batches = file.iter_batches(_ROWS_AT_ONCE, columns=columns)
-            rows = (row for batch in batches for row in _as_shown(batch).to_pylist())
-            yield from enumerate(map(_plain, rows), 1)
+            rows = (row for batch in batches for row in _decoded_batch(batch).to_pylist())
+            yield from enumerate(map(_parquet_value, rows), 1)
     except (pyarrow.ArrowException, OSError) as error:
         raise SetupError(f"{name}: it is damaged, or is not a parquet file ({error})") from None
 
 
-def _check_limits(name: str, file: Any, columns: Sequence[str]) -> None:
+def _check_parquet_limits(name: str, file: Any, columns: Sequence[str]) -> None:
     limits.check_rows(name, file.metadata.num_rows)
     size = 0
     for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
@@ -195,12 +204,12 @@ def _check_limits(name: str, file: Any, columns: Sequence[str]) -> None:
     limits.check_bytes(name, size)
     size = 0
     for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns):
-        size += _as_shown(batch).nbytes
+        size += _decoded_batch(batch).nbytes
         limits.check_bytes(name, size)
 
 
-def _as_shown(batch: Any) -> Any:
-    """The rows with each value written out, and each short float as the decimal that it was made from."""
+def _decoded_batch(batch: Any) -> Any:
+    """Expand dictionary columns, and turn each 32-bit float into the decimal that it was made from."""
     import pyarrow
 
     columns = []
@@ -214,13 +223,14 @@ def _as_shown(batch: Any) -> Any:
     return pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
 
 
-def _plain(value: Any) -> Any:
+def _parquet_value(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _parquet_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_parquet_value(item) for item in value]
     if isinstance(value, float) and math.isnan(value):
-        return None  # as pandas writes a missing number
+        # pandas writes a missing number as NaN.
+        return None
     if isinstance(value, Decimal):
         return float(value)
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):

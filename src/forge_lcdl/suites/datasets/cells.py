@@ -1,4 +1,4 @@
-"""Reading one cell: it is text unless the task's schema says otherwise."""
+"""Read one cell of a dataset, which is text unless the task's schema gives it another type."""
 
 import datetime
 import math
@@ -12,9 +12,9 @@ from forge_lcdl._util.problems import type_words
 from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import quote
 
-# A line number and its cells.
+# A line is its number in the file, and its cells.
 Line = tuple[int, Sequence[Any]]
-# Settles whether "." or "," is the decimal mark in a number such as 1,234, or returns None.
+# Such a function says whether "." or "," is the decimal mark in a number like 1,234, or returns None if it cannot tell.
 DecimalMark = Callable[[str, Shape], str | None]
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
@@ -30,22 +30,22 @@ _NUMBER_WITH = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 class CellError(ValueError):
-    """Why a cell cannot be read. A workbook gives one in place of such a cell."""
+    """Say why a cell cannot be read. The readers of binary formats yield one in place of such a cell."""
 
 
 def loose(text: object) -> str:
-    """Text as people compare it: whatever its case and spacing."""
+    """Normalise text so that case, spacing and invisible characters do not count when it is compared."""
     plain = unicodedata.normalize("NFKC", str(text)).translate({0x200B: None, 0xFEFF: None})
     return " ".join(plain.casefold().split())
 
 
 def is_empty(cell: Any) -> bool:
-    """Whether the cell holds nothing but white space."""
+    """Return whether the cell holds nothing but white space."""
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def readings(text: str) -> dict[str, int | float]:
-    """The number that this text is with a decimal point, and with a decimal comma, where it is one."""
+def number_readings(text: str) -> dict[str, int | float]:
+    """Read text as a number with a decimal point and with a decimal comma, and return what works, by mark."""
     found: dict[str, int | float] = {}
     if len(text) >= 300:
         return found
@@ -68,12 +68,12 @@ def _number_in(match: re.Match[str]) -> int | float:
 
 
 def is_numeric(shape: Shape) -> bool:
-    """Whether a cell of this shape is read as a number."""
+    """Return whether a cell of this shape is read as a number."""
     return "string" not in shape.types and bool(shape.types & _NUMBER_TYPES)
 
 
 def time_text(value: datetime.date | datetime.time | datetime.timedelta) -> str:
-    """A date or a time of a typed format, as ISO text."""
+    """Write a date or a time from a workbook or a parquet file as ISO text."""
     if isinstance(value, datetime.timedelta):
         return str(value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
@@ -84,7 +84,7 @@ def time_text(value: datetime.date | datetime.time | datetime.timedelta) -> str:
 
 
 def as_text(cell: Any) -> str:
-    """Any cell as trimmed text. Raises CellError for one that cannot be read."""
+    """Convert any cell to trimmed text. Raises CellError for one that cannot be read."""
     if isinstance(cell, CellError):
         raise cell
     if isinstance(cell, str):
@@ -95,11 +95,12 @@ def as_text(cell: Any) -> str:
 
 
 def as_boolean(cell: Any) -> bool | None:
-    """What a cell says, if it is a kind of yes or no."""
+    """Read a cell such as "yes", "F" or 1 as a boolean, or return None if it is not one."""
     return _BOOLEANS.get(loose(as_text(cell)))
 
 
 def as_json(cell: Any) -> Any:
+    """Parse a cell that must hold JSON. Raises CellError."""
     if isinstance(cell, dict | list):
         return cell
     text = as_text(cell)
@@ -110,7 +111,10 @@ def as_json(cell: Any) -> Any:
 
 
 def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool = True) -> Any:
-    """The value of a cell that is not empty. `decimal_mark` settles a number that could be read two ways."""
+    """Read a cell that is not empty as the type that `shape` allows. Raises CellError.
+
+    `decimal_mark` settles a number such as 1,234, which could be read two ways.
+    """
     types = shape.types
     if isinstance(cell, dict | list):
         return cell
@@ -134,7 +138,7 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool
     if not types:
         return text
     if types & _NUMBER_TYPES:
-        numbers = readings(text)
+        numbers = number_readings(text)
         if numbers:
             return _number(text, numbers, lambda: decimal_mark(text, shape))
     if "boolean" in types and loose(text) in _BOOLEANS:
@@ -148,7 +152,7 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool
 
 
 def offered(text: str, shape: Shape) -> str:
-    """The offered label that this text spells, whatever its case and spacing."""
+    """Return the schema's own spelling of a label, if the text differs from it only in case or spacing."""
     if shape.choices is None or text in shape.choices:
         return text
     alike = [choice for choice in shape.choices if isinstance(choice, str) and loose(choice) == loose(text)]

@@ -1,4 +1,4 @@
-"""A suite's `dataset`: a case for each row."""
+"""Turn each row of a suite's `dataset` into a case, with its input, its expectation and its slices."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,8 +18,8 @@ from forge_lcdl.suites.datasets.cells import (
     is_empty,
     is_numeric,
     loose,
+    number_readings,
     read_cell,
-    readings,
 )
 from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn, has_day_first
 from forge_lcdl.suites.datasets.tables import Layout, Table
@@ -33,30 +33,31 @@ _LIST_OF_TEXTS = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 _SHORT_YEAR = re.compile(r"\d\d?[ ./-]+\w+[ ./-]+\d\d")
 _CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
 # A handful of rows may well differ in a column that is meant for slicing.
-_FEWEST_ROWS_TO_TELL = 20
+_MIN_ROWS_TO_REFUSE_SLICES = 20
 _NEARLY_ALL = 0.9
 
 
 class Dataset:
-    """The file at `path`, read as a suite's `dataset` settings say. `shared` is the input that all cases share."""
+    """Read the file at `path` as a suite's `dataset` settings say. `shared` is the input that all cases share."""
 
     def __init__(self, path: Path, settings: Mapping[str, Any], task: Task | None, shared: Mapping[str, Any]) -> None:
         self._task = task
         self._shared = shared
-        # The column of each field, under "input" and "expect".
+        # Under "input" and "expect", this maps each field to its column.
         self.columns: dict[str, dict[str, str]] = {"input": {}, "expect": {}}
-        # The column of each key that one cell holds whole.
+        # This maps each key that one cell holds whole, such as "expect_calls", to its column.
         self.key_columns: dict[str, str] = {}
-        # How each expected field is compared, such as {"$tolerance": 0.01}.
+        # This says how each expected field is compared, as in {"$tolerance": 0.01}.
         self._options: dict[str, Mapping[str, Any]] = {}
-        self._column_doubts: dict[tuple[str, str], str] = {}  # the first of each kind in each column
+        # Only the first warning of each kind is kept for a column.
+        self._column_warnings: dict[tuple[str, str], str] = {}
         self._take_columns(settings)
         self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
         wanted += [column for column in self.key_columns.values() if column not in wanted]
         self._slice_columns = [str(column) for column in settings.get("slices", ())]
         wanted += [column for column in self._slice_columns if column not in wanted]
-        # Known once the cases have been read.
+        # `cases` fills this in.
         self.unsliced_columns: list[str] = []
         layout = _layout_of(settings)
         self._trims = layout.trim
@@ -83,20 +84,20 @@ class Dataset:
                 self.columns["expect"][field] = column
 
     def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each sound row's file and line, and its case with the keys that a suite file's cases have."""
-        found = list(self._sound_rows(mistakes))
-        self.warnings.extend(self._doubts())
+        """Yield each valid row's file and line, and its case with the keys that a suite file's cases have."""
+        found = list(self._valid_rows(mistakes))
+        self.warnings.extend(self._likely_slips())
         slice_values = [case["_slices"] for _, case in found]
-        unify_spellings(self._slice_columns, slice_values)
-        self.unsliced_columns = unsliceable(self._slice_columns, slice_values)
+        _unify_spellings(self._slice_columns, slice_values)
+        self.unsliced_columns = _unsliceable(self._slice_columns, slice_values)
         for column in self.unsliced_columns:
             cause = "gives no slices, as nearly every row has a value of its own"
             self.warnings.append(f"{self._table.name}: the column {quote(column)} {cause}")
         for where, case in found:
-            case["_slices"] = slice_tags(case["_slices"], self.unsliced_columns)
+            case["_slices"] = _slice_tags(case["_slices"], self.unsliced_columns)
             yield where, case
 
-    def _sound_rows(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _valid_rows(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         for line, cells in self._table.rows():
             where = f"{self._table.name}:{line}"
             if isinstance(cells, str):
@@ -106,16 +107,16 @@ class Dataset:
             if case:
                 yield where, case
 
-    def _case(self, cells: Mapping[str, Any], complain: Callable[[str], None]) -> dict[str, Any] | None:
-        is_sound = True
+    def _case(self, cells: Mapping[str, Any], add_mistake: Callable[[str], None]) -> dict[str, Any] | None:
+        is_valid = True
 
         def read(into: dict[str, Any], key: str, column: str, reader: Callable[[Any], Any]) -> None:
-            nonlocal is_sound
+            nonlocal is_valid
             try:
                 into[key] = reader(cells[column])
             except CellError as error:
-                is_sound = False
-                complain(f"column {quote(column)}: {error}")
+                is_valid = False
+                add_mistake(f"column {quote(column)}: {error}")
 
         case: dict[str, Any] = {"input": {}, "_slices": {}}
         has_input = not all(is_empty(cells[column]) for column in self.columns["input"].values())
@@ -125,7 +126,7 @@ class Dataset:
                 holder = reduce(lambda holder, parent: holder.setdefault(parent, {}), parents, case["input"])
                 read(holder, key, column, partial(self._input_cell, field, column, has_input))
         expected: dict[str, Expected] = {}
-        if is_sound and self._options:
+        if is_valid and self._options:
             shape = self._output_shape(case["input"])
             for field, column in (self.columns["expect"] or {WHOLE: self.key_columns["expect"]}).items():
                 read(expected, field, column, partial(self._expected_cell, shape, field, column))
@@ -139,8 +140,8 @@ class Dataset:
             if not is_empty(cells[column]):
                 read(case, key, column, _EXTRA_READERS[key])
         for column in self._slice_columns:
-            read(case["_slices"], column, column, slice_value)
-        return case if is_sound else None
+            read(case["_slices"], column, column, _slice_value)
+        return case if is_valid else None
 
     def _is_optional(self, field: str) -> bool:
         path = self._input_shape.path_of(field)
@@ -160,24 +161,24 @@ class Dataset:
             numeric = [name for key, name in self.columns["expect"].items() if is_numeric(_shape_at(output, key))]
             return self._decimal_mark((column, *numeric), text, shape)
 
-        is_of_the_whole = field == WHOLE or (field in _TEXT_MATCHERS and bool(self._task and self._task.is_text))
-        shape = output if is_of_the_whole else _shape_at(output, field)
-        if is_empty(cell) and (is_of_the_whole or field in _TEXT_MATCHERS):
+        is_whole_output = field == WHOLE or (field in _TEXT_MATCHERS and bool(self._task and self._task.is_text))
+        shape = output if is_whole_output else _shape_at(output, field)
+        if is_empty(cell) and (is_whole_output or field in _TEXT_MATCHERS):
             raise CellError("the cell is empty, so the row would expect nothing")
         has_day_first = partial(self._has_day_first, column)
         reader = ExpectedColumn(self._options[field], self._table.has_types, self._trims, decimal_mark, has_day_first)
-        expected = reader.read(cell, shape, may_be_left_out=not is_of_the_whole and _may_be_left_out(output, field))
+        expected = reader.read(cell, shape, may_be_left_out=not is_whole_output and _may_be_left_out(output, field))
         if field == WHOLE and expected.value is None:
             raise CellError("the cell is empty, so the row would expect nothing")
         if isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
             advice = "if any one of them is right, write {column: NAME, $one_of: true}"
-            self._column_doubts.setdefault((column, "list"), f"holds lists, which were read as text; {advice}")
+            self._column_warnings.setdefault((column, "list"), f"holds lists, which were read as text; {advice}")
         if shape.says("format") == "date" and isinstance(cell, str) and _SHORT_YEAR.fullmatch(cell.strip()):
             reading = f"has years of two digits, so {quote(cell)} was read as {quote(expected.value)}"
-            self._column_doubts.setdefault((column, "year"), reading)
-        if not is_of_the_whole and _is_unknown(output, field):
-            doubt = f"is for {quote(field)}, which the schema does not name{suggestion(field, output.keys)}"
-            self._column_doubts.setdefault((column, "field"), doubt)
+            self._column_warnings.setdefault((column, "year"), reading)
+        if not is_whole_output and _is_unknown(output, field):
+            warning = f"is for {quote(field)}, which the schema does not name{suggestion(field, output.keys)}"
+            self._column_warnings.setdefault((column, "field"), warning)
         return expected
 
     def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
@@ -188,7 +189,7 @@ class Dataset:
         return Shape.of(self._task.asked_schema(payload))
 
     def _decimal_mark(self, columns: tuple[str, ...], text: str, shape: Shape) -> str | None:
-        """What the file's other numbers say of one such as 1,234. The cell's own column speaks first."""
+        """Settle a number such as 1,234 by the file's other numbers, looking in the cell's own column first."""
         marks = set(self._marks_in(columns[0]))
         if not marks:
             for column in columns:
@@ -203,10 +204,10 @@ class Dataset:
         return None
 
     def _decimal_marks_in(self, column: str) -> set[str]:
-        """The decimal marks of the column's numbers that can be read only one way."""
+        """Collect the decimal marks of the column's numbers that can be read only one way."""
         marks: set[str] = set()
         for text in self._texts_in(column):
-            found = readings(text)
+            found = number_readings(text)
             if len(found) == 1:
                 marks.update(found)
         return marks
@@ -216,16 +217,16 @@ class Dataset:
             if isinstance(row, dict) and isinstance(row[column], str):
                 yield row[column].strip()
 
-    def _doubts(self) -> Iterator[str]:
-        """What the reading of all rows has shown to be likely slips."""
+    def _likely_slips(self) -> Iterator[str]:
+        """Yield the warnings that are known only once every row has been read."""
         name = self._table.name
         for column, lines in self._table.lacking.items():
             if column not in self._extras.values():
                 first, *others = lines
                 more = f", as do {len(others):,} more" if others else ""
                 yield f"{name}:{first}: this row lacks the column {quote(column)}{more}; it was read as empty"
-        for (column, _), doubt in self._column_doubts.items():
-            yield f"{name}: the column {quote(column)} {doubt}"
+        for (column, _), warning in self._column_warnings.items():
+            yield f"{name}: the column {quote(column)} {warning}"
 
 
 def _layout_of(settings: Mapping[str, Any]) -> Layout:
@@ -239,7 +240,7 @@ def _shape_at(output: Shape, field: str) -> Shape:
 
 
 def _is_unknown(output: Shape, field: str) -> bool:
-    """Whether the schema names other fields in this one's place, and not this one."""
+    """Return whether the schema names other fields in this one's place, but not this one."""
     *parents, key = output.path_of(field)
     named = output.at(tuple(parents)).keys
     return bool(named) and key not in named
@@ -247,7 +248,8 @@ def _is_unknown(output: Shape, field: str) -> bool:
 
 def _may_be_left_out(output: Shape, field: str) -> bool:
     if _is_unknown(output, field):
-        return False  # a misspelt field is left out of every answer
+        # Every answer leaves out a misspelt field, so allowing that would let every row pass.
+        return False
     path = output.path_of(field)
     return not all(output.at(path[:depth]).always_requires(key) for depth, key in enumerate(path))
 
@@ -286,14 +288,14 @@ def _marks(cell: Any) -> Any:
 _EXTRA_READERS: dict[str, Callable[[Any], Any]] = {"id": as_text, "fake": _fake, "marks": _marks}
 
 
-def slice_value(cell: Any) -> str:
-    """A cell as the value in a tag. Raises CellError for one that cannot be read."""
+def _slice_value(cell: Any) -> str:
+    """Convert a cell to the value in a `column=value` tag. Raises CellError for one that cannot be read."""
     if is_empty(cell):
         return ""
     return composed(as_text(cell))
 
 
-def unify_spellings(columns: Sequence[str], rows: Sequence[dict[str, str]]) -> None:
+def _unify_spellings(columns: Sequence[str], rows: Sequence[dict[str, str]]) -> None:
     """Give values that differ only in case, spacing or width the spelling of the first of them."""
     for column in columns:
         first_spellings: dict[str, str] = {}
@@ -305,9 +307,9 @@ def unify_spellings(columns: Sequence[str], rows: Sequence[dict[str, str]]) -> N
                 row[column] = spelling_of[row[column]]
 
 
-def unsliceable(columns: Sequence[str], rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """The columns in which nearly every row has a value of its own, as in a column of ids."""
-    if len(rows) < _FEWEST_ROWS_TO_TELL:
+def _unsliceable(columns: Sequence[str], rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """List the columns in which nearly every row has a value of its own, as in a column of ids."""
+    if len(rows) < _MIN_ROWS_TO_REFUSE_SLICES:
         return []
     found = []
     for column in columns:
@@ -317,6 +319,6 @@ def unsliceable(columns: Sequence[str], rows: Sequence[Mapping[str, str]]) -> li
     return found
 
 
-def slice_tags(values: Mapping[str, str], left_out: Sequence[str]) -> tuple[str, ...]:
-    """One row's `column=value` for each column that is not left out."""
+def _slice_tags(values: Mapping[str, str], left_out: Sequence[str]) -> tuple[str, ...]:
+    """Build one row's `column=value` tag for each column that is not left out."""
     return tuple(f"{column}={value}" for column, value in values.items() if column not in left_out)

@@ -1,4 +1,4 @@
-"""Reading an expected cell, by what the output's schema allows in its place."""
+"""Turn a cell of an `expect` column into an expectation, by what the output's schema allows in its place."""
 
 import datetime
 import re
@@ -22,18 +22,20 @@ _MATCHER = re.compile(r'\s*\{\s*"\$')
 _PADDED_NUMBER = re.compile(r"[-+]?0\d")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _NUMBERS_WITH_YEAR_LAST = re.compile(r"(\d\d?) ?[./-] ?(\d\d?) ?[./-]")
-# A part that the text leaves out comes from the default, and so differs between these two.
+# dateutil fills a missing day, month or year from a default. Parsing with two defaults exposes such a gap, since the
+# results then differ.
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
 
 
 class Expected(NamedTuple):
     value: Any
-    # What else the cell may mean, where the answer's own type must decide. MISSING stands for a field left out.
+    # The cell may also mean one of these, and the type of the model's answer decides. MISSING stands for a field that
+    # is left out.
     other_readings: tuple[Any, ...] = ()
 
 
 class ExpectedColumn(NamedTuple):
-    """One column of expectations, and what the rest of its file says about how to read it."""
+    """Read one column of expectations, given its options and what the rest of its file says."""
 
     options: Mapping[str, Any]  # such as {"$tolerance": 0.01}
     file_has_types: bool
@@ -42,7 +44,7 @@ class ExpectedColumn(NamedTuple):
     has_day_first: Callable[[], bool | None]
 
     def read(self, cell: Any, shape: Shape, *, may_be_left_out: bool) -> Expected:
-        """Raises CellError."""
+        """Read a cell as an expectation for a value of this shape. Raises CellError."""
         if cells.is_empty(cell):
             return self._empty(cell, shape, may_be_left_out)
         if isinstance(cell, str) and _MATCHER.match(cell):
@@ -68,7 +70,7 @@ class ExpectedColumn(NamedTuple):
         return Expected(None, tuple(others))
 
     def _accepted(self, cell: Any, shape: Shape) -> list[Any]:
-        """The answers in a cell of a `$one_of` column. One that holds no list has just one."""
+        """List the answers in a cell of a `$one_of` column. A cell that holds no list has just one."""
         if isinstance(cell, str) and cell.lstrip().startswith("["):
             cell = cells.read_cell(cell, _LIST, self.decimal_mark)
         return cell if isinstance(cell, list) else [cell]
@@ -80,17 +82,17 @@ class ExpectedColumn(NamedTuple):
             items = self._value(cell, shape if shape.types else _LIST)
             if not isinstance(items, list):
                 raise CellError(f"$unordered needs a list, not {quote(items, 60)}")
-            return {"$unordered": [self._leniently(item) for item in items]}
+            return {"$unordered": [self._as_matcher(item) for item in items]}
         if "$tolerance" in self.options and "array" not in shape.types:
             shape = _NUMBER
         elif self.options.get("$ignore_case") and not shape.types and not isinstance(cell, list):
             shape = _TEXT
         value = self._value(cell, shape)
         if isinstance(value, list):
-            return [self._leniently(item) for item in value]
-        return self._leniently(value)
+            return [self._as_matcher(item) for item in value]
+        return self._as_matcher(value)
 
-    def _leniently(self, value: Any) -> Any:
+    def _as_matcher(self, value: Any) -> Any:
         if isinstance(value, str) and self.options.get("$ignore_case"):
             return {"$ignore_case": value}
         if type(value) in (int, float) and "$tolerance" in self.options:
@@ -108,7 +110,7 @@ class ExpectedColumn(NamedTuple):
 
     def _with_iso_dates(self, value: Any, shape: Shape) -> Any:
         if isinstance(value, str) and shape.says("format") == "date":
-            return iso_date(value.strip(), self.has_day_first)
+            return _iso_date(value.strip(), self.has_day_first)
         if isinstance(value, list):
             return [self._with_iso_dates(item, shape.at((0,))) for item in value]
         if isinstance(value, dict) and not is_matcher(value):
@@ -116,7 +118,7 @@ class ExpectedColumn(NamedTuple):
         return value
 
     def _other_readings(self, cell: Any, shape: Shape) -> tuple[Any, ...]:
-        """Where the schema gives no single type, the cell as each of the types that it allows."""
+        """Read the cell as each type that the schema allows, if the schema gives no single type."""
         types = shape.types - {"null"} or {"string", "number", "boolean"}
         if len(types) == 1 or (self.file_has_types and not is_number(cell)):
             return ()
@@ -137,13 +139,16 @@ class ExpectedColumn(NamedTuple):
         return tuple(others)
 
 
-def iso_date(text: str, column_has_day_first: Callable[[], bool | None]) -> str:
-    """Raises CellError, also for a date that could be read two ways. Text with no digit is left as it is."""
+def _iso_date(text: str, column_has_day_first: Callable[[], bool | None]) -> str:
+    """Convert a date as a spreadsheet spells it to ISO form. Text with no digit is left as it is.
+
+    Raises CellError if it is no date, or if it could be read two ways and the rest of its column does not settle which.
+    """
     if _ISO.fullmatch(text) or not re.search(r"\d", text):
         return text
     if not _NUMBERS_WITH_YEAR_LAST.match(text):
-        return _parsed(text, day_first=False)
-    day_first, month_first = _parsed(text, day_first=True), _parsed(text, day_first=False)
+        return _parse_date(text, day_first=False)
+    day_first, month_first = _parse_date(text, day_first=True), _parse_date(text, day_first=False)
     if day_first == month_first:
         return day_first
     settled = column_has_day_first()
@@ -153,7 +158,7 @@ def iso_date(text: str, column_has_day_first: Callable[[], bool | None]) -> str:
 
 
 def has_day_first(texts: Iterable[str]) -> bool | None:
-    """What a column's dates say of their order, where one has a day above 12 and none says otherwise."""
+    """Infer from a column's days above 12 whether its dates put the day first. Return None if it is unclear."""
     orders = set()
     for found in filter(None, map(_NUMBERS_WITH_YEAR_LAST.match, texts)):
         first, second = map(int, found.groups())
@@ -162,11 +167,12 @@ def has_day_first(texts: Iterable[str]) -> bool | None:
     return orders.pop() if len(orders) == 1 else None
 
 
-def _parsed(text: str, *, day_first: bool) -> str:
+def _parse_date(text: str, *, day_first: bool) -> str:
     from dateutil import parser
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # about time zones, which a date does not need
+        # dateutil warns about unknown time zones, which a date does not need.
+        with warnings.catch_warnings(action="ignore"):
             (date,) = {parser.parse(text, default=default, dayfirst=day_first).date() for default in _DEFAULTS}
     except (ValueError, OverflowError):
         raise CellError(f"must be a date with its day, month and year, not {quote(text, 60)}") from None

@@ -1,4 +1,4 @@
-"""The limits on a dataset. They hold for what a packed file expands to."""
+"""Limit the size of a dataset. The limits apply to what a compressed file expands to."""
 
 from forge_lcdl._util.errors import SetupError
 

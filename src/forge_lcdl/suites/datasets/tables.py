@@ -1,4 +1,4 @@
-"""The rows of a dataset file, in any of its formats, under the columns that a suite asks for."""
+"""Read the rows of a dataset file in any format, and find the columns that a suite asks for in them."""
 
 import gzip
 import re
@@ -27,7 +27,7 @@ from forge_lcdl.suites.datasets.text_formats import (
 )
 from forge_lcdl.suites.documents import check_size, decode, lines_of
 
-# A line number, and its cells by column or what is wrong with it.
+# A row is a line number, and either its cells by column or the text of what is wrong with it.
 Row = tuple[int, dict[str, Any] | str]
 
 _TEXT_FORMATS = (".csv", ".tsv", ".jsonl", ".json")
@@ -35,11 +35,12 @@ _FORMATS = (*_TEXT_FORMATS, ".xlsx", ".parquet")
 _LFS_POINTER = b"version https://git-lfs"
 _CHUNK = 2**20
 _LARGE = 2**26
-_LONGEST_NAME = 2000  # a longer cell is data, which would be slow to compare
+# A longer cell is data and not a column's name, and would be slow to compare.
+_LONGEST_NAME = 2000
 
 
 class Layout(NamedTuple):
-    """What a suite says of its file, under the keys of `dataset` that have these names."""
+    """Hold the keys of a suite's `dataset` that say how its file is laid out."""
 
     sheet: str | None = None
     rows: str | None = None
@@ -48,18 +49,18 @@ class Layout(NamedTuple):
 
 
 class Table:
-    """A dataset file. Its rows are parsed afresh by each call of `rows`, so that too many are never held."""
+    """Read a dataset file. Each call of `rows` parses it afresh, so that its rows need not be held in memory."""
 
     def __init__(self, path: Path, columns: Sequence[str], layout: Layout = Layout()) -> None:
         self.name = display_path(path)
         self.delimiter: str | None = None
         self.warnings: list[str] = []
-        # The lines that lack each column altogether, as a short row does. They are known once the rows are read.
+        # `rows` notes here the lines that lack each column altogether, as a short row does.
         self.lacking: dict[str, dict[int, None]] = defaultdict(dict)
         self._path = path
-        self._is_packed = path.suffix.lower() == ".gz"
-        self._format = (path.with_suffix("") if self._is_packed else path).suffix.lower()
-        self._wanted = Wanted(self.name, columns)
+        self._is_gzipped = path.suffix.lower() == ".gz"
+        self._format = (path.with_suffix("") if self._is_gzipped else path).suffix.lower()
+        self._wanted = _WantedColumns(self.name, columns)
         self._layout = layout
         self._text = ""
         self._delimited: Delimited | None = None
@@ -69,11 +70,11 @@ class Table:
 
     @property
     def has_types(self) -> bool:
-        """Whether the format tells text from numbers, and empty text from none."""
+        """Return whether the format tells text from numbers, and empty text from null."""
         return self._format in (".jsonl", ".json", ".parquet")
 
     def rows(self) -> Iterator[Row]:
-        """Each row that is not empty. Raises SetupError if a column is missing, or the file cannot be read on."""
+        """Yield each row that is not empty. Raises SetupError if a column is missing, or the file is damaged."""
         try:
             if self._format == ".xlsx":
                 yield from self._workbook_rows()
@@ -82,13 +83,13 @@ class Table:
             else:
                 yield from self._rows_of_items(self._items())
         except SetupError:
-            # Of a workbook that was renamed .csv, say, the message would only quote garbage.
+            # For a binary file, such as a workbook that was renamed .csv, the usual message would quote garbage.
             if "\0" in self._text:
                 raise SetupError(f"{self.name}: it is not a text file") from None
             raise
 
     def _check_kind(self) -> None:
-        if self._format not in (_TEXT_FORMATS if self._is_packed else _FORMATS):
+        if self._format not in (_TEXT_FORMATS if self._is_gzipped else _FORMATS):
             raise SetupError(f"{self.name}: a dataset must be one of {', '.join(_FORMATS)}, or a text one in a .gz")
         if self._layout.sheet is not None and self._format != ".xlsx":
             raise SetupError(f"{self.name}: only a workbook has a sheet to pick")
@@ -103,7 +104,8 @@ class Table:
         try:
             size = self._unpacked_size()
             if size > _LARGE:
-                # Where its start alone has too many rows, the rest need never be in memory.
+                # Check the start of a large file first. If that alone has too many rows, the rest need never be in
+                # memory.
                 self._take_text(self._bytes(_LARGE))
                 limits.check_rows(self.name, self._count_rows())
             self._take_text(self._bytes(size))
@@ -112,7 +114,7 @@ class Table:
         limits.check_rows(self.name, self._count_rows())
 
     def _unpacked_size(self) -> int:
-        if not self._is_packed:
+        if not self._is_gzipped:
             return self._path.stat().st_size
         size = 0
         with gzip.open(self._path) as file:
@@ -122,7 +124,7 @@ class Table:
         return size
 
     def _bytes(self, count: int) -> bytes:
-        with gzip.open(self._path) if self._is_packed else self._path.open("rb") as file:
+        with gzip.open(self._path) if self._is_gzipped else self._path.open("rb") as file:
             return file.read(count)
 
     def _take_text(self, data: bytes) -> None:
@@ -130,26 +132,27 @@ class Table:
         if self._format in (".csv", ".tsv"):
             is_tsv = self._format == ".tsv"
             self._delimited = Delimited(
-                self.name, self._text, is_tsv=is_tsv, trims=self._layout.trim, fitness=self._fit
+                self.name, self._text, is_tsv=is_tsv, trims=self._layout.trim, fitness=self._rate_line
             )
             self.delimiter = self._delimited.delimiter
             self.warnings += self._delimited.warnings
 
-    def _fit(self, line: Line) -> tuple[int, int]:
+    def _rate_line(self, line: Line) -> tuple[int, int]:
         if self._layout.columns:
             return len(line[1]) == len(self._layout.columns), 0
         return self._wanted.likeness(line)
 
     def _count_rows(self) -> int:
-        """Counts as cheaply as the format allows, and no further than just past the limit."""
-        signs_of_rows = self._text.count("," if self._format == ".json" else "\n")
-        if signs_of_rows < limits.MAX_ROWS:
-            return signs_of_rows
+        """Count the rows as cheaply as the format allows, and stop just past the limit."""
+        upper_bound = self._text.count("," if self._format == ".json" else "\n")
+        if upper_bound < limits.MAX_ROWS:
+            return upper_bound
         rows: Iterator[object] = self._items() if self._format == ".json" else self.rows()
         if self._format == ".jsonl":
             rows = (line for line in lines_of(self._text) if line.strip())
         count = 0
-        with suppress(SetupError):  # the real reading will name it
+        # The error is reported when the rows are read in earnest.
+        with suppress(SetupError):
             for _ in islice(rows, limits.MAX_ROWS + 1):
                 count += 1
         return count
@@ -178,14 +181,15 @@ class Table:
                 yield number, f"this row has {len(cells)} cells, but {expected}; {quoting}"
             elif list(cells) != list(header):
                 found = {column: cells[place] for column, place in places.items() if place < len(cells)}
-                yield number, self._completed(number, found)
+                yield number, self._with_missing_columns(number, found)
 
-    def _completed(self, line: int, found: dict[str, Any]) -> dict[str, Any]:
-        """A column that the row lacks is None."""
+    def _with_missing_columns(self, line: int, found: dict[str, Any]) -> dict[str, Any]:
+        """Give None to each column that the row lacks, and note the line in `lacking`."""
         for column in self._wanted.columns:
             if found.get(column, MISSING) is MISSING:
                 found[column] = None
-                if self._format != ".xlsx":  # which stores no empty cell
+                # A workbook stores no empty cells, so a short row is normal there.
+                if self._format != ".xlsx":
                     self.lacking[column][line] = None
         return found
 
@@ -220,21 +224,21 @@ class Table:
                     names.update(dict.fromkeys(paths_in(item)))
                 found = self._in_object(item, keys, places_by_keys[keys])
                 names.update(dict.fromkeys(column for column in found if found[column] is not MISSING))
-                rows.append((number, self._completed(number, found)))
+                rows.append((number, self._with_missing_columns(number, found)))
         if names and len(self._wanted.positions(list(names))) < len(self._wanted.columns):
             first_line, _ = rows[0]
             raise self._wanted.missing(first_line, list(names))
         return iter(rows)
 
     def _in_object(self, item: dict[str, Any], keys: Sequence[str], places: dict[str, int]) -> dict[str, Any]:
-        """A key of the column's whole name wins over a dotted path."""
+        """Pick the wanted columns from an object. A key with the column's whole name wins over a dotted path."""
         return {
             column: item[keys[places[column]]] if column in places else value_at(item, column)
             for column in self._wanted.columns
         }
 
     def _as_object(self, item: Any) -> dict[str, Any] | str:
-        """The item as an object, or what is wrong with it."""
+        """Return the item as an object, or else the text of what is wrong with it."""
         columns = self._layout.columns
         if isinstance(item, ValueError):
             return not_json(item)
@@ -249,19 +253,19 @@ class Table:
         return dict(zip(columns, item, strict=False))
 
 
-class Wanted:
-    """The columns to read from the file called `name`."""
+class _WantedColumns:
+    """Find the columns that a suite asks for among the names in the file called `name`."""
 
     def __init__(self, name: str, columns: Sequence[str]) -> None:
         self.columns = list(dict.fromkeys(columns))
         self._name = name
 
     def positions(self, names: Sequence[Any]) -> dict[str, list[int]]:
-        """Where each wanted column stands among these names. An exact name wins over a loose one."""
-        keys = {place: _key(name) for place, name in enumerate(names) if _may_be_a_name(name)}
+        """Find every position of each wanted column among these names. An exact name wins over a loose one."""
+        keys = {place: _column_key(name) for place, name in enumerate(names) if _may_be_a_name(name)}
         found = {}
         for column in self.columns:
-            wanted = _key(column)
+            wanted = _column_key(column)
             alike = [place for place, key in keys.items() if key == wanted]
             exact = [place for place in alike if names[place] == column]
             if alike:
@@ -269,7 +273,7 @@ class Wanted:
         return found
 
     def places(self, line: int, names: Sequence[Any]) -> dict[str, int]:
-        """The one place of each wanted column among these names. Raises SetupError if it has two."""
+        """Find the one position of each wanted column among these names. Raises SetupError if one has two."""
         places = {}
         for column, positions in self.positions(names).items():
             if len(positions) > 1:
@@ -278,7 +282,7 @@ class Wanted:
         return places
 
     def likeness(self, line: Line) -> tuple[int, int]:
-        """How many of the wanted columns the line names, and then how many cells it has."""
+        """Rate a line as a header: by how many wanted columns it names, and then by how many cells it has."""
         _, cells = line
         return len(self.positions(cells)), len(cells)
 
@@ -299,7 +303,7 @@ class Wanted:
         raise SetupError(f"{self.missing(number, names)}\n{self._name}: {advice}")
 
     def missing(self, line: int, names: Sequence[Any]) -> SetupError:
-        """The error for the wanted columns that are not among these names."""
+        """Build the error for the wanted columns that are not among these names."""
         known = [str(name).strip()[:_LONGEST_NAME] for name in names]
         present = self.positions(names)
         messages = []
@@ -314,5 +318,5 @@ def _may_be_a_name(cell: Any) -> bool:
     return not is_empty(cell) and len(str(cell)) <= _LONGEST_NAME
 
 
-def _key(name: object) -> str:
+def _column_key(name: object) -> str:
     return re.sub(r"[\s_-]+", "_", loose(name))

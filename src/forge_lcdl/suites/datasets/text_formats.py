@@ -1,4 +1,4 @@
-"""The lines of a .csv or .tsv file."""
+"""Parse the text formats of a dataset (.csv, .tsv, .jsonl and .json), keeping the line on which each row starts."""
 
 import csv
 import json
@@ -15,13 +15,16 @@ from forge_lcdl.suites.datasets import limits
 from forge_lcdl.suites.datasets.cells import Line
 from forge_lcdl.suites.documents import lines_of
 
-# Enough for any header, and no more: the wrong delimiters are tried on it too.
-_TOP = 2**18
+# This is enough for any header. It is kept small because every delimiter is tried on it.
+_HEADER_SEARCH_CHARS = 2**18
 _NOT_SPACE = re.compile(r"\S")
 
 
 class Delimited:
-    """`fitness` rates a line by how well it shows that the delimiter was the right one."""
+    """Parse a .csv or .tsv file, whichever delimiter it really has.
+
+    Each delimiter is tried on the first lines, and the one that gives the line that `fitness` rates highest wins.
+    """
 
     def __init__(
         self, name: str, text: str, *, is_tsv: bool, trims: bool, fitness: Callable[[Line], tuple[int, int]]
@@ -38,30 +41,35 @@ class Delimited:
             self._settle_quoting()
 
     def lines(self) -> Iterator[Line]:
-        """Each line that is not empty. Raises SetupError where the quoting breaks off."""
+        """Yield each line that is not empty. Raises SetupError where a quoted cell is not closed."""
         quoting = csv.QUOTE_MINIMAL if self._has_quoting else csv.QUOTE_NONE
         return self._read(self._text, delimiter=self.delimiter, strict=True, quoting=quoting)
 
     def _best_line_with(self, delimiter: str, fitness: Callable[[Line], tuple[int, int]]) -> tuple[int, int]:
         best = (0, 0)
-        with suppress(SetupError):  # if this is the right delimiter, the real reading says so
-            for line in islice(self._read(self._text[:_TOP], delimiter=delimiter), limits.ROWS_ABOVE_HEADER):
+        # If this is the right delimiter, `lines` reports the error later.
+        with suppress(SetupError):
+            lines = self._read(self._text[:_HEADER_SEARCH_CHARS], delimiter=delimiter)
+            for line in islice(lines, limits.ROWS_ABOVE_HEADER):
                 best = max(best, fitness(line))
         return best
 
     def _settle_quoting(self) -> None:
-        """A stray quote can join rows. Spreadsheets quote a TSV's cells, but most programs write them as they are."""
+        """Decide whether quotes enclose cells or are plain text, since a stray quote would join rows.
+
+        Spreadsheets quote the cells of a TSV, but most other programs write them as they are.
+        """
         widths = {line.count(self.delimiter) for line in lines_of(self._text) if not line.isspace()}
-        is_a_row_a_line = len(widths) == 1 and widths != {0}
+        has_one_row_per_line = len(widths) == 1 and widths != {0}
         is_tsv = self.delimiter == "\t"
-        if not is_tsv and not is_a_row_a_line:
+        if not is_tsv and not has_one_row_per_line:
             return
         try:
             joining = next((number for number, cells in self.lines() if any(map(self._may_hold_rows, cells))), None)
         except SetupError:
-            self._has_quoting = not (is_tsv and is_a_row_a_line)
+            self._has_quoting = not (is_tsv and has_one_row_per_line)
             return
-        if joining and is_tsv and is_a_row_a_line:
+        if joining and is_tsv and has_one_row_per_line:
             self._has_quoting = False
             self.warnings.append(f"{self._name}:{joining}: this quote was read as text, as each line is a whole row")
         elif joining:
@@ -89,7 +97,7 @@ class Delimited:
 
 
 def items_in_lines(name: str, lines: Iterable[str], *, may_be_lists: bool) -> Iterator[tuple[int, Any]]:
-    """The value on each line of the file called `name`. A line that is not JSON gives its ValueError instead."""
+    """Yield the value on each line of a .jsonl file. A line that is not JSON gives its ValueError instead."""
     for number, line in enumerate(lines, 1):
         if number == 1 and line.lstrip().startswith("[") and not may_be_lists:
             rule = ".jsonl holds one object a line, or a list with `dataset.columns`"
@@ -103,7 +111,7 @@ def items_in_lines(name: str, lines: Iterable[str], *, may_be_lists: bool) -> It
 
 
 def items_in_list(name: str, text: str, under: str | None = None) -> Iterator[tuple[int, Any]]:
-    """Each item of the file's JSON list, which may be `under` a key. Raises SetupError where the list breaks off."""
+    """Yield each item of a .json file's list, which may be `under` a key. Raises SetupError for broken JSON."""
     position = _skip_space(text, 0)
     if position == len(text):
         raise SetupError(f"{name}: it is empty")
@@ -131,7 +139,7 @@ def items_in_list(name: str, text: str, under: str | None = None) -> Iterator[tu
 
 
 class RowsUnderKeyError(SetupError):
-    """The file is an object, and `keys` are the paths of the lists in it."""
+    """Report that the file holds an object and not a list. `keys` are the paths of the lists in it."""
 
     def __init__(self, message: str, keys: list[str]) -> None:
         super().__init__(message)
@@ -144,9 +152,11 @@ def _start_of_rows(name: str, text: str, position: int, under: str | None) -> in
         if under in starts:
             return starts[under]
         if under is not None:
-            loads(text)  # a file that is not JSON has no lists either
+            # If the file is not JSON at all, report that and not the missing list.
+            loads(text)
             raise RowsUnderKeyError(f"{name}: it has no list under {quote(under)}{suggestion(under, starts)}", [])
-        loads(text)  # several objects are .jsonl, whatever lists they hold
+        # A file of several objects is really .jsonl, whatever lists they hold, and raises "Extra data" here.
+        loads(text)
     except ValueError as error:
         if isinstance(error, SetupError):
             raise
@@ -160,7 +170,7 @@ def _start_of_rows(name: str, text: str, position: int, under: str | None) -> in
 
 
 def _lists_in(text: str, position: int, prefix: str = "") -> Iterator[tuple[str, int]]:
-    """The dotted path and the start of each list in the object that starts here."""
+    """Yield the dotted path and the start of each list in the object that starts at `position`."""
     if not text.startswith("{", position):
         return
     position = _skip_space(text, position + 1)
@@ -177,7 +187,7 @@ def _lists_in(text: str, position: int, prefix: str = "") -> Iterator[tuple[str,
 
 
 def value_at(item: Any, path: str) -> Any:
-    """The value at a dotted path, such as `answers.text.0`, or MISSING."""
+    """Return the value at a dotted path, such as `answers.text.0`, or MISSING."""
     if isinstance(item, list):
         item = {str(place): value for place, value in enumerate(item)}
     if not isinstance(item, dict):
@@ -191,7 +201,7 @@ def value_at(item: Any, path: str) -> Any:
 
 
 def paths_in(item: dict[str, Any]) -> Iterator[str]:
-    """Each key of an object, and the dotted path of each key inside those."""
+    """Yield each key of an object, and the dotted path of each key in the objects inside it."""
     for key, value in item.items():
         yield key
         if isinstance(value, dict):
@@ -199,7 +209,7 @@ def paths_in(item: dict[str, Any]) -> Iterator[str]:
 
 
 def not_json(error: ValueError) -> str:
-    """The wording of a parser's error, without its position."""
+    """Word a JSON parser's error without its position."""
     return f"not valid JSON: {getattr(error, 'msg', error)}"
 
 
