@@ -4,7 +4,8 @@ import pytest
 
 from forge_lcdl import Err, GatewayFailure, SchemaFailure
 from forge_lcdl.contracts_api import UnknownContractError, load_contract_spec
-from forge_lcdl.core.failures import _KINDS, classify_failure, failure_of, reduce_failure_to_repair
+from forge_lcdl.core.failures import _KINDS
+from forge_lcdl.repair import classify_failure, reduce_failure_to_repair
 
 from support import ROOT
 
@@ -28,7 +29,7 @@ def test_classification(failure, kind):
 
 
 def test_every_kind_has_its_own_hint():
-    hints = {reduce_failure_to_repair(failure_of(kind, "x")).hint for kind in _KINDS}
+    hints = {reduce_failure_to_repair(GatewayFailure("x", kind)).hint for kind in _KINDS}
     assert len(hints) == len(_KINDS)
 
 

@@ -31,3 +31,17 @@ def test_an_encoding_that_the_text_mentions_is_not_obeyed():
     text = '<?xml version="1.0" encoding="koi8-r"?> é'
     text_read, _ = read_text(write("t.csv", text.encode("cp1252")))
     assert text_read == text
+
+
+@pytest.mark.parametrize(
+    ("data", "text", "words"),
+    [
+        ("“é”".encode() + b"\xe9", "“é”\ufffd", "bytes that are not utf-8"),
+        ("こんにちは、世界。".encode("cp932"), None, "bytes that are not utf-8"),
+        (codecs.BOM_UTF8 + "é".encode("cp1252"), "é", "read as cp1252"),
+    ],
+)
+def test_no_encoding_is_guessed_beyond_windows_1252(data, text, words):
+    text_read, (warning,) = read_text(write("t.csv", data))
+    assert text in (None, text_read)
+    assert words in warning

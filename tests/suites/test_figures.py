@@ -1,9 +1,11 @@
 import pytest
 
-from forge_lcdl.suites.datasets.dataset import unify_spellings
+from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.expect import differences
 from forge_lcdl.suites.figures import answer_figures
-from forge_lcdl.suites.model import BenchmarkCase, tags_of
+from forge_lcdl.suites.model import tags_of
+
+from support import run, write
 
 
 def label_of(expected, output, task="own"):
@@ -68,10 +70,15 @@ def test_an_expected_null_is_a_label():
     assert label == {"field": "a", "expected": "null", "given": "x"}
 
 
-def test_slice_values_take_their_first_spelling():
-    rows = [{"lang": value} for value in ("en", "EN ", "\uff45n", "de")]
-    unify_spellings(["lang"], rows)
-    assert [row["lang"] for row in rows] == ["en", "en", "en", "de"]
+def tags_in(**settings):
+    suite = BenchmarkSuite("s", target=lambda payload, chat: "x", **settings)
+    return [list(row.tags) for row in run(suite).case_results]
+
+
+def test_slice_values_take_their_first_spelling(project):
+    write("d.csv", "n,lang\n1,en\n2,EN \n3,\uff45n\n4,de\n")
+    tags = tags_in(dataset={"path": "d.csv", "input": {"n": "n"}, "slices": ["lang"]})
+    assert tags == [["lang=en"], ["lang=en"], ["lang=en"], ["lang=de"]]
 
 
 def test_marks_that_say_how_to_run_are_no_tags():

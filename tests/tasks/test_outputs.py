@@ -3,7 +3,7 @@ import json
 import pytest
 
 from forge_lcdl import Ok
-from forge_lcdl.core.failures import reduce_failure_to_repair
+from forge_lcdl.repair import reduce_failure_to_repair
 from forge_lcdl.tasks.answers import read_reply
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

@@ -1,3 +1,6 @@
+import json
+from types import SimpleNamespace
+
 import pytest
 
 import forge_lcdl
@@ -14,7 +17,6 @@ from forge_lcdl import (
     register_task,
     run_task,
 )
-from forge_lcdl.client.fake import FakeChat
 from forge_lcdl.env import read_certificator_profile
 from forge_lcdl.types import ChatResult
 
@@ -22,8 +24,23 @@ pytestmark = pytest.mark.usefixtures("project")
 ROUTE = {"text": "number 4", "labels": ["even", "odd"]}
 
 
+class ScriptedChat:
+    """Give each reply in turn, as a user's own chat function would, and keep what was asked."""
+
+    def __init__(self, *replies):
+        self.replies = list(replies)
+        self.calls = []
+
+    def __call__(self, messages, **options):
+        self.calls.append(SimpleNamespace(messages=list(messages), options=options))
+        reply = self.replies.pop(0)
+        if isinstance(reply, ChatResult):
+            return reply
+        return ChatResult(True, reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False))
+
+
 def route(*replies, payload=ROUTE, **options):
-    chat = FakeChat().reply(*replies)
+    chat = ScriptedChat(*replies)
     return run_task("llm_enum_route", "v1", payload, chat=chat, **options), chat.calls
 
 
@@ -86,7 +103,7 @@ def test_a_chat_that_returns_nonsense_is_told_what_to_return():
     ],
 )
 def test_bad_input_costs_no_call(task, version, payload, words):
-    chat = FakeChat()
+    chat = ScriptedChat()
     failure = run_task(task, version, payload, chat=chat).error
     assert type(failure) is ConfigFailure
     assert chat.calls == []
@@ -95,7 +112,7 @@ def test_bad_input_costs_no_call(task, version, payload, words):
 
 def test_a_ref_is_never_fetched(gateway):
     payload = {"text": "x", "schema": {"$ref": f"{gateway.url}/models"}}
-    assert "never fetched" in run_task("extract_schema_from_text", "v1", payload, chat=FakeChat()).error.message
+    assert "never fetched" in run_task("extract_schema_from_text", "v1", payload, chat=ScriptedChat()).error.message
 
 
 def test_the_gateway_is_called_only_through_a_profile(gateway):
@@ -144,7 +161,7 @@ def steps(*graph):
     ],
 )
 def test_broken_decompositions(reply, words):
-    result = run_task("decompose_problem", "v1", {"problem": "x", "max_steps": 2}, chat=FakeChat().reply(reply))
+    result = run_task("decompose_problem", "v1", {"problem": "x", "max_steps": 2}, chat=ScriptedChat(reply))
     assert words in result.error.message
 
 
@@ -158,7 +175,7 @@ def test_broken_decompositions(reply, words):
     ],
 )
 def test_broken_packs(nodes, words):
-    chat = FakeChat().reply({"draft_pack": {"schema_version": 2, "nodes": nodes}})
+    chat = ScriptedChat({"draft_pack": {"schema_version": 2, "nodes": nodes}})
     result = run_task("plan_decision_pack", "v1", {"goal": "x", "available_tasks": ["walk"]}, chat=chat)
     assert words in result.error.message
 
@@ -178,7 +195,7 @@ COUNT = TaskSpec(
 
 def count(reply, payload=ORDER):
     register_task(COUNT)
-    chat = FakeChat().reply(reply)
+    chat = ScriptedChat(reply)
     return run_task("count", "v1", payload, chat=chat), chat.calls
 
 
@@ -213,11 +230,11 @@ def test_a_catalog_task_cannot_be_replaced():
 
 def test_a_prompt_that_speaks_of_json_is_sent_as_written():
     register_task(TaskSpec("mine", prompt="JSON, please", output_schema={}))
-    chat = FakeChat()
+    chat = ScriptedChat({})
     run_task("mine", "v1", {}, chat=chat)
     assert chat.calls[0].messages == [{"role": "user", "content": "JSON, please"}]
 
 
 def test_a_template_cannot_reach_python():
     register_task(TaskSpec("spy", prompt="{{ text.__class__.__mro__ }}", output_schema={}))
-    assert "unsafe" in run_task("spy", "v1", {"text": "x"}, chat=FakeChat()).error.message
+    assert "unsafe" in run_task("spy", "v1", {"text": "x"}, chat=ScriptedChat()).error.message

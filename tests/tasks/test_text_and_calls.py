@@ -1,21 +1,33 @@
+import json
+from pathlib import Path
+
 import pytest
 
-from forge_lcdl import Ok, TaskSpec
-from forge_lcdl.client.fake import FakeChat
-from forge_lcdl.core.exchange import LostCalls
-from forge_lcdl.tasks.run import Conversation
-from forge_lcdl.tasks.spec import UserTask
+from forge_lcdl import Ok, TaskSpec, register_task, run_task
+from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.types import ChatResult, ToolCall
 
+from support import answer, in_turn, live, run, write
+
+pytestmark = pytest.mark.usefixtures("project")
 TEXT = TaskSpec("t", prompt="Say {{ text }}")
 STRUCTURED = TaskSpec("t", prompt="Say {{ text }}", output_schema={"type": "object"})
 CALLS = [ToolCall("c1", "find", {})]
+FIND = [{"name": "find"}]
 
 
-def asked(spec, *replies, examples=(), **options):
-    chat = FakeChat().reply(*replies)
-    exchange = Conversation(UserTask(spec), {"text": "hi", "examples": examples}, {}, len(replies), **options)
-    return exchange.run(chat), chat.calls
+def asked(spec, *replies, examples=()):
+    """Run the task, and return its result with the messages and options of each call."""
+    calls = []
+
+    def chat(messages, **options):
+        reply = replies[len(calls)]
+        calls.append({"messages": list(messages), **options})
+        return ChatResult(True, reply) if isinstance(reply, str) else reply
+
+    register_task(spec)
+    payload = {"text": "hi", "examples": list(examples)}
+    return run_task("t", "v1", payload, chat=chat, max_attempts=len(replies)), calls
 
 
 @pytest.mark.parametrize(("reply", "text"), [("<think>Hm.</think> Hello.\n", "Hello."), ("42", "42")])
@@ -25,13 +37,13 @@ def test_a_text_task_returns_the_text_without_reasoning(reply, text):
 
 def test_a_text_task_asks_for_no_format():
     _, (call,) = asked(TEXT, "Hello.")
-    assert call.messages == [{"role": "user", "content": "Say hi"}]
-    assert "response_format" not in call.options
+    assert call["messages"] == [{"role": "user", "content": "Say hi"}]
+    assert "response_format" not in call
 
 
 def test_examples_are_shown_as_plain_text():
     _, (call,) = asked(TEXT, "Hello.", examples=[{"input": "Say bye", "output": "Bye."}])
-    assert call.messages[1] == {"role": "assistant", "content": "Bye."}
+    assert call["messages"][1] == {"role": "assistant", "content": "Bye."}
 
 
 @pytest.mark.parametrize(
@@ -45,32 +57,49 @@ def test_examples_are_shown_as_plain_text():
 def test_bad_text_is_asked_again_in_its_own_words(reply, kind, reask):
     result, calls = asked(TEXT, reply, reply)
     assert result.error.kind == kind
-    assert calls[1].messages[-1]["content"] == reask
+    assert calls[1]["messages"][-1]["content"] == reask
 
 
 @pytest.mark.parametrize("body", ["", "<think>Hm.</think>"])
 @pytest.mark.parametrize(("spec", "output"), [(TEXT, ""), (STRUCTURED, None)])
-def test_calls_alone_may_suffice(spec, output, body):
-    assert asked(spec, ChatResult(True, body, tool_calls=CALLS), calls_suffice=True)[0] == Ok(output)
+def test_calls_alone_suffice_for_a_case_that_expects_calls(spec, output, body):
+    fake = ChatResult(True, body, tool_calls=CALLS)
+    case = BenchmarkCase("a", input={"text": "hi"}, fake=fake, expect_calls=FIND)
+    (row,) = run(BenchmarkSuite("s", cases=[case], task=spec)).case_results
+    assert (row.outcome, row.output) == ("passed", output)
 
 
 def test_calls_in_place_of_json_are_not_asked_again():
-    result, calls = asked(STRUCTURED, ChatResult(True, "", tool_calls=CALLS), {})
+    result, calls = asked(STRUCTURED, ChatResult(True, "", tool_calls=CALLS), "{}")
     assert result.error.kind == "not_json"
     assert result.error.message == "the model called a tool instead of answering"
     assert len(calls) == 1
 
 
-def test_lost_calls_leave_a_schema_tasks_reply_empty():
-    result, _ = asked(STRUCTURED, ChatResult(True, "", tool_calls=LostCalls("lost")))
-    assert result.error.kind == "empty"
+def replayed_without_calls(gateway, spec, body, **expectations):
+    """Replay a reply from a recording of the first release, which did not keep tool calls."""
+    call = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    gateway.respond = in_turn(answer(body, "tool_calls", tool_calls=[call]))
+    case = BenchmarkCase("a", input={"text": "hi"}, **expectations)
+    suite = BenchmarkSuite("s", cases=[case], task=spec, recording="r.jsonl")
+    live(suite)
+    header, entry = map(json.loads, Path("r.jsonl").read_text().splitlines())
+    del entry["reply"]["tool_calls"]
+    write("r.jsonl", f"{json.dumps(header)}\n{json.dumps(entry)}\n")
+    (row,) = run(suite).case_results
+    return row
 
 
-@pytest.mark.parametrize(("spec", "calls_suffice"), [(TEXT, False), (STRUCTURED, True)])
-def test_lost_calls_are_a_miss_where_they_matter(spec, calls_suffice):
-    with pytest.raises(LookupError, match="lost"):
-        asked(spec, ChatResult(True, "", tool_calls=LostCalls("lost")), calls_suffice=calls_suffice)
+def test_lost_calls_leave_a_schema_tasks_reply_empty(gateway):
+    assert replayed_without_calls(gateway, STRUCTURED, "").failure_kind == "empty"
 
 
-def test_calls_beside_text_are_not_read():
-    assert asked(TEXT, ChatResult(True, "Hello.", tool_calls=LostCalls("lost")))[0] == Ok("Hello.")
+@pytest.mark.parametrize(("spec", "expect_calls"), [(TEXT, None), (STRUCTURED, FIND)])
+def test_lost_calls_are_a_miss_where_they_matter(gateway, spec, expect_calls):
+    row = replayed_without_calls(gateway, spec, "", expect_calls=expect_calls)
+    assert row.outcome == "error"
+    assert "recorded without its tool calls" in row.error
+
+
+def test_calls_beside_text_are_not_read(gateway):
+    assert replayed_without_calls(gateway, TEXT, "Hello.", expect="Hello.").outcome == "passed"
