@@ -19,9 +19,8 @@ from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import APP_MODEL, Caller, Client, Scope
 from forge_lcdl.env import variable
 from forge_lcdl.runner.user_code import SharedLoop
-from forge_lcdl.suites.figures import Names, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, judge_of, suite_file_of, task_id_of
-from forge_lcdl.suites.validation import check_suite
+from forge_lcdl.suites.validation import Names, check_suite, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.variants import variant_suites
 from forge_lcdl.suites.warnings import suite_warnings
 from forge_lcdl.verdicts.gates import Gate

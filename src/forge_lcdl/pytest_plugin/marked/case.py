@@ -17,8 +17,8 @@ from forge_lcdl.runner.context import CaseContext, Expectations, Ruling
 from forge_lcdl.runner.judge import ask_judge, objection
 from forge_lcdl.runner.scoring import BadScoreError, mismatch, read_score
 from forge_lcdl.runner.user_code import user_frames
+from forge_lcdl.suites.case_validation import expectation_problems
 from forge_lcdl.suites.expect import Rubric, judge_problems, matches, rubrics_in
-from forge_lcdl.suites.expect_problems import expectation_problems
 from forge_lcdl.types import ToolCall
 
 _NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"model": "NAME"}'
