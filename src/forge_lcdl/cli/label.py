@@ -1,4 +1,4 @@
-"""`forge-lcdl label`: a sample of a report's judged outputs, for a person to label."""
+"""Implement `forge-lcdl label`, which draws a sample of a report's judged outputs for a person to label."""
 
 import argparse
 from pathlib import Path
@@ -29,7 +29,8 @@ def label(arguments: argparse.Namespace) -> int:
     if is_partial:
         raise SetupError(f"{name} is of a selection or an incomplete run, so its sample would not stand for the suite")
 
-    sample.sort(key=lambda drawn: (drawn[0].trial, drawn[0].output))  # so that the order gives no model away
+    # Sorting by hashes keeps the order of the lines from giving a model away.
+    sample.sort(key=lambda drawn: (drawn[0].trial, drawn[0].output))
     write_sheet(out, sample)
     print(f"wrote {plural(len(sample), 'output')} to {display_path(out)}")
     print('In each line, put yes in the column "human" if the output meets the whole rubric, and no if not.')

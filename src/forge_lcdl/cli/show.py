@@ -1,4 +1,4 @@
-"""`forge-lcdl show`, and how results are printed without pytest."""
+"""Implement `forge-lcdl show`, and print results where pytest is not there to do it."""
 
 import argparse
 from collections.abc import Mapping, Sequence
@@ -13,12 +13,13 @@ from forge_lcdl.reports.json_file import read_baseline, read_suite_result_json
 from forge_lcdl.reports.terminal import failure_text, shared_cause, summary_lines, totals_line
 from forge_lcdl.verdicts.gates import stored_gate
 from forge_lcdl.verdicts.results import MISSES, SuiteResult
-from forge_lcdl.verdicts.summary import judge_again
+from forge_lcdl.verdicts.summary import against_baseline
 
 _FAILURES_SHOWN = 5
 
 
 def show(arguments: argparse.Namespace) -> int:
+    """Print stored reports, against another baseline if one is named. Returns 1 unless every report passes."""
     config = BenchmarkRunConfig(baseline=arguments.baseline, html=arguments.html, markdown=arguments.markdown)
     inputs = dict.fromkeys(map(Path, arguments.reports), "a report being shown")
     results = []
@@ -27,7 +28,7 @@ def show(arguments: argparse.Namespace) -> int:
             baseline = path_for(config.baseline, result.suite_id)
             inputs[baseline] = "the baseline"
             gate = replace(stored_gate(result), baseline=baseline)
-            result = judge_again(result, gate, read_baseline(baseline, result.suite_id))
+            result = against_baseline(result, gate, read_baseline(baseline, result.suite_id))
             stored = {**result.config_snapshot.get("gate", {}), "baseline": display_path(baseline)}
             result = replace(result, config_snapshot={**result.config_snapshot, "gate": stored})
         results.append(result)
@@ -45,7 +46,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 
 def print_results(results: Sequence[SuiteResult], paths: Sequence[Mapping[str, Path]]) -> None:
-    """`paths` are those of each result's reports."""
+    """Print each result's first failures and its summary. `paths` holds the report files of each result."""
     for result, its_paths in zip(results, paths, strict=False):
         if result.verdict != "pass":
             _print_failures(result)

@@ -1,1 +1,1 @@
-"""A suite's result for people: as terminal text, Markdown or an HTML page."""
+"""Write a suite's result as JSON, terminal text, Markdown or an HTML page, and read the JSON back."""

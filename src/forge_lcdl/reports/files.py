@@ -1,4 +1,4 @@
-"""The files that a run writes for one suite."""
+"""Check and write the report files that a run asks for."""
 
 import errno
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def output_paths(config: BenchmarkRunConfig, suite_id: str) -> dict[str, Path]:
-    """The path of each report that the config asks for, by kind, in the order to write them."""
+    """Map each kind of report that the config asks for to its path, in the order to write them."""
     return {kind: path_for(pattern, suite_id) for kind, pattern in _patterns(config).items()}
 
 

@@ -1,8 +1,7 @@
-"""The JSON report: writing it, and reading it back."""
+"""Write the JSON report, and read it back."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,9 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import StrPath, display_path, write_atomically
 from forge_lcdl._util.problems import problems
 from forge_lcdl._util.schema import shipped_schema
-from forge_lcdl._util.text import CUT_MARK, quote
-from forge_lcdl.suites.figures import answer_figures
-from forge_lcdl.verdicts.gates import stored_gate as stored_gate
-from forge_lcdl.verdicts.metrics import arm_of, by_arm, label_answers
-from forge_lcdl.verdicts.results import REPORT_VERSION, CaseResult, Comparison, ModelSummary, SuiteResult, as_dict
-from forge_lcdl.verdicts.summary import judge_again, with_breakdowns
+from forge_lcdl._util.text import quote
+from forge_lcdl.reports.upgrade import upgrade_report
+from forge_lcdl.verdicts.results import REPORT_VERSION, SuiteResult, as_dict
 
 
 def write_suite_result_json(path: StrPath, result: SuiteResult) -> None:
@@ -28,10 +24,11 @@ def write_suite_result_json(path: StrPath, result: SuiteResult) -> None:
 
 
 def _chunks(result: SuiteResult) -> Iterator[str]:
-    # One line a row: the diff of two reports shows cases, and the C encoder, which cannot indent, does the work.
+    # Each row takes one line, so that a diff of two reports shows cases. It also lets the fast C encoder, which cannot
+    # indent, do the work.
     settings: dict[str, Any] = {"sort_keys": True, "ensure_ascii": False, "allow_nan": False, "default": as_dict}
     encode_row = json.JSONEncoder(**settings).encode
-    yield '{\n  "case_results": ['  # the first key in sorted order
+    yield '{\n  "case_results": ['  # This key comes first in sorted order.
     separator = ""
     for row in result.case_results:
         yield f"{separator}\n    {encode_row(as_dict(row))}"
@@ -63,29 +60,10 @@ def read_baseline(path: Path, suite_id: str) -> SuiteResult:
 
 
 def _read(path: StrPath, name: str) -> SuiteResult:
-    """`name` is what an error calls the file."""
+    """Load, check and upgrade a report. An error calls the file by `name`."""
     data = _load(path, name)
     _check(data, name)
-    rows = [_row(row) for row in data["case_results"]]
-    entries = [_entry(entry) for entry in data.get("summary", ())]
-    fields = {"verdict": "incomplete", **data, "case_results": rows, "summary": entries}
-    result = SuiteResult(**_known_fields(SuiteResult, fields))
-    if "summary" in data and "verdict" in data:
-        if all("labels" in entry for entry in data["summary"]):
-            return result
-        return _with_figures(result)
-    return judge_again(result, stored_gate(result), None)
-
-
-def _with_figures(result: SuiteResult) -> SuiteResult:
-    """A report that was stored without figures by label and field gets them from its rows. Its verdicts stay."""
-    rows_of = by_arm(result.case_results)
-    confidence = stored_gate(result).level
-    entries = []
-    for entry in result.summary:
-        rows = rows_of.get(arm_of(entry), [])
-        entries.append(with_breakdowns(entry, rows, label_answers(rows), confidence))
-    return replace(result, summary=entries)
+    return upgrade_report(data)
 
 
 def _load(path: StrPath, name: str) -> Any:
@@ -111,30 +89,3 @@ def _check(data: Any, name: str) -> None:
     failed = len(data["case_results"]) - passed
     if data["passed"] != passed or data["failed"] != failed:
         raise SetupError(f"{name} is damaged: its passed and failed counts don't agree with its case_results")
-
-
-def _row(data: Mapping[str, Any]) -> CaseResult:
-    fields = _known_fields(CaseResult, data)
-    if "outcome" not in fields:
-        fields["outcome"] = "passed" if data["ok"] else "wrong_answer"
-    row = CaseResult(**fields)
-    if "fields" in data or "expected" not in data or _was_cut(row.expected) or _was_cut(row.output):
-        return row
-    is_valid = row.outcome in ("passed", "wrong_answer")
-    matches, label = answer_figures(row.task_id, row.expected, row.output, is_valid=is_valid)
-    return replace(row, fields=matches, label=label)
-
-
-def _was_cut(value: Any) -> bool:
-    return isinstance(value, str) and value.endswith(CUT_MARK)
-
-
-def _entry(data: Mapping[str, Any]) -> ModelSummary:
-    fields = _known_fields(ModelSummary, data)
-    if fields.get("baseline"):
-        fields["baseline"] = Comparison(**_known_fields(Comparison, fields["baseline"]))
-    return ModelSummary(**fields)
-
-
-def _known_fields(result_type: Any, data: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: data[name] for name in result_type.__slots__ if name in data}

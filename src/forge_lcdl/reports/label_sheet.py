@@ -1,4 +1,4 @@
-"""The sheet in which a person labels judged outputs: writing it, and reading it back as a spreadsheet saved it."""
+"""Write the sheet in which a person labels judged outputs, and read it back as a spreadsheet saved it."""
 
 import csv
 import io
@@ -17,14 +17,14 @@ from forge_lcdl.verdicts.labels import HumanLabel, SampleKey, suite_digest
 from forge_lcdl.verdicts.results import CaseResult
 
 _COLUMNS = ("case_id", "input", "output", "rubric", "human", "key")
-# What a spreadsheet would run as a formula, or turn into a number or a date.
+# A spreadsheet would run a cell that starts like this as a formula, or turn it into a number or a date.
 _NOT_TEXT = re.compile(r"\s*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r]|\W*\d|(?i:[adfjmnos][a-z]{2,8})[ ./-]\d[\d ,./-]*$")
 # With another list separator, a spreadsheet ignores our quotes, and starts a cell after each of these.
 _AFTER_A_SEPARATOR = re.compile(r"(?<=[;\t\n])(?= *\"*[=+@])")
 
 
 def write_sheet(path: Path, sample: Iterable[tuple[SampleKey, CaseResult]]) -> None:
-    """The sheet names neither the model nor the judge's verdict, so that they cannot sway the person."""
+    """Write the sample as CSV. It names neither the model nor the judge's verdict, which could sway the person."""
     if path.exists():
         raise SetupError(f"{display_path(path)} exists, and may hold labels; give --out another path")
     text = io.StringIO()
@@ -36,13 +36,13 @@ def write_sheet(path: Path, sample: Iterable[tuple[SampleKey, CaseResult]]) -> N
         cells = [row.case_id, _input_text(row.input), _judged_text(verdicts, row.output), _rubric_text(verdicts)]
         writer.writerow([*map(_as_plain_text, cells), "", f"{key}-{_line_digest(cells[0], cells[2])}"])
     try:
-        write_atomically(path, ["\ufeff", text.getvalue()])  # Excel takes a file without this mark for ANSI
+        write_atomically(path, ["\ufeff", text.getvalue()])  # Without this mark, Excel reads the file as ANSI.
     except OSError as error:
         raise SetupError(f"cannot write {display_path(path)}: {error.strerror or error}") from None
 
 
 def _line_digest(case_id: str, output: str) -> str:
-    """Ties a key to its line, by the few characters that no spreadsheet or encoding changes."""
+    """Tie a key to its line, by hashing the few characters that no spreadsheet or encoding changes."""
     return digest([re.sub("[^0-9A-Za-z]", "", text).lower()[:200] for text in (case_id, output)], 6)
 
 
@@ -79,7 +79,7 @@ def _as_plain_text(cell: str) -> str:
 
 
 def read_sheet(path: Path, suite_id: str) -> list[HumanLabel]:
-    """Raises SetupError, with the file and line of each mistake."""
+    """Read people's labels. Raises SetupError, with the file and line of each mistake."""
     if not path.exists():
         way_out = "run without `labels`, and draw it with `forge-lcdl label REPORT --sample 60 --out FILE`"
         raise SetupError(f"the label sheet {display_path(path)} does not exist; {way_out}")

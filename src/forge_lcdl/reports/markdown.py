@@ -1,4 +1,4 @@
-"""A result as Markdown, short enough for a pull request comment."""
+"""Write a result as Markdown that is short enough for a pull request's comment."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _MOST_REMARKS = 40
 
 
 def render_markdown(result: SuiteResult) -> str:
-    """The verdict, the table of models, the remarks and the first rows that did not pass."""
+    """Render the verdict, the table of models, the remarks and the first rows that did not pass."""
     title = result.suite_name
     if result.suite_name != result.suite_id:
         title += f" ({result.suite_id})"

@@ -1,4 +1,4 @@
-"""The command that runs one row's case again, from the folder where the run was started."""
+"""Build the command that runs one row's case again, from the folder where the run was started."""
 
 import re
 import shlex
@@ -8,14 +8,14 @@ from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, CaseResult, SuiteRes
 
 
 class Rerun:
-    """A command is its `target` and then its `flags`. It reuses a recorded reply where there is one."""
+    """Builds a command from a `target` and its `flags`. The command reuses a recorded reply where there is one."""
 
     def __init__(self, result: SuiteResult) -> None:
         self._suite_id = result.suite_id
         self._settings = result.config_snapshot
 
     def target(self, row: CaseResult) -> str:
-        """It is empty for a suite that was made in Python, and that pytest does not know."""
+        """Name the case to pytest. Returns "" for a suite that was made in Python, and that pytest does not know."""
         suite_file = self._settings.get("suite_file")
         if row.node_id:
             words = [row.node_id]
@@ -30,6 +30,7 @@ class Rerun:
         return shlex.join(["pytest", *words])
 
     def flags(self, row: CaseResult) -> str:
+        """Give the flags that ask the case as the run did."""
         settings = self._settings
         words = ["--runxfail"]
         # A marked test's id ends in its model only where there are several, so it needs them all.
@@ -49,12 +50,13 @@ class Rerun:
 
 
 VERDICT = "verdict"
-# What pytest or a shell would read as something else: [ and :: are parts of node ids, and @ starts our suffixes.
+# pytest or a shell would misread these characters: [ and :: are parts of node ids, and @ starts our suffixes.
 # A case that is called "verdict" must not be taken for the suite's own entry.
 _SPECIAL = re.compile(rf"[^\w.,:=+/-]|^:|:(?=:|$)|^v(?={VERDICT[1:]}$)")
 
 
 def node_name(text: str) -> str:
+    """Percent-encode an id so that it can be pasted into a shell as part of a pytest node id."""
     return _SPECIAL.sub(_percent_encode, text)
 
 

@@ -1,4 +1,4 @@
-"""Results as lines for a terminal."""
+"""Write results as lines for a terminal."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _SAME_FOR_MANY = ("replay_miss", "no_reply", "bad_config", "not_saved")
 
 
 def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
-    """The closing summary. Its first line holds the verdict, and its last names the `files` that were written."""
+    """Write the closing summary. Its first line holds the verdict, and its last names the `files` written."""
     details = _table_lines(model_table(result)) + _remark_lines(result)
     written = ", ".join(one_line(display_path(path), 500) for path in files)
     if written:
@@ -30,7 +30,7 @@ def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
 
 
 def totals_line(results: Sequence[SuiteResult]) -> str:
-    """The last line of a run, which stands for all its suites."""
+    """Write the last line of a run, which stands for all its suites."""
     verdicts = Counter(result.verdict for result in results)
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in WORST_FIRST if verdicts[verdict])
     rows = [row for result in results for row in result.case_results]
@@ -43,7 +43,7 @@ def totals_line(results: Sequence[SuiteResult]) -> str:
 
 
 def shared_cause(row: CaseResult) -> tuple[str | None, ...] | None:
-    """Equal for rows that failed for one reason outside their cases, such as a changed prompt."""
+    """Return a key that is equal for rows that failed for one reason outside their cases, such as a new prompt."""
     if row.failure_kind in _SAME_FOR_MANY or row.outcome == "gateway_error":
         return row.failure_kind, row.error
     return None
@@ -63,18 +63,18 @@ def _remark_lines(result: SuiteResult) -> list[str]:
 
 
 def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:
-    """A line for each suite, with its id, its name and its number of cases."""
+    """Write a line for each suite, with its id, its name and its number of cases."""
     lines = []
     for suite in suites:
         size = plural(len(suite.cases), "case")
-        if suite.dataset:  # it is read only when the suite is run
+        if suite.dataset:  # A dataset is read only when the suite runs, so its size is not known here.
             size = f"{size} and a dataset" if suite.cases else "a dataset"
         lines.append(one_line(f"{suite.suite_id}: {suite.name} ({size})"))
     return lines
 
 
 def hint_for(row: CaseResult) -> str:
-    """What to try for this row's kind of failure. It is empty for a row that has none."""
+    """Suggest what to try for this row's kind of failure. Returns "" for a row that has none."""
     if not row.failure_kind:
         return ""
     failure = failure_of(row.failure_kind, row.error or "")
@@ -82,7 +82,7 @@ def hint_for(row: CaseResult) -> str:
 
 
 def failure_text(row: CaseResult, trace: Sequence[str] = ()) -> str:
-    """A failed case, as a good assertion would tell it. `trace` holds the frames of the user's code."""
+    """Describe a failed case as a good assertion would. `trace` holds the frames of the user's code."""
     outcome = row.outcome.replace("_", " ")
     lines = [f"{outcome}: {row.error}"]
     for name, fact in _facts(row).items():

@@ -1,12 +1,11 @@
-"""What every report for people says, as plain text that each format then escapes."""
+"""Word what every report for people says, as plain text that each format then escapes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from forge_lcdl._util.text import listing, plural
-from forge_lcdl.verdicts.bounds import MOST_NAMED, bound_on
-from forge_lcdl.verdicts.gates import WORST_FIRST, Gate, stored_gate
+from forge_lcdl.verdicts.gates import MOST_NAMED, WORST_FIRST, Gate, bound_on, stored_gate
 from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand
 from forge_lcdl.verdicts.naming import arm_name, case_listing, estimate_text, percent
 from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
@@ -17,12 +16,12 @@ _SOURCE_WORDS = {"fake": "fake", "replay": "replayed", "live": "live"}
 
 
 def model_name(entry: ModelSummary) -> str:
-    """What a report calls this entry's model and variant."""
+    """Name this entry's model and variant."""
     return arm_name(entry.model_id, entry.variant)
 
 
 def money(amount: float | None) -> str:
-    """US dollars, to the cent, or to three significant digits when under a dollar."""
+    """Write US dollars to the cent, or to three significant digits when under a dollar."""
     if amount is None:
         return UNKNOWN
     rounded = float(f"{amount:.3g}")
@@ -32,7 +31,7 @@ def money(amount: float | None) -> str:
 
 
 def headline(result: SuiteResult) -> str:
-    """How many cases, and where their replies came from."""
+    """Say how many cases ran, and where their replies came from."""
     case_ids = {row.case_id for row in result.case_results}
     cases = plural(len(case_ids), "case")
     times = max((row.repeat for row in result.case_results), default=1)
@@ -55,7 +54,7 @@ def _replies(result: SuiteResult) -> str:
 
 
 def model_table(result: SuiteResult) -> list[list[str]]:
-    """A header and a row for each model. A column that is unknown for all of them is left out."""
+    """Build a header and a row for each model. A column that is unknown for all of them is left out."""
     if not result.summary:
         return []
     recorded = "*" if is_recorded(result) else ""
@@ -103,7 +102,7 @@ def _seconds(time: float | None) -> str:
 
 
 def is_recorded(result: SuiteResult) -> bool:
-    """Whether any reply was replayed, so that costs and times are those of the recording."""
+    """Tell whether any reply was replayed, in which case costs and times are those of the recording."""
     return any(row.source == "replay" for row in result.case_results)
 
 
@@ -115,7 +114,7 @@ _Topic = Callable[[ModelSummary], Iterator[str]]
 
 
 def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
-    """The remarks, the most important first. What several models share is said once.
+    """Yield the remarks, the most important first. A remark that several models share is made once.
 
     Details are left out to keep to `most` lines and the footnote. Notes, reasons, warnings and figures never are.
     """
@@ -130,7 +129,7 @@ def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
 
 
 def remarks_for_page(result: SuiteResult) -> Iterator[str]:
-    """The remarks without those that the page shows in tables of their own."""
+    """Yield the remarks, without those that the page shows in tables of their own."""
     yield from _of_the_suite(result)
     unstable = partial(_unstable, result.case_results)
     savings = () if result.choice else (_savings,)
@@ -150,7 +149,7 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
     yield from _of_the_suite(result)
     figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
     if result.choice:
-        # Most of its arms saw only a few cases, which say little of their weak spots.
+        # When choosing, most arms saw only a few cases, which say little of their weak spots.
         yield from _of_each_model(result, _reasons, _warnings, _judge)
     else:
         yield from _of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, *figures, _left_out)
@@ -162,7 +161,7 @@ def _details(result: SuiteResult) -> Iterator[str]:
 
 
 def _of_each_model(result: SuiteResult, *topics: _Topic) -> Iterator[str]:
-    """Each topic's lines, from the worst verdict to the best, each led by the models that it is true of."""
+    """Yield each topic's lines from the worst verdict to the best, each led by the models that it is true of."""
     entries = sorted(result.summary, key=lambda entry: WORST_FIRST.index(entry.verdict))
     models = [model_name(entry) for entry in entries if entry.model_id is not None]
     for topic in topics:
@@ -208,7 +207,7 @@ def _recommendation(result: SuiteResult) -> Iterator[str]:
 
 
 def _undecided_rivals(result: SuiteResult) -> str:
-    """The arms that may be cheaper, and that neither passed nor failed. Choosing leaves none."""
+    """Name the arms that may be cheaper, and that neither passed nor failed. Choosing leaves none."""
     if result.choice:
         return ""
     recommended = (result.recommended_model, result.recommended_variant)
@@ -270,7 +269,7 @@ def _weak_spots(gate: Gate, entry: ModelSummary) -> Iterator[str]:
             estimate_text(metric, estimates, name, bound_on(gate, metric, name)) for name in imperfect[:MOST_NAMED]
         ]
         if all(text in reasons for text in texts):
-            continue  # there are none, or a gate has named them
+            continue  # There are no weak spots, or a gate's reason has named them already.
         part = f"worst {metric.key}: {', '.join(texts)}"
         if metric is LABELS and entry.macro_f1 is not None:
             part += f" (macro-F1 {percent(entry.macro_f1, gate.min_macro_f1)})"

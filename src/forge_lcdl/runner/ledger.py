@@ -1,7 +1,10 @@
-"""One suite's rows as they come in, and the result that they add up to."""
+"""Collect one suite's rows as they come in, with the facts that rows cannot hold, and write its reports.
+
+A ledger judges nothing itself. It hands its rows and facts to `verdicts.summary.summarize`.
+"""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,21 +16,26 @@ from forge_lcdl._util.files import display_path
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import plural
 from forge_lcdl._version import __version__
+from forge_lcdl.client.limits import usable_jobs
 from forge_lcdl.client.replay import ReplayClient
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Caller
 from forge_lcdl.reports.files import MarkdownParts, check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reports.json_file import read_baseline
 from forge_lcdl.runner.plan import Arm, SuiteInfo, Trial, in_running_order, known_model_id, resolve_model_id
-from forge_lcdl.runner.refusals import check_pairing, check_stopping, check_variant_names
-from forge_lcdl.runner.signs import SignReader, TrialDiagnostics
+from forge_lcdl.runner.refusals import (
+    check_models_are_kept,
+    check_pairing,
+    check_renewal,
+    check_some_baseline,
+    check_stopping,
+    check_variant_names,
+)
 from forge_lcdl.runner.stopping import Choose, StopRule, StopWhenClear
-from forge_lcdl.runner.transcripts import TextStore
-from forge_lcdl.runner.upkeep import check_models_are_kept, check_some_baseline, check_upkeep, prune, update_baseline
-from forge_lcdl.verdicts.labels import judge_figures
-from forge_lcdl.verdicts.metrics import tags_without_model
-from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
-from forge_lcdl.verdicts.summary import Ending, summarise, with_summary
+from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics
+from forge_lcdl.verdicts.metrics import arm_of
+from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmFacts, CaseResult, RunFacts, SuiteResult
+from forge_lcdl.verdicts.summary import summarize
 
 _FLAGS_IN_SNAPSHOT = (
     "live",
@@ -45,36 +53,47 @@ _FLAGS_IN_SNAPSHOT = (
 
 
 class Agenda(NamedTuple):
-    """What will be run of one suite."""
+    """The part of one suite that is going to run.
+
+    Attributes:
+        info: The suite's settings.
+        trials: The trials that were selected.
+        total: The number of trials before any were deselected.
+        skipped: The selected trials that a mark is sure to skip.
+        uses_run_source: False if a conftest has its own chat or profile, so that our client is not the one asked.
+    """
 
     info: SuiteInfo
-    trials: Sequence[Trial]  # those selected
-    total: int  # with those deselected
-    skipped: Collection[Trial]  # those of the selected that a mark is sure to skip
-    uses_run_source: bool = True  # else a conftest has its own chat or profile
+    trials: Sequence[Trial]
+    total: int
+    skipped: Collection[Trial]
+    uses_run_source: bool = True
 
 
 class Ledger:
+    """Keeps one suite's rows and facts. Open it with `open_ledgers`, `add` or `skip` each trial, and then `finish`."""
+
     def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, source: ReplayClient, redactor: Redactor) -> None:
         self.info = agenda.info
         self.paths = output_paths(config, self.info.suite_id)
-        self.markdown_parts: MarkdownParts = {}  # a run's ledgers share it
-        self.stop_rule = StopRule()  # until `prepare`
+        self.markdown_parts: MarkdownParts = {}  # `open_ledgers` makes a run's ledgers share this.
+        self.stop_rule = StopRule()  # `prepare` replaces it if the run may stop early.
         self._stop_reasons: dict[Arm, str] = {}
         self._agenda = agenda
         self._config = config
         self._source = source
         self._redactor = redactor
-        self._rows: dict[int, CaseResult] = {}  # by trial number
+        self._rows: dict[int, CaseResult] = {}  # The keys are the trials' numbers.
         self._skipped = {trial.number for trial in agenda.skipped}
         self._notes: dict[str, None] = {}
-        self._signs = SignReader(self.info, config)
+        self._may_lack_interception = self.info.is_marked_test and not config.intercept
+        self._arms_called: set[Arm] = set()
+        self._check_returned_none: dict[str, set[bool]] = defaultdict(set)
         self._trials: dict[Arm, list[Trial]] = defaultdict(list)
         for trial in sorted(agenda.trials, key=lambda trial: trial.number):
             self._trials[trial.arm].append(trial)
         self._model_ids: dict[Arm, str | None] = {}
         self._texts = TextStore()
-        self._asked_ahead: dict[Arm, int] = {}
         self._baseline: SuiteResult | None = None
         baseline = self.info.gate.baseline
         self._makes_first_baseline = bool(config.update_baseline and baseline and not baseline.exists())
@@ -86,7 +105,7 @@ class Ledger:
         check_stopping(self.info, self._unskipped_trials(), self._config)
         if self.info.gate.baseline and not self._makes_first_baseline:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
-        check_upkeep(self.info, self._config, self._baseline, is_whole=len(self._agenda.trials) == self._agenda.total)
+        check_renewal(self.info, self._config, is_whole=len(self._agenda.trials) == self._agenda.total)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
             for mistake in self._source.settings_mistakes(self.info.scope):
@@ -114,7 +133,7 @@ class Ledger:
         try:
             self._source.prepare(caller)
         except SetupError as error:
-            if not self._signs.may_lack_interception:
+            if not self._may_lack_interception:
                 raise
             # An app names its own model, so without this hint its user would mend the wrong thing.
             raise SetupError(
@@ -132,10 +151,14 @@ class Ledger:
             return Choose(in_running_order(trials, self._config), self.info.gate)
         return StopWhenClear(trials, self.info.gate, self._baseline)
 
-    def add(self, trial: Trial, row: CaseResult, signs: TrialDiagnostics) -> None:
-        self._signs.add(trial.arm, row, signs)
-        if signs.transcript:
-            row = self._texts.with_transcript(row, signs.transcript)
+    def add(self, trial: Trial, row: CaseResult, diagnostics: TrialDiagnostics) -> None:
+        """Record a trial's row. A later row of the same trial, such as a teardown's error, replaces it."""
+        if diagnostics.asked_its_model:
+            self._arms_called.add(trial.arm)
+        if diagnostics.check:
+            self._check_returned_none[diagnostics.check].add(diagnostics.check_returned_none)
+        if diagnostics.transcript:
+            row = self._texts.with_transcript(row, diagnostics.transcript)
         if trial.number not in self._rows:
             self.stop_rule.add(trial, row)
         self._rows[trial.number] = row
@@ -162,90 +185,113 @@ class Ledger:
         return self._model_ids.get(arm) or known_model_id(arm)
 
     def finish(self) -> SuiteResult:
-        """The result, once its files are written. Raises SetupError where they cannot be."""
+        """Prune and renew the baseline if asked to, and write the reports. Raises SetupError if that fails."""
         result = self.result()
-        notes = list(result.notes)
+        notes = []
         if self._config.prune:
-            notes.append(prune(result, self.info, self._source, self._config.repeat))
+            notes.append(_prune(result, self.info, self._source, self._config.repeat))
         if self._config.update_baseline:
-            notes.append(update_baseline(result, self.info, self._baseline))
-        result = replace(result, notes=notes)
+            notes.append(_update_baseline(result, self.info, self._baseline))
+        facts = replace(result.facts, run_notes=[*result.facts.run_notes, *notes])
+        result = replace(result, facts=facts, notes=[*result.notes, *notes])
         write_outputs(result, self.paths, self.markdown_parts)
         return result
 
     def result(self, *, has_ended: bool = True) -> SuiteResult:
-        entry_of = {arm: self._entry(arm, has_ended) for arm in self._trials if self._has_entry(arm)}
-        entries = list(entry_of.values())
-        rows = [self._rows[number] for number in sorted(self._rows)]
-        passed = sum(row.ok for row in rows)
-        warnings = [f"warning: {warning}" for warning in self._signs.suite_warnings(rows)]
-        result = SuiteResult(
+        """Summarize the rows that have come in so far."""
+        arms = [arm for arm in self._trials if self._has_entry(arm)]
+        rows = self._report_rows(arms)
+        facts = self._run_facts(arms, has_ended)
+        return SuiteResult(
+            **summarize(rows, facts, self.info.gate, self._baseline)._asdict(),
             suite_id=self.info.suite_id,
             suite_name=self.info.name,
             started_at_utc=self._started_at,
             finished_at_utc=_now(),
             total_elapsed_seconds=round(time.monotonic() - self._started, 6),
             config_snapshot=self._snapshot(),
-            passed=passed,
-            failed=len(rows) - passed,
             deselected=self._agenda.total - len(self._agenda.trials),
             skipped=len(self._skipped),
-            not_run=sum(entry.not_run for entry in entries),
-            complete=has_ended and all(entry.stopped_early or not entry.not_run for entry in entries),
-            notes=[*self._selection_notes(), *warnings, *self._notes],
-            choice=self.stop_rule.choice(entry_of, self._asked_ahead),
-            verdict="incomplete",
-            summary=[],
             case_results=rows,
             texts=dict(self._texts.texts),
+            facts=facts,
         )
-        return with_summary(result, entries)
 
     def _has_entry(self, arm: Arm) -> bool:
+        """Tell whether the arm belongs in the summary, which it does unless all its trials were skipped."""
         return any(trial.number in self._rows or trial.number not in self._skipped for trial in self._trials[arm])
 
-    def _entry(self, arm: Arm, has_ended: bool) -> ModelSummary:
-        rows = []
-        not_run = []
-        for trial in self._trials[arm]:
-            if trial.number in self._rows:
-                rows.append(self._rows[trial.number])
-            elif trial.number not in self._skipped:
-                not_run.append(trial)
-        gateway = self._source.gateways(self.info.scope).get(self.model_id(arm) or "")
-        ending = Ending(
-            not_run=len(not_run),
-            reason=self._stop_reasons.get(arm) if has_ended else "the run is still going, or was killed",
-            stopped_early=bool(not_run) and self.stop_rule.is_decided(arm),
-            settled=self.stop_rule.findings(arm, is_cut_short=bool(not_run)),
-            variant=arm.variant,
-            never_asked=sum(not self._source.was_sent(self.info.caller(trial)) for trial in not_run),
-            adaptations=gateway.adaptations if gateway else (),
-            planned_names=self._planned_names(),
-            probe_tags=self._judged_probe_tags(),
+    def _report_rows(self, arms: Sequence[Arm]) -> list[CaseResult]:
+        """List the rows in the suite's order. A row is given its arm's place if its own names do not tell the arm."""
+        names = [(self.model_id(arm), arm.variant) for arm in arms]
+        arms_named = Counter(names)
+        rows = dict(self._rows)
+        for place, (arm, name) in enumerate(zip(arms, names, strict=True)):
+            for trial in self._trials[arm]:
+                row = rows.get(trial.number)
+                if row and (arms_named[name] > 1 or arm_of(row) != name):
+                    rows[trial.number] = replace(row, arm=place)
+        return [rows[number] for number in sorted(rows)]
+
+    def _run_facts(self, arms: Sequence[Arm], has_ended: bool) -> RunFacts:
+        info, mode = self.info, self.info.scope.mode
+        # Only these runs turn red on a replay without calls, or on a cache. Other suites get a warning.
+        tests_an_app = info.is_marked_test or self._config.intercept
+        ranking = None
+        if isinstance(self.stop_rule, Choose):
+            ranked = [arm for arm in self.stop_rule.ranking or () if arm in arms]
+            ranking = [{"model_id": self.model_id(arm), "variant": arm.variant} for arm in ranked]
+        return RunFacts(
+            arms=[self._arm_facts(arm) for arm in arms],
+            has_ended=has_ended,
             has_selection=len(self._agenda.trials) - len(self._skipped) < self._agenda.total,
+            # The rows' own names are masked, so these must be masked to match them.
+            planned_names={kind: self._redactor.data(sorted(names)) for kind, names in info.planned_names.items()},
+            expects_calls=mode != "fake" or self._may_lack_interception,
+            requires_calls=bool(info.named_models) and (mode == "live" or (mode == "replay" and tests_an_app)),
+            forbids_cache=tests_an_app,
+            is_intercepted=self._config.intercept,
+            swap=info.scope.swap,
+            human_labels=None if info.labels is None else {str(key): says_yes for key, says_yes in info.labels},
+            ranking=ranking,
+            setup_notes=[*self._selection_notes(), *self._suite_warnings()],
+            run_notes=[*self._jobs_warnings(), *self._notes],
         )
-        asked_ahead = self._asked_ahead[arm] = ending.not_run - ending.never_asked
-        if asked_ahead and has_ended:
-            cases = plural(asked_ahead, "case")
-            ending = ending._replace(warnings=[f"the cost leaves out {cases} asked ahead of the stop, and not judged"])
-        if self.info.judge:
-            judge, warnings = judge_figures(rows, self.info.labels, self.info.gate.level)
-            ending = ending._replace(judge=judge, warnings=[*ending.warnings, *warnings])
+
+    def _arm_facts(self, arm: Arm) -> ArmFacts:
+        not_run = [
+            trial for trial in self._trials[arm] if trial.number not in self._rows and trial.number not in self._skipped
+        ]
+        settled = self.stop_rule.findings(arm, is_cut_short=bool(not_run))
         if self._makes_first_baseline:
-            ending = ending._replace(settled={"baseline": ("pass", "there is no baseline yet to compare with")})
-        ending = self._signs.read_arm(arm, rows, ending)
-        return summarise(self.model_id(arm), rows, self.info.gate, self._baseline, ending)
+            settled = {"baseline": ("pass", "there is no baseline yet to compare with")}
+        gateway = self._source.gateways(self.info.scope).get(self.model_id(arm) or "")
+        return ArmFacts(
+            model_id=self.model_id(arm),
+            variant=arm.variant,
+            is_probe=not arm.asks_a_model,
+            called_model=arm in self._arms_called,
+            not_run=len(not_run),
+            asked_ahead=sum(self._source.was_sent(self.info.caller(trial)) for trial in not_run),
+            stop_reason=self._stop_reasons.get(arm) if not_run else None,
+            stopped_early=bool(not_run) and self.stop_rule.is_decided(arm),
+            settled=settled,
+            adaptations=list(gateway.adaptations) if gateway else [],
+        )
 
-    def _judged_probe_tags(self) -> set[str]:
-        planned = self._planned_names().get("probe_tags")
-        if not planned:
-            return set()
-        return tags_without_model(self._rows.values()).intersection(planned)
+    def _suite_warnings(self) -> list[str]:
+        mixed = [
+            f"{check} returned None for some cases and a value for others; None counts as a pass"
+            for check, returned_none in sorted(self._check_returned_none.items())
+            if returned_none == {True, False}
+        ]
+        return [f"warning: {warning}" for warning in (*self.info.warnings, *mixed)]
 
-    def _planned_names(self) -> dict[str, list[str]]:
-        """Masked, as the rows' own names are."""
-        return {kind: self._redactor.data(names) for kind, names in self.info.planned_names.items()}
+    def _jobs_warnings(self) -> list[str]:
+        jobs = usable_jobs(self._config)
+        if jobs >= self._config.jobs:
+            return []
+        return [f"warning: only {plural(jobs, 'call')} ran at a time, for the limit on open files (ulimit -n)"]
 
     def _selection_notes(self) -> list[str]:
         judged = len(self._agenda.trials) - len(self._skipped)
@@ -258,6 +304,7 @@ class Ledger:
         return [f"judged on a selection: {judged:,} of {total}; the rest were deselected or skipped"]
 
     def _snapshot(self) -> dict[str, Any]:
+        """Gather the settings that would reproduce the run, without secrets."""
         info = self.info
         gateways = self._source.gateways(info.scope)
         return {
@@ -277,7 +324,7 @@ class Ledger:
 
 
 def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
-    """Check every suite first, so that a mistake in any leaves all older reports alone."""
+    """Check every suite and then write placeholder reports, so that a mistake in any leaves older reports alone."""
     check_variant_names([ledger.info for ledger in ledgers], config.variant if ledgers else ())
     check_some_baseline([ledger.info for ledger in ledgers], config)
     inputs: dict[Path, str] = {}
@@ -293,13 +340,53 @@ def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
 
 
 def _files_read(info: SuiteInfo) -> dict[Path, str]:
-    """Each file that a suite's run reads, with its role."""
+    """Map each file that a suite's run reads to its role, so that no report is written over it."""
     files = dict.fromkeys(info.input_files, "a file of the suite")
     if info.gate.baseline:
         files[info.gate.baseline] = "the baseline"
     if info.scope.recording:
         files[info.scope.recording] = "the recording"
     return files
+
+
+def _prune(result: SuiteResult, info: SuiteInfo, source: ReplayClient, repeats: int) -> str:
+    """Drop the recording's unused replies for `--lcdl-prune`, and return a note that says what was done."""
+    cause = "the suite has no recording" if info.scope.mode == "fake" else _why_not_renewed(result)
+    if cause:
+        return f"nothing was pruned, as {cause}"
+    models = [entry.model_id for entry in result.summary if entry.model_id]
+    dropped = source.prune(info.scope, models, repeats)
+    if dropped is None:
+        return "nothing was pruned, as another run is writing to the recording"
+    return f"pruned {plural(dropped, 'unused line')} from the recording"
+
+
+def _update_baseline(result: SuiteResult, info: SuiteInfo, baseline: SuiteResult | None) -> str:
+    """Write the result as the baseline for `--lcdl-update-baseline`, and return a note that says what was done."""
+    cause = _why_not_renewed(result)
+    if baseline and _has_only_fakes(result) and not _has_only_fakes(baseline):
+        cause = "fake replies never replace real ones"
+    if not info.gate.baseline:
+        return "no baseline was written, as the suite's gate names none"
+    if cause:
+        return f"the baseline was left alone, as {cause}"
+    write_outputs(result, {"out": info.gate.baseline}, {})
+    return f"this run is now the baseline {display_path(info.gate.baseline)}"
+
+
+def _why_not_renewed(result: SuiteResult) -> str | None:
+    """Give the reason, if there is one, why this run must not stand for the whole suite."""
+    if any(row.outcome in FAULTS for row in result.case_results):
+        return "some cases met an error"
+    if result.skipped:
+        return "some cases were skipped"
+    if result.not_run or result.verdict == "incomplete":
+        return "the run is incomplete"
+    return None
+
+
+def _has_only_fakes(result: SuiteResult) -> bool:
+    return all(row.model_id in (FAKE_MODEL, None) for row in result.case_results)
 
 
 def _now() -> str:

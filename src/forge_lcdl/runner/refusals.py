@@ -1,4 +1,4 @@
-"""Flags that cannot be used with a suite, each refused by name before any call."""
+"""Refuse flags that cannot be used with a suite, by name and before any call is paid for."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.reports.files import check_outputs
 from forge_lcdl.runner.plan import SuiteInfo, Trial
-from forge_lcdl.verdicts.compare import Earlier
+from forge_lcdl.verdicts.compare import BaselineRows
 from forge_lcdl.verdicts.results import SuiteResult
 
 
@@ -50,7 +51,7 @@ def check_pairing(
 ) -> None:
     """Raise SetupError if one arm's trials would be paid for, and could not pass for want of pairs."""
     variant = trials[0].arm.variant
-    earlier = Earlier(baseline, model_id, variant)
+    earlier = BaselineRows(baseline, model_id, variant)
     case_ids = {trial.case.case_id for trial in trials}
     paired = len(case_ids.intersection(earlier.passes))
     its_variants = dict.fromkeys(row.variant for row in baseline.case_results if row.variant)
@@ -71,3 +72,36 @@ def check_variant_names(infos: Sequence[SuiteInfo], wanted: Collection[str]) -> 
     for info in infos:
         if wanted and info.variants and not set(wanted).intersection(info.variants):
             raise SetupError(f"{info.suite_id}: --lcdl-variant names none of its variants ({listing(info.variants)})")
+
+
+def check_renewal(info: SuiteInfo, config: BenchmarkRunConfig, *, is_whole: bool) -> None:
+    """Raise SetupError if the run would prune a recording, or renew a baseline, from only some of the cases."""
+    if not config.prune and not config.update_baseline:
+        return
+    flag = "--lcdl-prune" if config.prune else "--lcdl-update-baseline"
+    if not is_whole:
+        raise SetupError(f"{info.suite_id}: {flag} needs every case, so it cannot be used with a selection")
+    if not config.update_baseline or not info.gate.baseline:
+        return
+    check_outputs([info.gate.baseline], {})
+
+
+def check_models_are_kept(
+    info: SuiteInfo, config: BenchmarkRunConfig, baseline: SuiteResult, model_ids: Collection[str | None]
+) -> None:
+    """Raise SetupError if renewing the baseline from some of its models would lose the others."""
+    is_suites_own_choice = bool(info.named_models) and not config.model
+    in_baseline = {entry.model_id for entry in baseline.summary if entry.model_id}
+    lost = sorted(in_baseline.difference(model_ids))
+    if config.update_baseline and lost and len(lost) < len(in_baseline) and not is_suites_own_choice:
+        way_out = "name every model, or list those to keep in the suite's `models`"
+        raise SetupError(f"{info.suite_id}: this selection would drop {listing(lost)} from the baseline; {way_out}")
+
+
+def check_some_baseline(infos: Sequence[SuiteInfo], config: BenchmarkRunConfig) -> None:
+    """Raise SetupError unless `--lcdl-update-baseline` has a file to write, and a different one for each suite."""
+    paths = [info.gate.baseline for info in infos if info.gate.baseline]
+    if config.update_baseline and infos and not paths:
+        raise SetupError("--lcdl-update-baseline needs a path: set `baseline` in the gate, or give --lcdl-baseline")
+    if config.update_baseline and len(set(paths)) < len(paths):
+        raise SetupError("several suites cannot share a baseline: put {suite} in its path")

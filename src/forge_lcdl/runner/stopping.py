@@ -1,24 +1,23 @@
-"""When an arm has been asked enough."""
+"""Decide when an arm has been asked enough, for `--lcdl-stop-early` and `--lcdl-choose`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from statistics import fmean
-from typing import Any
 
 from forge_lcdl._util.text import plural
 from forge_lcdl.runner.plan import Arm, CaseRef, Trial
-from forge_lcdl.verdicts.compare import Earlier
-from forge_lcdl.verdicts.gates import ROUNDING, SIGNIFICANCE, Finding, Gate, early_finding
+from forge_lcdl.verdicts.compare import BaselineRows
+from forge_lcdl.verdicts.gates import ROUNDING, SIGNIFICANCE, Gate, early_finding
 from forge_lcdl.verdicts.metrics import known_total
-from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.results import FAULTS, CaseResult, Finding, SuiteResult
 from forge_lcdl.verdicts.sequential import ChangeTest, RateTest, SuiteRateTest
 
 
 class StopRule:
-    """Sees the rows of all a suite's arms, in the order that they are taken. This one never stops."""
+    """Watches the rows of all a suite's arms, in the order that they are taken. This base rule never stops."""
 
-    # The arms in the order that their remaining trials should be taken, once the rule has one.
+    # Once a rule has ranked the arms, their remaining trials should be taken in this order.
     ranking: Sequence[Arm] | None = None
 
     def add(self, trial: Trial, row: CaseResult) -> None:
@@ -28,23 +27,19 @@ class StopRule:
         pass
 
     def halt(self, arm: Arm) -> None:
-        """Something else has stopped this arm, such as a budget."""
+        """Note that something else, such as a budget, has stopped this arm."""
 
     def is_decided(self, arm: Arm) -> bool:
-        """Whether the rule needs no more of the arm's trials."""
+        """Tell whether the rule needs no more of the arm's trials."""
         return False
 
     def is_sure_to_need(self, trial: Trial) -> bool:
-        """Whether the trial's turn will come unless its own arm is decided, so that it may start early."""
+        """Tell whether the trial's turn will come unless its own arm is decided, so that it may start early."""
         return True
 
     def findings(self, arm: Arm, *, is_cut_short: bool) -> Mapping[str, Finding]:
-        """By a gate's key, what the rule has found in place of that key's usual finding."""
+        """Return the rule's findings by the gate's key. Each replaces that key's usual rule."""
         return {}
-
-    def choice(self, entries: Mapping[Arm, ModelSummary], asked_ahead: Mapping[Arm, int]) -> Mapping[str, Any] | None:
-        """The report's `choice`. `asked_ahead` counts the trials that were paid for, but have no row."""
-        return None
 
 
 class WholeCases:
@@ -55,7 +50,7 @@ class WholeCases:
         self._rows: dict[tuple[Arm, CaseRef], list[CaseResult]] = defaultdict(list)
 
     def add(self, trial: Trial, row: CaseResult) -> list[CaseResult]:
-        """The case's rows if this was its last, and otherwise none. A fault is no evidence either way."""
+        """Return the case's rows if this was its last, and otherwise none. A fault is no evidence either way."""
         if not trial.arm.asks_a_model or row.outcome in FAULTS:
             return []
         key = (trial.arm, trial.case)
@@ -66,9 +61,9 @@ class WholeCases:
 
 
 class _Progress:
-    """One arm's tests, against the gate's rate and against the baseline. It has those that the gate asks for."""
+    """Runs one arm's tests against the gate's rate and against the baseline, as far as the gate has them."""
 
-    def __init__(self, gate: Gate, earlier: Earlier | None) -> None:
+    def __init__(self, gate: Gate, earlier: BaselineRows | None) -> None:
         self._gate = gate
         self._earlier = earlier
         self._cases = 0
@@ -123,7 +118,7 @@ class StopWhenClear(StopRule):
         if not rows:
             return
         if trial.arm not in self._progress:
-            earlier = Earlier(self._baseline, row.model_id, row.variant) if self._baseline else None
+            earlier = BaselineRows(self._baseline, row.model_id, row.variant) if self._baseline else None
             self._progress[trial.arm] = _Progress(self._gate, earlier)
         self._progress[trial.arm].add(rows)
 
@@ -136,7 +131,7 @@ class StopWhenClear(StopRule):
         return {}
 
 
-# Enough to see that one model writes ten times as much as another, which a price alone would hide.
+# Three cases show if one model writes ten times as much as another, which its price alone would hide.
 _CASES_FOR_COST = 3
 
 
@@ -156,16 +151,16 @@ class Choose(StopRule):
         self._replaced: set[CaseRef] = set()
         self._gate = gate
         self._bound = gate.min_pass_rate
-        self._awaited: set[Trial] = set()  # the trials that the ranking waits for
+        self._awaited: set[Trial] = set()  # The ranking waits for these trials.
         self._draw_for_cost(_CASES_FOR_COST)
         self._left = Counter(trial.arm for trial in trials)
         self._cases = WholeCases(trials)
         self._scores: dict[Arm, list[float]] = defaultdict(list)
         self._costs: dict[Arm, list[float | None]] = defaultdict(list)
-        self._broken: set[Arm] = set()
-        self._halted: set[Arm] = set()  # of those, the ones that tell their own reason
+        self._broken: set[Arm] = set()  # These arms met a fault, or were halted.
+        self._halted: set[Arm] = set()  # Whatever halted these arms gives the reason for it.
 
-        alpha = (1 - gate.level) / max(len(self._left), 1)  # the arms share the chance of a wrong verdict
+        alpha = (1 - gate.level) / max(len(self._left), 1)  # The arms share the chance of a wrong verdict.
         is_about_these_cases = gate.confidence is None and all(trial.repeat == 1 for trial in trials)
         self._tests = {
             arm: SuiteRateTest(self._bound, alpha, size) if is_about_these_cases else RateTest(self._bound, alpha)
@@ -229,7 +224,7 @@ class Choose(StopRule):
         return not self._scores[arm] or fmean(self._scores[arm]) < self._bound - ROUNDING
 
     def _in_question(self) -> Arm | None:
-        """The cheapest arm that has not failed. No dearer one matters while it stands."""
+        """Find the cheapest arm that has not failed. No dearer arm matters while it stands."""
         return next((arm for arm in self.ranking or () if not self._has_failed(arm)), None)
 
     def _is_over(self) -> bool:
@@ -265,20 +260,3 @@ class Choose(StopRule):
         if arm in self._broken:
             return "incomplete", "it was stopped before it had passed or failed"
         return "inconclusive", "left untested, as the choice was over before its turn"
-
-    def choice(self, entries: Mapping[Arm, ModelSummary], asked_ahead: Mapping[Arm, int]) -> Mapping[str, Any]:
-        spent = []
-        full_run = []
-        for arm, entry in entries.items():
-            if not arm.asks_a_model:
-                continue
-            rows = sum(entry.outcomes.values())
-            cost = known_total([entry.cost_usd, entry.judge["cost_usd"] if entry.judge else 0])
-            spent.append(None if cost is None else cost * (rows + asked_ahead[arm]) / rows)
-            full_run.append(None if cost is None else cost * (rows + entry.not_run) / rows)
-        ranked = [entries[arm] for arm in self.ranking or () if arm in entries]
-        return {
-            "ranking": [{"model_id": entry.model_id, "variant": entry.variant} for entry in ranked],
-            "spent_usd": known_total(spent),
-            "full_run_usd": known_total(full_run),
-        }

@@ -1,9 +1,12 @@
-"""What was sent and answered in a trial that did not pass. A report stores what such trials share only once."""
+"""Carry what a trial showed beyond its row, above all the messages of one that did not pass.
+
+Failed trials mostly share their prompt, so a report stores each part of a message once, under `texts`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._util.json import digest
 from forge_lcdl._util.secrets import Redactor
@@ -20,12 +23,28 @@ _ROOM = 2_000_000
 _GLIMPSE = 400
 _SHORTEST_OWN_TEXT = 4
 
-# Plain data, so that it crosses from xdist's workers: "messages", each a role and its parts, and a "reply".
+# A transcript has "messages", each a role and its parts, and a "reply". It is plain data, so that xdist can send it.
 Transcript = Mapping[str, Any]
 
 
+class TrialDiagnostics(NamedTuple):
+    """Facts about one trial that its row does not hold, on their way to the suite's ledger.
+
+    Attributes:
+        asked_its_model: Whether the trial called the model under test.
+        check: The name of the case's check, if it has one that returned.
+        check_returned_none: Whether that check returned None.
+        transcript: The last request and reply, if the trial did not pass.
+    """
+
+    asked_its_model: bool = False
+    check: str | None = None
+    check_returned_none: bool = False
+    transcript: Transcript | None = None
+
+
 def transcript_of(attempt: Attempt, case_input: Mapping[str, Any], redactor: Redactor) -> Transcript:
-    """Each message is cut where the case's own input stands, which leaves parts that other cases share."""
+    """Split each message around the case's own input, which leaves parts that other cases share."""
     messages = list(attempt.last_messages) if isinstance(attempt.last_messages, list | tuple) else []
     left_out = len(messages) - _FIRST_MESSAGES - _LAST_MESSAGES
     if left_out > 0:
@@ -63,11 +82,11 @@ def _parts(text: str, own_texts: Sequence[str]) -> Iterator[str]:
 
 
 class TextStore:
-    """A report's `texts`, by the keys that its rows hold."""
+    """Holds a report's `texts`, under the keys that its rows name."""
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
-        self._keys: dict[str, str] = {}  # so that rows share one copy of a key
+        self._keys: dict[str, str] = {}  # This lets rows share one copy of each key.
         self._size = 0
 
     def with_transcript(self, row: CaseResult, transcript: Transcript) -> CaseResult:

@@ -1,4 +1,4 @@
-"""Pairing one arm's cases with an earlier report's, or with another variant's."""
+"""Pair one arm's cases with those of a baseline, or of another variant."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,8 +13,8 @@ from forge_lcdl.verdicts.stats import sign_flip_test
 _Passes = Mapping[str, Sequence[bool]]
 
 
-class Earlier:
-    """The rows of a baseline that one arm is compared with. Cases pair by id, unless they were edited."""
+class BaselineRows:
+    """Holds the rows of a baseline that one arm is compared with. Cases pair by id, unless they were edited."""
 
     def __init__(self, baseline: SuiteResult, model_id: str | None, variant: str | None) -> None:
         arms = by_arm(baseline.case_results)
@@ -24,12 +24,12 @@ class Earlier:
         self._digests = {row.case_id: row.case_digest for row in self.rows}
 
     def is_edited(self, row: CaseResult) -> bool:
-        """Whether the case's input or expected answer has changed."""
+        """Tell whether the case's input or expected answer has changed since the baseline."""
         earlier_digest = self._digests.get(row.case_id)
         return bool(row.case_digest) and earlier_digest is not None and earlier_digest != row.case_digest
 
     def change_of(self, rows: Sequence[CaseResult]) -> float | None:
-        """One case's share of passes now, minus its share before. None if it does not pair."""
+        """Subtract one case's share of passes in the baseline from its share now. Returns None if it does not pair."""
         case_id = rows[0].case_id
         if case_id not in self.passes or self.is_edited(rows[0]):
             return None
@@ -41,7 +41,7 @@ def compare(
     model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteResult, variant: str | None = None
 ) -> Comparison:
     """Find the cases of one arm that broke or got fixed since the baseline."""
-    earlier = Earlier(baseline, model_id, variant)
+    earlier = BaselineRows(baseline, model_id, variant)
     edited = dict.fromkeys(row.case_id for row in rows if earlier.is_edited(row))
     asked = _passes_by_case(rows)
     before, now = _paired(earlier.passes, {case_id: asked[case_id] for case_id in asked if case_id not in edited})
@@ -68,7 +68,7 @@ def compare(
 def _earlier_answers(
     rows: Sequence[CaseResult], compared: _Passes, changes: Mapping[str, int]
 ) -> dict[str, dict[str, Any]]:
-    """For a case that broke, an answer that passed. For one that got fixed, an answer that did not."""
+    """Pick the baseline's answer to show: one that passed if the case broke, or one that missed if it got fixed."""
     answers: dict[str, dict[str, Any]] = {}
     for row in rows:
         change = changes.get(row.case_id)
@@ -80,7 +80,7 @@ def _earlier_answers(
 
 
 def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_variant: str | None) -> dict[str, Any]:
-    """How one variant's cases stand against those of the same model's first variant."""
+    """Compare one variant's cases with those of the same model's first variant."""
     changes = _changes(*_paired(_passes_by_case(first_rows), _passes_by_case(rows)))
     chance_if_worse = sign_flip_test(list(changes.values()))
     chance_if_better = sign_flip_test([-change for change in changes.values()])
@@ -99,7 +99,7 @@ def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_v
 
 
 def _passes_by_case(rows: Iterable[CaseResult]) -> _Passes:
-    """Whether each case passed, in the order of its repeats. A fault is not the model's doing, so it is left out."""
+    """List each case's results in the order of its repeats. A fault is not the model's doing, so it is left out."""
     passes = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.repeat):
         if row.outcome not in FAULTS:
@@ -108,7 +108,7 @@ def _passes_by_case(rows: Iterable[CaseResult]) -> _Passes:
 
 
 def _paired(before: _Passes, now: _Passes) -> tuple[_Passes, _Passes]:
-    """The cases that both sides have, with equal repeats: a side that is asked more has more chances to slip."""
+    """Keep the cases that both sides have, with equal repeats, since a side that is asked more can slip more often."""
     repeats = {case_id: min(len(before[case_id]), len(now[case_id])) for case_id in now if case_id in before}
     return (
         {case_id: before[case_id][:count] for case_id, count in repeats.items()},
@@ -121,7 +121,11 @@ def _changes(before: _Passes, now: _Passes) -> dict[str, int]:
 
 
 def _counterpart(model_id: str | None, variant: str | None, arms: Collection[ArmId]) -> ArmId:
-    """The baseline's model of the same name, or else its only one, if both are real. Likewise for the variant."""
+    """Pick the baseline's arm to compare with.
+
+    That is the model of the same name, or else the baseline's only model, provided that neither is a fake. The variant
+    is picked in the same way.
+    """
     models = {name for name, _ in arms if name is not None}
     if model_id not in (FAKE_MODEL, None) and len(models) == 1 and FAKE_MODEL not in models:
         (model_id,) = models

@@ -1,9 +1,9 @@
-"""An entry's `judge`: what the judge cost, how often people agree with it, and the rate that follows."""
+"""Work out an entry's `judge`: its cost, how often people agree with it, and the pass rate that their labels imply."""
 
 import hashlib
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from forge_lcdl._util.json import digest
@@ -16,12 +16,16 @@ _KEY = re.compile(r"k-([0-9a-f]{6})-([0-9a-f]{6})-([0-9a-f]{6})-(\d{1,7})-([0-9a
 
 
 class SampleKey(NamedTuple):
-    """Hashes, as a spreadsheet may change any id or text that it is given. Sheets hold them, so never change how."""
+    """Identifies one line of a label sheet by hashes, since a spreadsheet may change any id or text.
+
+    People keep their sheets, so the way that these are computed must never change. `population` hashes all the rows
+    that the sample was drawn from, and `size` counts the sample, so that a deleted line is noticed.
+    """
 
     suite: str
     arm: str
-    population: str  # of all the rows that the sample was drawn from
-    size: int  # of the sample, so that a deleted line is noticed
+    population: str
+    size: int
     trial: str
     output: str
 
@@ -38,8 +42,10 @@ class SampleKey(NamedTuple):
 
 
 class HumanLabel(NamedTuple):
+    """One line of a label sheet. `says_yes` is None while its cell is empty."""
+
     key: SampleKey
-    says_yes: bool | None  # None while the cell is empty
+    says_yes: bool | None
 
 
 def suite_digest(suite_id: str) -> str:
@@ -64,12 +70,12 @@ def population_digest(rows: Sequence[CaseResult]) -> str:
 
 
 def decided_by_judge(rows: Sequence[CaseResult]) -> list[CaseResult]:
-    """The rows whose outcome would turn on a person's word, were it against the judge's."""
+    """Select the rows whose outcome would change if a person overruled the judge."""
     return [row for row in rows if row.judge and row.judge["decides"]]
 
 
 def draw_sample(suite_id: str, rows: Sequence[CaseResult], size: int, seed: int) -> list[tuple[SampleKey, CaseResult]]:
-    """A random sample of one arm's judged rows, which depends on neither their outputs nor the judge's verdicts."""
+    """Draw a random sample of one arm's judged rows. Neither their outputs nor their verdicts affect the draw."""
     population = decided_by_judge(rows)
     shuffled = sorted(population, key=lambda row: hashlib.sha256(f"{seed}:{trial_digest(row)}".encode()).digest())
     drawn = shuffled[:size]
@@ -89,7 +95,7 @@ def estimate(rate: float, cases: int, confidence: float) -> Estimate:
 
 
 def estimate_of(passes: Sequence[tuple[str, bool]], confidence: float) -> Estimate:
-    """From each row's case id and result. With no rows the rate is 0, so that nothing passes unseen."""
+    """Estimate a rate from each row's case id and result. With no rows it is 0, so that nothing passes unseen."""
     if not passes:
         return Estimate(0.0, 0.0, 1.0)
     rate = sum(passed for _, passed in passes) / len(passes)
@@ -97,7 +103,7 @@ def estimate_of(passes: Sequence[tuple[str, bool]], confidence: float) -> Estima
 
 
 def mix(share: Estimate, within: Estimate, outside: Estimate) -> Estimate:
-    """The rate over all cases, from its rates within and outside a share of them. The three errors add as squares."""
+    """Combine the rates within and outside a share of the cases into one. The three errors add as squares."""
     q = share.rate
     rate = q * within.rate + (1 - q) * outside.rate
     gap = within.rate - outside.rate
@@ -114,9 +120,12 @@ _HOW_TO_LABEL = "`forge-lcdl label REPORT --sample 60 --out FILE` draws a sample
 
 
 def judge_figures(
-    rows: Sequence[CaseResult], labels: Sequence[HumanLabel] | None, confidence: float
+    rows: Sequence[CaseResult], labels: Mapping[str, bool | None] | None, confidence: float
 ) -> tuple[dict[str, Any] | None, list[str]]:
-    """The figures of one arm's judge, and warnings about it. `labels` are those of all arms, if the suite has any."""
+    """Work out the figures of one arm's judge, and the warnings about it.
+
+    `labels` maps the keys of the suite's sheet, for all arms, to people's answers. It is None if there is no sheet.
+    """
     judged = [row.judge for row in rows if row.judge]
     if not judged:
         return None, []
@@ -138,8 +147,10 @@ def judge_figures(
 
     population = decided_by_judge(rows)
     if not population:
-        return figures, warnings  # every row failed for another reason, so there is nothing to correct
-    own_labels = [label for label in labels if label.key.arm == arm_digest(rows[0])]
+        return figures, warnings  # Every row failed for another reason, so there is nothing to correct.
+    parsed = [(SampleKey.parse(key), says_yes) for key, says_yes in labels.items()]
+    arm = arm_digest(rows[0])
+    own_labels = [HumanLabel(key, says_yes) for key, says_yes in parsed if key and key.arm == arm]
     row_of = {trial_digest(row): row for row in population}
     problem = next(_problems(own_labels, row_of), None)
     if problem:
@@ -162,7 +173,7 @@ def _judges_itself(row: CaseResult) -> bool:
 
 
 def _problems(labels: Sequence[HumanLabel], row_of: dict[str, CaseResult]) -> Iterator[str]:
-    """Why these labels cannot speak for this run. Those that are left would not be a random sample."""
+    """Give the reasons why these labels cannot correct this run. Using only the good ones would bias the sample."""
     afresh = f"so label afresh: {_HOW_TO_LABEL}"
     if any(row.ok != _is_approved(row) for row in row_of.values()):
         yield "a test passed against the judge's verdict; write that as lcdl_case.expect(text, {'$not': {'$judge': …}})"

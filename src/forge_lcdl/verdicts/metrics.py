@@ -1,15 +1,14 @@
-"""Metrics, which map one model's rows to estimates. With repeats the unit is still the case."""
+"""Estimate one arm's figures by label, field, slice and score. With repeats, the unit is still the case."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from forge_lcdl.verdicts.results import FAULTS, WHOLE, ArmId, CaseResult, Estimates, ModelSummary
+from forge_lcdl.verdicts.results import FAULTS, VALID, WHOLE, ArmId, CaseResult, Estimates, ModelSummary
 from forge_lcdl.verdicts.stats import wilson_interval
 
 LABEL_TASKS = ("llm_boolean_gate", "llm_enum_route")
-_VALID = ("passed", "wrong_answer")
 
 
 class Answer(NamedTuple):
@@ -36,11 +35,11 @@ class Breakdown(NamedTuple):
     leaves_out: Callable[[CaseResult, Collection[str]], bool]
 
     def of(self, entry: ModelSummary) -> Estimates:
-        """The entry's estimates, which are empty where the metric does not apply."""
+        """Return the entry's estimates, which are empty where the metric does not apply."""
         return getattr(entry, self.key) or {}
 
     def worst_first(self, estimates: Estimates) -> list[str]:
-        """The names, from the lowest figure up. Of two equal figures, the one with more cases is worse."""
+        """Sort the names from the lowest figure up. Of two equal figures, the one with more cases is worse."""
         return sorted(estimates, key=lambda name: (estimates[name][self.figure], -estimates[name]["cases"]))
 
 
@@ -52,7 +51,7 @@ def _label_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
 
 
 def _field_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
-    """Whether the row lacks one of these fields, and has a miss around or inside it that none of them counts."""
+    """Tell whether the row lacks one of these fields, and has a miss around or inside it that none of them counts."""
     if row.fields is None:
         return True
     if row.ok:
@@ -70,8 +69,8 @@ def _overlap(path: str, other: str) -> bool:
 
 
 def _score_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
-    if row.outcome not in _VALID:
-        return False  # it scores 0 under every name
+    if row.outcome not in VALID:
+        return False  # An invalid output scores 0 under every name.
     if not row.scores:
         return True
     return not row.ok and any(name not in row.scores for name in names)
@@ -85,7 +84,7 @@ BREAKDOWNS = (LABELS, FIELDS, SLICES, SCORES)
 
 
 def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
-    """Each case's share of passes."""
+    """Map each case to its share of passes."""
     passes: dict[str, int] = defaultdict(int)
     asked: dict[str, int] = defaultdict(int)
     for row in rows:
@@ -99,7 +98,7 @@ def arm_of(result: CaseResult | ModelSummary) -> ArmId:
 
 
 def by_arm(rows: Iterable[CaseResult]) -> dict[ArmId, list[CaseResult]]:
-    """The rows of each model and variant, in the order of their first row."""
+    """Group the rows by model and variant, in the order of each group's first row."""
     grouped = defaultdict(list)
     for row in rows:
         grouped[row.model_id, row.variant].append(row)
@@ -107,7 +106,7 @@ def by_arm(rows: Iterable[CaseResult]) -> dict[ArmId, list[CaseResult]]:
 
 
 def tags_without_model(rows: Iterable[CaseResult]) -> set[str]:
-    """The tags of the rows that asked no model, as a probe's do not."""
+    """Collect the tags of the rows that asked no model, such as probes."""
     tags: set[str] = set()
     for row in rows:
         if row.model_id is None:
@@ -116,23 +115,24 @@ def tags_without_model(rows: Iterable[CaseResult]) -> set[str]:
 
 
 def known_total(parts: Sequence[Any]) -> Any:
-    """The sum, or None if any part is unknown, since a partial sum would pass for the whole."""
+    """Add up the parts. Returns None if any is unknown, since a partial sum would pass for the whole."""
     if not parts or None in parts:
         return None
     return round(sum(parts), 12)
 
 
 def cost_per_thousand(entry: ModelSummary) -> float | None:
-    """What 1,000 rows cost on this model, in US dollars, if its cost is known."""
+    """Work out what 1,000 rows cost on this model in US dollars, if its cost is known."""
     if entry.cost_usd is None:
         return None
     rows = sum(entry.outcomes.values())
-    faults = sum(entry.outcomes.get(fault, 0) for fault in FAULTS)  # which mostly got no reply to pay for
+    # Faults mostly got no reply to pay for, so counting them would make the model look cheaper.
+    faults = sum(entry.outcomes.get(fault, 0) for fault in FAULTS)
     return 1000 * entry.cost_usd / (rows - faults or rows)
 
 
 def label_answers(rows: Sequence[CaseResult]) -> list[Answer]:
-    """The answers of the rows that expect a label. There are none unless the cases expect one field that repeats."""
+    """Collect the answers of the rows that expect a label. There are none unless one field's values repeat."""
     answers = []
     fields = set()
     for row in rows:
@@ -155,14 +155,14 @@ def label_answers(rows: Sequence[CaseResult]) -> list[Answer]:
 
 
 def _is_free_text(answers: Sequence[Answer]) -> bool:
-    """In a user's own task, a field whose values hardly recur from case to case is free text, not a label."""
+    """Tell whether a field's values hardly recur from case to case, which makes it free text and not a label."""
     cases = len({answer.case_id for answer in answers})
     distinct = len({answer.expected for answer in answers})
     return distinct > max(cases / 2, 2)
 
 
 def label_estimates(answers: Sequence[Answer], confidence: float) -> Estimates:
-    """The recall, precision and F1 of each expected label. One that was never given has no precision."""
+    """Estimate the recall, precision and F1 of each expected label. One that was never given has no precision."""
     repeats = Counter(answer.case_id for answer in answers)
     times_given: dict[str | None, float] = defaultdict(float)
     for answer in answers:
@@ -180,14 +180,14 @@ def label_estimates(answers: Sequence[Answer], confidence: float) -> Estimates:
 
 
 def macro_f1(labels: Estimates) -> float | None:
-    """The mean F1 of the expected labels."""
+    """Average the F1 of the expected labels."""
     if not labels:
         return None
     return fmean(estimate["f1"] for estimate in labels.values())
 
 
 def field_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
-    """How often each expected path matched, if there are several."""
+    """Estimate how often each expected path matched, if there are several."""
     matches = ((row.case_id, row.fields) for row in rows if row.fields)
     estimates = _estimates(matches, FIELDS.figure, confidence)
     estimates.pop(WHOLE, None)
@@ -197,27 +197,27 @@ def field_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
 
 
 def slice_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
-    """The pass rate of the cases with each tag."""
+    """Estimate the pass rate of the cases with each tag."""
     passes = ((row.case_id, dict.fromkeys(row.tags, row.ok)) for row in rows if row.tags)
     return _estimates(passes, SLICES.figure, confidence)
 
 
 def score_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
-    """The mean of each score. A row with no valid output scores 0 under every name."""
+    """Estimate the mean of each score. A row with no valid output scores 0 under every name."""
     names: set[str] = set()
     for row in rows:
         names.update(row.scores)
     if not names:
         return {}
     zeros = dict.fromkeys(names, 0.0)
-    scores = ((row.case_id, row.scores if row.outcome in _VALID else zeros) for row in rows)
+    scores = ((row.case_id, row.scores if row.outcome in VALID else zeros) for row in rows)
     return _estimates(scores, SCORES.figure, confidence)
 
 
 def _estimates(
     observed: Iterable[tuple[str, Mapping[str, float]]], figure: str, confidence: float
 ) -> dict[str, dict[str, Any]]:
-    """The mean over cases of each name's values. `observed` has a case id and the named values for each row."""
+    """Average each name's values over the cases. `observed` has a case id and the named values for each row."""
     # Most cases have one row, and a list for each of them would cost more than the sums.
     values_of: dict[str, Mapping[str, float]] = {}
     later_repeats = defaultdict(list)

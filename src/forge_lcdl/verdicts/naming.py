@@ -1,4 +1,4 @@
-"""How reasons and remarks name cases, labels, fields and slices."""
+"""Write figures, arms and cases in the same way in every reason and remark."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,14 +7,14 @@ from forge_lcdl._util.text import listing, one_line
 from forge_lcdl.verdicts.metrics import SCORES, Breakdown
 from forge_lcdl.verdicts.results import CaseResult, Estimates
 
-# The id of a case that was given none.
+# A case that was given no id gets one of this form, which means nothing to a reader.
 _HASHED_ID = re.compile(r"row-[0-9a-f]{10}")
 # Figures that are this close differ only by floating point.
 _SAME = 1e-9
 
 
 def rounded(figure: float, bound: float | None, digits: int, style: str = "g") -> str:
-    """A figure with this many digits, or as many more as keep it on its own side of the bound."""
+    """Round a figure to this many digits, or to as many more as keep it on its own side of the bound."""
     text = f"{figure:.{digits}{style}}"
     if bound is None or abs(figure - bound) <= _SAME:
         return text
@@ -26,7 +26,7 @@ def rounded(figure: float, bound: float | None, digits: int, style: str = "g") -
 
 
 def percent(share: float, bound: float | None = None) -> str:
-    """A share as a percentage, never rounded to 0%, 100% or its bound unless it is."""
+    """Write a share as a percentage. It is never rounded to 0%, 100% or its bound unless it equals that."""
     if bound is not None:
         bound *= 100
     text = rounded(100 * share, bound, 1, "f")
@@ -38,13 +38,13 @@ def percent(share: float, bound: float | None = None) -> str:
 
 
 def arm_name(model_id: str | None, variant: str | None) -> str:
-    """What a report calls a model, with its variant."""
+    """Name a model with its variant, such as "small [terse]"."""
     name = model_id or "(no model)"
     return f"{name} [{variant}]" if variant else name
 
 
 def case_listing(case_ids: Iterable[str], rows: Sequence[CaseResult], most: int) -> str:
-    """The first few cases. One whose id is only a hash goes by its location, and a file is named once."""
+    """List the first few cases. One whose id is only a hash goes by its location, and a file is named once."""
     locations = {row.case_id: row.location for row in rows}
     names = []
     last_file = None
@@ -64,7 +64,7 @@ def case_listing(case_ids: Iterable[str], rows: Sequence[CaseResult], most: int)
 
 
 def estimate_text(metric: Breakdown, estimates: Estimates, name: str, bound: float | None = None) -> str:
-    """One name with its figure and its number of cases, such as "billing 40% of 10"."""
+    """Write one name with its figure and its number of cases, such as "billing 40% of 10"."""
     estimate = estimates[name]
     figure = estimate[metric.figure]
     shown = one_line(name, 48) or '""'

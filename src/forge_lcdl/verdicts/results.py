@@ -1,24 +1,27 @@
-"""What a run produces. These types mirror the JSON report, key for key."""
+"""Define what a run produces. These types mirror the JSON report key for key, and describe each key."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["pass", "fail", "inconclusive", "incomplete"]
-# For each label, field, tag or score: its "cases", its figure, and the figure's "interval".
+# A finding is one rule's verdict, with its reason in words.
+Finding = tuple[Verdict, str]
+# Estimates map each label, field, tag or score to its "cases", its figure, and the figure's "interval".
 Estimates = Mapping[str, Mapping[str, Any]]
 
-# A model's id and a variant: what gets an entry of its own.
+# An arm is a model's id and a variant. Each arm gets its own entry in the summary.
 ArmId = tuple[str | None, str | None]
 
 REPORT_VERSION = 1
 FAKE_MODEL = "fake"
-# The model's misses, which a gate may tolerate, and faults, which leave a run incomplete.
+# A miss is the model's doing, and a gate may tolerate it.
 MISSES = ("wrong_answer", "invalid_output")
-# In a row's `fields`, the path of the whole output or marked test. It is no field.
+# In a row's `fields`, this path stands for the whole output or marked test, and is not counted as a field.
 WHOLE = ""
-# The outcomes of a row that has a valid output.
+# A row with one of these outcomes has a valid output, right or wrong.
 VALID = ("passed", "wrong_answer")
+# A fault is not the model's doing, and leaves the run incomplete.
 FAULTS = ("gateway_error", "error")
 OUTCOMES = ("passed", *MISSES, *FAULTS)
 
@@ -61,6 +64,14 @@ class CaseResult:
         messages: If it did not pass, the last request's. Each has a "role", and "parts" that are keys of `texts`.
         whole_reply: If it did not pass and `raw_output` is cut, the reply's key in the result's `texts`.
         node_id: If it is a marked test that did not pass, the id that runs it.
+        tool_calls: The "name" and "arguments" of each tool that the model called.
+        expected_calls: The tool calls that the case expects.
+        scores: The scores that the case's check gave, by name.
+        tags: The case's tags. Each tag makes a slice of the suite.
+        fields: Whether each expected path of the output matched. None if that is unknown.
+        label: If the case expects one field, that "field" with its "expected" and "given" value.
+        arm: The place of the row's arm in `facts.arms`. It is None unless `model_id` and `variant` fail to tell the
+            arm, as when a user's own chat gives fake replies for two named models.
     """
 
     case_id: str
@@ -100,6 +111,7 @@ class CaseResult:
     node_id: str | None = None
     variant: str | None = None
     judge: Mapping[str, Any] | None = None
+    arm: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -116,6 +128,11 @@ class Comparison:
         pass_rate_before: The baseline's pass rate on the paired cases.
         pass_rate_now: This run's pass rate on them. Both count only the repeats that were compared.
         unpaired: The number of cases, of either run, that were not compared. None if a stored report does not say.
+        repeats_left_out: The number of this run's rows that were not compared, since the baseline has fewer repeats.
+        variant: The baseline's variant that this one was compared with.
+        finished_at_utc: When the baseline's run finished.
+        before: For each case that broke or got fixed, the baseline's "output" or "summary", and how often the case
+            "passed" of the times that it was "asked".
     """
 
     paired: int
@@ -127,16 +144,15 @@ class Comparison:
     pass_rate_before: float | None = None
     pass_rate_now: float | None = None
     unpaired: int | None = None
-    repeats_left_out: int = 0  # of this run's rows, as the baseline has fewer repeats
-    variant: str | None = None  # the baseline's
-    finished_at_utc: str | None = None  # when the baseline's run did
-    # For each case that broke or got fixed: the baseline's "output" or "summary", and how often it "passed" of "asked".
+    repeats_left_out: int = 0
+    variant: str | None = None
+    finished_at_utc: str | None = None
     before: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelSummary:
-    """One model's figures and verdict. A figure that is unknown or does not apply is None.
+    """One arm's figures and verdict. A figure that is unknown or does not apply is None.
 
     Attributes:
         model_id: The model, as its rows name it.
@@ -213,8 +229,77 @@ class ModelSummary:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ArmFacts:
+    """Facts about one arm's run that its rows cannot show. An arm is a model and a variant, and gets one verdict.
+
+    Attributes:
+        model_id: The model, as its entry in the summary names it.
+        variant: The suite's variant, if it has any.
+        is_probe: Whether the arm holds the suite's probes, which ask no model.
+        called_model: Whether any case called the model under test. A call for embeddings, say, does not count.
+        not_run: The number of planned rows that are missing.
+        asked_ahead: How many of the missing rows had already been sent to the model, and so were paid for.
+        stop_reason: Why rows are missing, if something such as a budget stopped the arm.
+        stopped_early: Whether rows are missing because the verdict was already clear.
+        settled: Findings that the run itself reached, by the gate's key. Each replaces that key's usual rule, which
+            would not be valid on a run that chose when to stop.
+        adaptations: How requests were changed to suit the gateway, in words.
+        warnings: Warnings that are given as they are, since the facts behind them are not known.
+        overrides: Keys of the entry that are given as they are, for the same reason. Only upgraded reports have either.
+    """
+
+    model_id: str | None
+    variant: str | None = None
+    is_probe: bool = False
+    called_model: bool = True
+    not_run: int = 0
+    asked_ahead: int = 0
+    stop_reason: str | None = None
+    stopped_early: bool = False
+    settled: Mapping[str, Finding] = field(default_factory=dict)
+    adaptations: Sequence[str] = field(default_factory=list)
+    warnings: Sequence[str] = field(default_factory=list)
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFacts:
+    """Everything beyond its rows that is needed to summarize a run. The report stores it, so that anyone can do so.
+
+    Attributes:
+        arms: The facts of each arm, in the order of the summary's entries.
+        has_ended: False in the report that is written as cases start.
+        has_selection: Whether a filter or a skip left some of the suite's cases out.
+        planned_names: The "labels", "fields", "slices" and "probe_tags" of the whole suite, where the gate judges them.
+        expects_calls: Whether a model that no case called gets a warning. Scripted replies need no call.
+        requires_calls: Whether such a model is also incomplete.
+        forbids_cache: Whether a model is incomplete if a case made no call for it, but made one for another.
+        is_intercepted: Whether the run had `--lcdl-intercept`.
+        swap: The app's model that the model under test replaces, if the suite names one.
+        human_labels: People's yes or no for each key of the judge's label sheet. None if the suite has no sheet.
+        ranking: With `--lcdl-choose`, the "model_id" and "variant" of each arm, cheapest first. Otherwise None.
+        setup_notes: Notes on the suite and its selection, which come first among the result's `notes`.
+        run_notes: Notes on what happened during the run, which come last.
+    """
+
+    arms: Sequence[ArmFacts] = field(default_factory=list)
+    has_ended: bool = True
+    has_selection: bool = False
+    planned_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    expects_calls: bool = False
+    requires_calls: bool = False
+    forbids_cache: bool = False
+    is_intercepted: bool = False
+    swap: str | None = None
+    human_labels: Mapping[str, bool | None] | None = None
+    ranking: Sequence[Mapping[str, str | None]] | None = None
+    setup_notes: Sequence[str] = field(default_factory=list)
+    run_notes: Sequence[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class SuiteResult:
-    """The result of running one suite, with the same keys as its JSON report.
+    """One suite's result, with the same keys as its JSON report.
 
     Test `verdict` to learn whether the suite passed: under a gate it can pass although `failed` is not 0.
 
@@ -239,6 +324,7 @@ class SuiteResult:
         choice: When choosing: the "ranking" by cost, what was "spent_usd", and about what a "full_run_usd" would be.
         notes: Remarks on the run as a whole, in words.
         texts: The texts that rows name by their keys, so that what they share is stored once.
+        facts: All that is needed, beside the rows, the gate and the baseline, to work out the summary again.
         report_version: The version of the report's format.
     """
 
@@ -262,9 +348,10 @@ class SuiteResult:
     choice: Mapping[str, Any] | None = None
     notes: Sequence[str] = ()
     texts: Mapping[str, str] = field(default_factory=dict, repr=False)
+    facts: RunFacts = field(default_factory=RunFacts, repr=False)
     report_version: int = REPORT_VERSION
 
 
-def as_dict(result: CaseResult | Comparison | ModelSummary | SuiteResult) -> dict[str, Any]:
-    """One level of a result as a dict. Far quicker than `dataclasses.asdict`, which copies deeply."""
+def as_dict(result: CaseResult | Comparison | ModelSummary | ArmFacts | RunFacts | SuiteResult) -> dict[str, Any]:
+    """Convert one level of a result to a dict. This is far quicker than `dataclasses.asdict`, which copies deeply."""
     return {name: getattr(result, name) for name in result.__slots__}

@@ -1,4 +1,4 @@
-"""Tests that may be looked at after every case. Each finds a pass or a fail, and then keeps to it."""
+"""Provide tests that stay valid when looked at after every case. Each finds a pass or a fail, and keeps to it."""
 
 import math
 from typing import Literal
@@ -13,7 +13,7 @@ _LARGEST_DROP = 0.99
 
 
 class RateTest:
-    """Is the rate of the cases that these stand for above the gate, or under it?"""
+    """Tests whether the true pass rate, of all the cases that these stand for, is above the gate or under it."""
 
     def __init__(self, gate: float, alpha: float) -> None:
         self.decision: Decision = None
@@ -35,7 +35,7 @@ class RateTest:
 
 
 class SuiteRateTest(RateTest):
-    """Would these very cases reach the gate, were all of them asked? Each must score 0 or 1."""
+    """Tests whether the suite's own cases would reach the gate if all were asked. Each must score 0 or 1."""
 
     def __init__(self, gate: float, alpha: float, size: int) -> None:
         super().__init__(gate, alpha)
@@ -66,12 +66,12 @@ class SuiteRateTest(RateTest):
 
 
 def _log_falling(top: int, factors: int) -> float:
-    """The logarithm of top * (top - 1) * ..., with this many factors."""
+    """Compute the logarithm of top * (top - 1) * ..., with this many factors."""
     return math.lgamma(top + 1) - math.lgamma(top - factors + 1)
 
 
 class ChangeTest:
-    """Is the run worse than its baseline, or no worse than `max_drop`? In between, both are true.
+    """Tests whether the run is worse than its baseline, or no worse than `max_drop`. In between, both are true.
 
     It bets on each side at several stakes. On a false claim, a bettor's wealth ever reaches 1 / alpha with a chance
     of at most alpha.

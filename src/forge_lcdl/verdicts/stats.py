@@ -1,4 +1,4 @@
-"""The statistics behind verdicts, as pure functions."""
+"""Compute the statistics behind verdicts, as pure functions."""
 
 import math
 from collections import Counter, deque
@@ -14,7 +14,7 @@ def _z(confidence: float) -> float:
 
 
 def wilson_interval(rate: float, cases: int, confidence: float) -> tuple[float, float]:
-    """The Wilson score interval of a pass rate. With no cases it is all of 0 to 1."""
+    """Compute the Wilson score interval of a pass rate. With no cases it is all of 0 to 1."""
     if not cases:
         return 0.0, 1.0
     weight = _z(confidence) ** 2 / cases
@@ -31,14 +31,14 @@ def wilson_interval(rate: float, cases: int, confidence: float) -> tuple[float, 
 
 
 def cases_to_decide(rate: float, gate: float, confidence: float) -> int | None:
-    """The number of cases at which the Wilson interval of this rate would clear the gate. None if it never would."""
+    """Count the cases at which this rate's Wilson interval would clear the gate. Returns None if it never would."""
     if math.isclose(rate, gate) or gate == 1:
         return None
     return math.ceil(_z(confidence) ** 2 * gate * (1 - gate) / (rate - gate) ** 2)
 
 
 def binomial_cdf(passes: int, cases: int, rate: float) -> float:
-    """The chance of at most this many passes in `cases`, were this the true rate."""
+    """Compute the chance of at most this many passes in `cases`, if this were the true rate."""
     if passes >= cases or rate == 0:
         return 1.0
     if rate == 1:
@@ -50,12 +50,12 @@ def binomial_cdf(passes: int, cases: int, rate: float) -> float:
         chance = math.exp(log_ways + hits * math.log(rate) + misses * math.log1p(-rate))
         total += chance
         if hits < rate * cases and chance <= total * 1e-17:
-            break  # the rest are smaller still
+            break  # The remaining terms are smaller still.
     return min(total, 1.0)
 
 
 def sign_flip_test(changes: Sequence[int]) -> float:
-    """The exact chance that the changes would add up to this little or less, were each as likely a gain as a loss.
+    """Compute the exact chance of a total change this low, if each change were as likely a gain as a loss.
 
     A change is a case's passes now, minus its passes before. When all are 1 or -1, this is the one-sided sign test.
     """
@@ -67,12 +67,12 @@ def sign_flip_test(changes: Sequence[int]) -> float:
 
 
 def _ways_to_gain(sizes: Mapping[int, int]) -> Iterator[int]:
-    """How many choices of signs gain 0 passes in all, then 1, and so on. `sizes` counts the changes of each size.
+    """Count the choices of signs that gain 0 passes in all, then 1, and so on. `sizes` counts the changes by size.
 
     These numbers are the convolution of the changes: the coefficients of the product of (1 + x**size) over them.
     Multiplying that out is too slow for thousands of cases, so each comes from those before it, by the product rule.
     """
-    # For each size, the latest `size` coefficients of the product with one change of that size left out.
+    # For each size, keep the latest `size` coefficients of the product with one change of that size left out.
     without_one = {size: deque([0] * size) for size in sizes}
     ways = 1
     for gain in count(1):
@@ -85,7 +85,7 @@ def _ways_to_gain(sizes: Mapping[int, int]) -> Iterator[int]:
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """The value that this share of the values lie under, interpolated between the two nearest."""
+    """Find the value that this share of the values lie under, interpolating between the two nearest."""
     ordered = sorted(values)
     place = share * (len(ordered) - 1)
     low = ordered[math.floor(place)]
@@ -98,14 +98,14 @@ def _log_beta(a: float, b: float) -> float:
 
 
 def log_mixture(score: float, cases: int, gate: float) -> float:
-    """The log-chance of these results, averaged over true rates. Those near the gate, the hardest, weigh most."""
+    """Average the chance of these results over true rates, as a logarithm. Rates near the gate weigh most."""
     a = 0.5 + 2 * gate
     b = 0.5 + 2 * (1 - gate)
     return _log_beta(a + score, b + cases - score) - _log_beta(a, b)
 
 
 def rules_out(rate: float, score: float, cases: int, gate: float, confidence: float) -> bool:
-    """Whether `score` passes in `cases` rule out this true rate, by a test that may be looked at after every case.
+    """Tell whether `score` passes in `cases` rule out this true rate. It may be asked after every case.
 
     The test is the beta-binomial mixture's likelihood ratio against `rate`. Under that rate it is a nonnegative
     supermartingale, so by Ville's inequality it ever reaches 1/alpha with a chance of at most alpha.
@@ -123,7 +123,7 @@ def rules_out(rate: float, score: float, cases: int, gate: float, confidence: fl
 
 
 def anytime_interval(score: float, cases: int, gate: float, confidence: float) -> tuple[float, float]:
-    """The true rates that `rules_out` leaves standing."""
+    """Find the range of true rates that `rules_out` leaves standing."""
 
     def edge(outer: float) -> float:
         """Bisect between the observed rate and `outer`."""

@@ -1,1 +1,1 @@
-"""A result as one HTML page: the verdict, where it is weak, those cases, and one case in full."""
+"""Write a result as one HTML page: the verdict, where it is weak, those cases, and one case in full."""

@@ -1,4 +1,4 @@
-"""The rows as data for the page's script, which only filters and shows them."""
+"""Turn the rows into data for the page's script, which only filters and shows them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ class _Values:
 
 
 def cases_data(result: SuiteResult) -> dict[str, Any]:
-    """The items, with those that broke first, then faults, misses and passes."""
+    """Pack the items, with those that broke first, and then faults, misses and passes."""
     values = _Values()
     rerun = Rerun(result)
     rows_of = by_arm(result.case_results)
@@ -101,7 +101,7 @@ def _status(rows: Sequence[CaseResult]) -> str:
 
 
 def _lead(rows: Sequence[CaseResult], change: str) -> int:
-    """The place of the repeat that stands for the case: the first that shows its change, or else its failure."""
+    """Pick the repeat that stands for the case: the first that shows its change, or else its failure."""
     for place, row in enumerate(rows):
         if change == "fixed":
             is_telling = row.ok
@@ -174,7 +174,7 @@ def _expected_text(expected: Any, output: Any) -> str:
 
 
 def _as_compared(output: Any, expected: Any) -> str:
-    """The fields of an output that are expected, as JSON, so that "40" cannot be taken for 40."""
+    """Show the expected fields of an output as JSON, so that "40" cannot be taken for 40."""
     if isinstance(output, dict) and isinstance(expected, dict) and expected and not is_matcher(expected):
         members = {key: member_of(output, key) for key in expected}
         return "\n".join(f"{key}: {'(missing)' if got is MISSING else dumps(got)}" for key, got in members.items())
@@ -186,7 +186,7 @@ def _as_compared(output: Any, expected: Any) -> str:
 
 def _call_lines(calls: Any) -> list[str]:
     if isinstance(calls, str):
-        return [calls]  # they were too long for the report
+        return [calls]  # The calls were too long for the report, which kept only their start.
     return [f"{call['name']}({dumps(call['arguments'])})" for call in calls]
 
 

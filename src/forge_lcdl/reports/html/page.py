@@ -1,4 +1,4 @@
-"""Filling the page's template."""
+"""Fill the page's template, and lay out its plot of cost against pass rate."""
 
 import base64
 import hashlib
@@ -23,7 +23,7 @@ _ASSETS = Path(__file__).parent / "assets"
 
 
 def render_page(result: SuiteResult) -> Iterator[str]:
-    """The page's text, in chunks. Its style, script and data are inline, so it fetches nothing."""
+    """Render the page in chunks. Its style, script and data are inline, so it fetches nothing."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -54,11 +54,11 @@ def render_page(result: SuiteResult) -> Iterator[str]:
 
 
 def _view(**filters: str) -> str:
-    """The address of the list of cases under these filters, as the page's script reads it."""
+    """Link to the list of cases under these filters, in the form that the page's script reads."""
     return f"#{urlencode(filters, errors='replace')}"
 
 
-# The drawing area, in the units of the picture.
+# These are the edges of the drawing area, in the units of the picture.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 350, 16, 196
 _BADGE_SPACING = 22
 
@@ -69,18 +69,18 @@ class Point(NamedTuple):
     entry: ModelSummary
     cost: float
     place: _Place
-    badge: _Place  # its number stands here, clear of all the others
+    badge: _Place  # The point's number is drawn here, clear of all the others.
 
 
 class Plot(NamedTuple):
     is_log: bool
-    cost_ticks: list[tuple[float, float]]  # each value, and its place on the axis
+    cost_ticks: list[tuple[float, float]]  # A tick is a value and its place on the axis.
     rate_ticks: list[tuple[float, float]]
     points: list[Point]
 
 
 def cost_plot(entries: Sequence[ModelSummary]) -> Plot | None:
-    """None unless several models have a cost. The axis of cost is logarithmic where they are far apart."""
+    """Lay out the plot if several models have a cost. The cost axis is logarithmic where they are far apart."""
     costs = [(entry, cost_per_thousand(entry)) for entry in entries]
     priced = [(entry, cost, entry.pass_rate or 0) for entry, cost in costs if cost is not None]
     if len(priced) < 2:
@@ -118,12 +118,12 @@ def _badge_places(points: Sequence[_Place]) -> list[_Place]:
                 badges.append(place)
                 break
         else:
-            badges.append(point)  # the picture is full
+            badges.append(point)  # The picture is full, so the badge has to overlap.
     return badges
 
 
 def _places_around(point: _Place) -> Iterator[_Place]:
-    """Places within the drawing area, the nearest first."""
+    """Yield the places around a point that lie within the drawing area, the nearest first."""
     for radius in count(_BADGE_SPACING, _BADGE_SPACING // 2):
         if radius > _RIGHT:
             return
@@ -135,14 +135,14 @@ def _places_around(point: _Place) -> Iterator[_Place]:
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
-    """The powers of ten that enclose the costs."""
+    """List the powers of ten that enclose the costs."""
     first = math.floor(math.log10(low))
     last = math.ceil(math.log10(high))
     return [10.0**power for power in range(first, last + 1)]
 
 
 def _linear_ticks(high: float) -> list[float]:
-    """Zero, and four round steps that reach the highest cost."""
+    """List zero and four round steps that reach the highest cost."""
     unit = 10.0 ** math.floor(math.log10(high / 4 or 1))
     round_steps = [unit * times for times in (1, 2, 5, 10)]
     step = next(step for step in round_steps if step * 4 >= high)

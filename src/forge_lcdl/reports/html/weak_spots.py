@@ -1,4 +1,4 @@
-"""Each model's labels, fields, slices and scores, the worst first, and what it mixes up."""
+"""Rank each model's labels, fields, slices and scores from the worst up, and count what it mixes up."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,12 +29,12 @@ class Matrix(NamedTuple):
 class WeakSpots(NamedTuple):
     entry: ModelSummary
     rankings: list[Ranking]
-    mix_ups: dict[tuple[str, str], int]  # the rows that did not pass, by expected and given label, the most first
-    matrix: Matrix | None  # only where it is small enough to read
+    mix_ups: dict[tuple[str, str], int]  # This counts failed rows by expected and given label, the most first.
+    matrix: Matrix | None  # It is None where it would be too large to read.
 
 
 def weak_spots(result: SuiteResult) -> list[WeakSpots]:
-    """Those of each model that has any figures, from the worst verdict to the best."""
+    """Find the weak spots of each model that has any figures, from the worst verdict to the best."""
     rows_of = by_arm(result.case_results)
     found = []
     for entry in sorted(result.summary, key=lambda entry: (WORST_FIRST.index(entry.verdict), entry.pass_rate or 0)):
@@ -48,7 +48,7 @@ def weak_spots(result: SuiteResult) -> list[WeakSpots]:
 
 
 def label_pair(row: CaseResult) -> tuple[str, str]:
-    """What a row with a label expected and gave. A matcher and each kind of no answer have names of their own."""
+    """Name the label that a row expected and the one it gave. A matcher and a missing answer get names too."""
     assert row.label
     expected = row.label["expected"]
     if expected is None:
