@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 from selenium.webdriver import Keys
 
-from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite, load_suite
+from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite, load_suite, write_suite_result_json
 from forge_lcdl.cli import main
-from forge_lcdl.reports.html.page import render_page
 
 from support import ROOT, answer, error, live, parity_cases, parity_model, parity_suite, run, write, write_suite
 
@@ -240,14 +239,18 @@ def test_three_models_and_3080_cases(open_page):
     for n in range(3080):
         text = f"Customer {n} writes a message of about the usual length, and asks for help."
         cases.append(BenchmarkCase(f"c{n}", "llm_enum_route", {"text": text}, {"label": labels[n % 77]}))
-    result = run(BenchmarkSuite("big", cases=cases, input={"labels": labels}, variants=dict.fromkeys("abc")))
+    result = run(BenchmarkSuite("big", cases=cases, input={"labels": labels}))
+    thrice = [replace(row, variant=variant) for variant in "abc" for row in result.case_results]
     rows = [
         replace(
             row, outcome="wrong_answer", raw_output=f"Reason {n}: {'a few words ' * 10}", output={"label": labels[0]}
         )
-        for n, row in enumerate(result.case_results)
+        for n, row in enumerate(thrice)
     ]
-    write("page.html", "".join(render_page(replace(result, case_results=rows))))
+    entries = [replace(result.summary[0], variant=variant) for variant in "abc"]
+    counts = {"passed": 3 * result.passed, "failed": 3 * result.failed}
+    write_suite_result_json("big.json", replace(result, case_results=rows, summary=entries, **counts))
+    main(["show", "big.json", "--html=page.html"])
     assert Path("page.html").stat().st_size < 6_000_000
     page = open_page()
     assert len(page.all("#list li")) == 100

@@ -1,17 +1,17 @@
 """What the closing summary says beside its table, and what a stored report still shows."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 
-from forge_lcdl.reports.json_file import read_suite_result_json, write_suite_result_json
-from forge_lcdl.reports.wording import remarks
-from forge_lcdl.verdicts.gates import Gate
-from forge_lcdl.verdicts.results import CaseResult
-from forge_lcdl.verdicts.summary import judge_again
+from forge_lcdl.benchmarks import CaseResult, read_suite_result_json, write_suite_result_json
+from forge_lcdl.cli import main
 
+from support import report, write
+
+pytestmark = pytest.mark.usefixtures("project")
 FIRST_RELEASE = Path(__file__).parents[1] / "formats/1/report.json"
 
 
@@ -37,35 +37,50 @@ def rows_of(model_id, wrong=()):
     return rows
 
 
-def judged(rows, baseline=None, **gate):
+def stored(rows, name="out.json", **gate):
+    """Write a report that has rows and a gate, and leave its summary to be worked out when it is read."""
+    data = report(FIRST_RELEASE.with_name("base-keys.json"))
     passed = sum(row.ok for row in rows)
-    blank = replace(read_suite_result_json(FIRST_RELEASE), summary=[], notes=[])
-    result = replace(blank, case_results=rows, passed=passed, failed=len(rows) - passed)
-    return judge_again(result, Gate(**gate), baseline)
+    data.update(case_results=list(map(asdict, rows)), passed=passed, failed=len(rows) - passed)
+    data["config_snapshot"]["gate"] = gate
+    write(name, json.dumps(data))
+    return name
 
 
-def test_weak_spots_are_named_when_the_verdict_is_pass():
-    assert list(remarks(judged(rows_of("m", wrong=[0]), min_pass_rate=0.9), most=1)) == [
+@pytest.fixture
+def remarks(capsys):
+    """Show a report, and return the lines under its table."""
+
+    def show(name, *flags):
+        main(["show", name, *flags])
+        lines = capsys.readouterr().out.split("\n\n")[-1].splitlines()
+        return [line.strip() for line in lines[2 + len(read_suite_result_json(name).summary) :]]
+
+    return show
+
+
+def test_weak_spots_are_named_when_the_verdict_is_pass(remarks):
+    assert remarks(stored(rows_of("m", wrong=[0]), min_pass_rate=0.9)) == [
         "the pass rate, 95%, reaches the gate of 90%",
         "worst labels: a 90% of 10 (macro-F1 97.4%); worst fields: label 95% of 20; worst slices: de 80% of 5",
         "mean scores: tone 0.25",
     ]
 
 
-def test_what_a_reason_names_is_not_said_again():
-    said = "\n".join(remarks(judged(rows_of("m", wrong=[0]), min_recall=1)))
+def test_what_a_reason_names_is_not_said_again(remarks):
+    said = "\n".join(remarks(stored(rows_of("m", wrong=[0]), min_recall=1)))
     assert said.count("a 90% of 10") == 1
 
 
-def test_cases_that_the_label_figures_leave_out_are_counted():
+def test_cases_that_the_label_figures_leave_out_are_counted(remarks):
     rows = rows_of("m")
     rows[0] = replace(rows[0], label={"field": "label", "expected": None, "given": "a"})
-    assert "the label figures leave out 1 case with no known label" in remarks(judged(rows))
+    assert "the label figures leave out 1 case with no known label" in remarks(stored(rows))
 
 
-def test_three_models_against_a_baseline_say_each_thing_once():
-    baseline = judged(rows_of("x") + rows_of("y") + rows_of("z"))
-    lines = list(remarks(judged(rows_of("x") + rows_of("y") + rows_of("z", wrong=range(6)), baseline)))
+def test_three_models_against_a_baseline_say_each_thing_once(remarks):
+    stored(rows_of("x") + rows_of("y") + rows_of("z"), "base.json")
+    lines = remarks(stored(rows_of("x") + rows_of("y") + rows_of("z", wrong=range(6))), "--baseline=base.json")
     assert lines[1].startswith("z: worse than the baseline")
     assert lines[2].startswith("x, y: not shown to be worse")
     assert "all models: mean scores: tone 0.25" in lines
@@ -73,7 +88,7 @@ def test_three_models_against_a_baseline_say_each_thing_once():
 
 
 def test_the_figures_are_stored_whole(tmp_path):
-    result = judged(rows_of("m", wrong=[0]))
+    result = read_suite_result_json(stored(rows_of("m", wrong=[0])))
     write_suite_result_json(tmp_path / "out.json", result)
     assert read_suite_result_json(tmp_path / "out.json") == result
 

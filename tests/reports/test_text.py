@@ -1,15 +1,35 @@
+import io
+import json
+from contextlib import redirect_stdout
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
-from forge_lcdl.reports.html.page import render_page
-from forge_lcdl.reports.markdown import render_markdown
-from forge_lcdl.reports.terminal import summary_lines
+from forge_lcdl.benchmarks import read_suite_result_json, write_suite_result_json
+from forge_lcdl.cli import main
 
-from support import answer, live, parity_model, parity_suite, run, write
+from support import answer, live, parity_model, parity_suite, report, run, write
 
 pytestmark = pytest.mark.usefixtures("project")
+
+
+def show(result, *flags):
+    write_suite_result_json("shown.json", result)
+    with redirect_stdout(io.StringIO()) as out:
+        main(["show", "shown.json", *flags])
+    return out.getvalue()
+
+
+def summary_lines(result):
+    """Return the closing summary, which follows the failed cases and a blank line."""
+    return show(result).split("\n\n")[-1].splitlines()
+
+
+def rendered(form, result):
+    show(result, f"--{form}=shown.txt")
+    return Path("shown.txt").read_text("utf-8")
 
 
 def test_the_table_of_a_replay_is_marked_as_recorded(gateway):
@@ -25,12 +45,23 @@ def test_the_table_of_a_replay_is_marked_as_recorded(gateway):
     assert lines[-1] == "  * as recorded: a replay costs nothing"
 
 
-def test_the_summary_stays_short_however_much_went_wrong(gateway):
-    live(200, model=list("abc"), out="base.json")
-    gateway.respond = parity_model(wrong=range(0, 200, 2))
-    result = live(200, model=list("abc"), baseline="base.json")
-    assert len(summary_lines(result)) <= 16
-    assert len(render_markdown(result)) < 10_000
+def test_the_summary_stays_short_however_much_went_wrong():
+    def store(name, fake_of):
+        """Store one run's rows as those of three models, with the summary left to be worked out."""
+        suite = parity_suite(200)
+        run(replace(suite, cases=[replace(case, fake=fake_of(case)) for case in suite.cases]), out=name)
+        data = {key: value for key, value in report(name).items() if key not in ("summary", "facts")}
+        rows = [{**row, "model_id": model} for model in "abc" for row in data["case_results"]]
+        write(
+            name, json.dumps({**data, "case_results": rows, "passed": 3 * data["passed"], "failed": 3 * data["failed"]})
+        )
+
+    store("base.json", lambda case: case.expect)
+    store("now.json", lambda case: {"label": "odd"})
+    summary = show(read_suite_result_json("now.json"), "--baseline=base.json", "--markdown=r.md").split("\n\n")[-1]
+    assert "all models: worse than the baseline: 100 broke" in summary
+    assert len(summary.splitlines()) <= 16
+    assert len(Path("r.md").read_text("utf-8")) < 10_000
 
 
 @pytest.mark.parametrize(
@@ -48,7 +79,7 @@ def test_text_stays_text_in_markdown(text):
     suite = parity_suite(1)
     case = replace(suite.cases[0], case_id=text, fake={"label": text})
     result = run(replace(suite, name=text, cases=[case]))
-    source = render_markdown(result)
+    source = rendered("markdown", result)
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(source)
     inline = [token.children for token in tokens if token.type == "inline"]
     for children in inline:
@@ -62,8 +93,8 @@ def shown_as(form, result):
     if form == "terminal":
         return "\n".join(summary_lines(result))
     if form == "markdown":
-        return MarkdownIt("commonmark").render(render_markdown(result))
-    return "".join(render_page(result))
+        return MarkdownIt("commonmark").render(rendered("markdown", result))
+    return rendered("html", result)
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])

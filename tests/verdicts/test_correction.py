@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from forge_lcdl.verdicts.labels import Estimate, HumanLabel, draw_sample, estimate_of, judge_figures, mix
+from forge_lcdl.verdicts.labels import Estimate, draw_sample, estimate_of, judge_figures, mix
 from forge_lcdl.verdicts.results import CaseResult
 
 RUNS = 300
@@ -24,7 +24,7 @@ def row(number, ok, *, is_judged=True):
 
 def figures(rows, human, labels, seed=0):
     sample = draw_sample("s", rows, labels, seed)
-    found, _ = judge_figures(rows, [HumanLabel(key, human[int(row.case_id)]) for key, row in sample], 0.95)
+    found, _ = judge_figures(rows, {str(key): human[int(row.case_id)] for key, row in sample}, 0.95)
     return found
 
 

@@ -7,10 +7,13 @@ import pytest
 from scipy.stats import binom, binomtest
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 
+from forge_lcdl.benchmarks import CaseResult
 from forge_lcdl.verdicts.gates import Gate, stored_gate
-from forge_lcdl.verdicts.results import CaseResult, SuiteResult
+from forge_lcdl.verdicts.results import ArmFacts, RunFacts
 from forge_lcdl.verdicts.stats import binomial_cdf
-from forge_lcdl.verdicts.summary import Ending, judge_again, summarise, with_summary
+from forge_lcdl.verdicts.summary import summarize
+
+from support import parity_suite, run
 
 
 def row(case, ok=True, **keys):
@@ -25,26 +28,9 @@ def labelled(case, expected, given, **keys):
     return row(case, ok, label=label, **{"fields": {"label": ok}, **keys})
 
 
-def entry_of(rows, ending=None, **gate):
-    return summarise(rows[0].model_id, rows, Gate(**gate), None, ending or Ending())
-
-
-def result_of(rows, entries, gate=None):
-    passed = sum(row.ok for row in rows)
-    result = SuiteResult(
-        suite_id="suite",
-        suite_name="suite",
-        started_at_utc="",
-        finished_at_utc="",
-        total_elapsed_seconds=0,
-        config_snapshot={"gate": gate or {}},
-        passed=passed,
-        failed=len(rows) - passed,
-        verdict="pass",
-        summary=[],
-        case_results=rows,
-    )
-    return with_summary(result, entries)
+def entry_of(rows, facts=None, **gate):
+    arms = [ArmFacts(model_id=model_id) for model_id in dict.fromkeys(row.model_id for row in rows)]
+    return summarize(rows, RunFacts(arms=arms, **facts or {}), Gate(**gate), None).summary[0]
 
 
 @pytest.fixture
@@ -213,15 +199,13 @@ def test_a_miss_that_a_figure_leaves_out_keeps_it_from_passing(rows, key, ok, ve
     ],
 )
 def test_a_gate_on_every_name_needs_those_that_a_filter_left_out(rows, gate, verdict):
-    ending = Ending(planned_names={"labels": {"a", "b", "c"}, "slices": {"en", "de", "fr"}}, has_selection=True)
-    entry = entry_of(rows, ending, **gate)
-    assert entry.verdict == verdict
-    assert judge_again(result_of(rows, [entry]), Gate(**gate), None).verdict == verdict
+    facts = {"planned_names": {"labels": ["a", "b", "c"], "slices": ["en", "de", "fr"]}, "has_selection": True}
+    assert entry_of(rows, facts, **gate).verdict == verdict
 
 
 @pytest.mark.parametrize("gate", [{"must_pass": "en"}, {"min_case_rate": 0}, {"min_recall": 0}])
 def test_a_selection_whose_effect_is_unknown_gets_a_warning(rows, gate):
-    entry = entry_of(rows, Ending(has_selection=True), **gate)
+    entry = entry_of(rows, {"has_selection": True}, **gate)
     assert entry.verdict == "pass"
     assert "judged only the selected cases" in entry.warnings[0]
 
@@ -240,7 +224,7 @@ def test_a_case_with_a_hashed_id_is_named_by_its_location():
 @pytest.mark.parametrize("key", [*FIGURE_KEYS, "min_case_rate", "must_pass"])
 def test_each_key_is_stored_and_tolerates_misses(key):
     bound = "en" if key == "must_pass" else 0
-    gate = stored_gate(result_of([], [], {key: bound, "confidence": 0.9}))
+    gate = stored_gate(replace(run(parity_suite(1)), config_snapshot={"gate": {key: bound, "confidence": 0.9}}))
     assert gate.needs_every_case == [key]
     assert gate.tolerates_misses
 
@@ -266,5 +250,6 @@ def test_a_figure_is_not_rounded_onto_its_bound():
 @pytest.mark.parametrize("gate", [{"must_pass": "smoke"}, {"min_slice_rate": 1}, {"min_slice_rate": {"smoke": 1}}])
 @pytest.mark.parametrize(("probe_tags", "verdict"), [(["smoke"], "pass"), ([], "inconclusive")])
 def test_a_tag_is_left_to_the_probes_only_if_they_ran(gate, probe_tags, verdict):
-    ending = Ending(planned_names={"slices": ["en", "smoke"]}, probe_tags=probe_tags)
-    assert entry_of([row(0, tags=["en"])], ending, **gate).verdict == verdict
+    facts = {"planned_names": {"slices": ["en", "smoke"], "probe_tags": ["smoke"]}}
+    probes = [row(1, model_id=None, tags=[tag]) for tag in probe_tags]
+    assert entry_of([row(0, tags=["en"]), *probes], facts, **gate).verdict == verdict

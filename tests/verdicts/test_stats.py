@@ -86,13 +86,18 @@ def test_the_anytime_interval_holds_the_rate_and_leaves_out_a_gate_that_is_ruled
     assert leaves_out_the_gate == reference_rules_out_the_gate(passed, cases, gate)
 
 
-def first_verdict(scores, gate, decides):
-    total = 0
-    for cases, score in enumerate(scores, 1):
-        total += score
-        if decides(total, cases):
-            return "pass" if total / cases > gate else "fail"
-    return None
+def first_verdicts(scores, gate, decides):
+    """Give each run, a row of `scores`, its first verdict or "". Runs with equal totals share one call of `decides`."""
+    verdicts = np.full(len(scores), "", dtype="U4")
+    undecided = np.arange(len(scores))
+    for cases, totals in enumerate(scores.cumsum(axis=1).T, 1):
+        totals = totals[undecided]
+        decisive = [total for total in np.unique(totals).tolist() if decides(total, cases)]
+        if decisive:
+            ends = np.isin(totals, decisive)
+            verdicts[undecided[ends]] = np.where(totals[ends] / cases > gate, "pass", "fail")
+            undecided = undecided[~ends]
+    return verdicts
 
 
 @pytest.mark.parametrize("gate", [0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
@@ -111,7 +116,7 @@ def test_at_most_one_early_verdict_in_twenty_is_wrong(gate):
             "two repeats": random.binomial(2, rate, (runs, cases)) / 2,
         }
         for name, sample in samples.items():
-            share = sum(first_verdict(scores, gate, decides) in wrong for scores in sample.tolist()) / runs
+            share = np.isin(first_verdicts(sample, gate, decides), list(wrong)).mean()
             assert share <= 0.05, (name, offset)
 
 
@@ -122,5 +127,4 @@ def test_the_simulation_would_catch_peeking_at_a_wilson_interval():
         return not low <= 0.8 <= high
 
     sample = np.random.default_rng(0).random((200, 1000)) < 0.8
-    decided = sum(first_verdict(scores, 0.8, peek) is not None for scores in sample.tolist())
-    assert decided / 200 > 0.3
+    assert (first_verdicts(sample, 0.8, peek) != "").mean() > 0.3

@@ -6,14 +6,14 @@ from functools import cache
 
 import pytest
 
+from forge_lcdl.benchmarks import CaseResult, SuiteResult
 from forge_lcdl.verdicts.compare import compare
-from forge_lcdl.verdicts.gates import NEVER_CALLED, NO_VALID_REPLY, SIGNIFICANCE, Gate
-from forge_lcdl.verdicts.results import CaseResult, SuiteResult
-from forge_lcdl.verdicts.summary import Ending, judge_again, summarise, with_summary
+from forge_lcdl.verdicts.gates import SIGNIFICANCE, Gate
+from forge_lcdl.verdicts.results import ArmFacts, RunFacts
+from forge_lcdl.verdicts.summary import summarize
 
 OUTCOMES = {"+": "passed", "-": "wrong_answer", "?": "invalid_output", "!": "gateway_error"}
 NO_GATE = Gate()
-PLAIN_ENDING = Ending()
 
 
 @cache
@@ -54,14 +54,9 @@ def result_of(rows):
     )
 
 
-def entry_of(rows, before=None, gate=NO_GATE, ending=PLAIN_ENDING):
+def entry_of(rows, before=None, gate=NO_GATE):
     baseline = result_of(rows_of(before)) if before else None
-    return summarise("small", rows, gate, baseline, ending)
-
-
-def judged_again(rows, old, before):
-    stored = with_summary(result_of(rows), [old])
-    return judge_again(stored, NO_GATE, result_of(rows_of(before))).summary[0]
+    return summarize(rows, RunFacts(arms=[ArmFacts(model_id="small")]), gate, baseline).summary[0]
 
 
 @pytest.mark.parametrize(("before", "now"), [("+ + -", "+-- -++ +--"), ("+-- +-- -++", "+ - +")])
@@ -129,7 +124,7 @@ def test_there_is_no_warning_when_every_case_pairs():
 def test_a_run_with_no_valid_reply_fails(before, gate):
     entry = entry_of(rows_of("? ?"), before, gate)
     assert entry.verdict == "fail"
-    assert entry.reasons == [NO_VALID_REPLY]
+    assert entry.reasons == ["no reply was valid, and no gate or baseline lets that pass"]
 
 
 def test_a_wrong_answer_is_a_valid_reply():
@@ -151,27 +146,3 @@ def test_each_warning_of_the_rows_is_given_once():
 def test_an_entry_names_its_price_sources(sources, expected):
     rows = [replace(row(case), price_source=source) for case, source in enumerate(sources)]
     assert entry_of(rows).price_source == expected
-
-
-def test_a_model_that_was_never_called_is_incomplete():
-    entry = entry_of(rows_of("+"), ending=Ending(was_never_called=True))
-    assert entry.verdict == "incomplete"
-    assert entry.reasons == [NEVER_CALLED]
-
-
-def test_judging_again_leaves_an_incomplete_entry_incomplete():
-    rows = rows_of("+")
-    entry = judged_again(rows, entry_of(rows, ending=Ending(was_never_called=True)), "+")
-    assert entry.verdict == "incomplete"
-    assert entry.reasons == [NEVER_CALLED]
-
-
-def test_judging_again_keeps_each_warning_once():
-    rows = [replace(row(0), warnings=["odd"])]
-    old = entry_of(rows, ending=Ending(warnings=["rerun"]))
-    assert judged_again(rows, old, "+").warnings == ["rerun", "odd (1 row: n0)"]
-
-
-def test_judging_again_forgets_what_did_not_pair_with_the_old_baseline():
-    rows = rows_of("+ +")
-    assert judged_again(rows, entry_of(rows, "+"), "+ +").warnings == []

@@ -110,7 +110,7 @@ def _inferred_facts(result: SuiteResult) -> RunFacts:
         has_ended=result.complete,
         planned_names={kind: sorted(names) for kind, names in {**left_out, "probe_tags": probe_tags}.items()},
         ranking=result.choice["ranking"] if result.choice else None,
-        setup_notes=result.notes,
+        setup_notes=list(result.notes),
     )
 
 
