@@ -41,7 +41,8 @@ def test_an_encoding_that_the_text_mentions_is_not_obeyed():
         (codecs.BOM_UTF8 + "é".encode("cp1252"), "é", "read as cp1252"),
     ],
 )
-def test_no_encoding_is_guessed_beyond_windows_1252(data, text, words):
+def test_without_a_detector_no_encoding_is_guessed_beyond_windows_1252(data, text, words, monkeypatch):
+    monkeypatch.setattr("bs4.dammit.chardet_module", None)
     text_read, (warning,) = read_text(write("t.csv", data))
     assert text in (None, text_read)
     assert words in warning

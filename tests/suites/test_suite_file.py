@@ -187,6 +187,7 @@ def test_any_text_gives_a_named_mistake(text, name):
     ("content", "words"),
     [("name: Café\n".encode("cp1252"), "read as cp1252"), ("name: ”".encode() + b"\xe9\n", "were replaced")],
 )
-def test_an_encoding_that_was_guessed_gets_a_warning(content, words):
+def test_an_encoding_that_was_guessed_gets_a_warning(content, words, monkeypatch):
+    monkeypatch.setattr("bs4.dammit.chardet_module", None)
     suite = load_suite(write("s.lcdl.yaml", content + f"{HEAD}{CASE}".encode()))
     assert words in run(suite).notes[0]

@@ -19,7 +19,7 @@ from forge_lcdl.cli.run import list_suites, run_suites
 from forge_lcdl.cli.show import show
 from forge_lcdl.core.config import OPTION_GROUPS, SUITE_FLAG, flags
 
-_NEEDED = ("aiohttp", "dateutil", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
+_NEEDED = ("aiohttp", "bs4", "dateutil", "jinja2", "jsonschema_rs", "pathspec", "rich", "yaml")
 _MISTAKE = 2
 _INTERRUPTED = 130
 _TERMINATED = 143

@@ -29,8 +29,8 @@ from forge_lcdl.reports.wording import model_name
 from forge_lcdl.runner.ledger import Ledger, open_ledgers
 from forge_lcdl.runner.plan import Trial
 from forge_lcdl.runner.rows import as_error, bare_row
-from forge_lcdl.runner.signs import TrialDiagnostics
 from forge_lcdl.runner.stopping import StopRule
+from forge_lcdl.runner.transcripts import TrialDiagnostics
 from forge_lcdl.runner.user_code import describe_exception
 from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult

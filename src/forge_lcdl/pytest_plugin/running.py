@@ -17,7 +17,7 @@ from forge_lcdl.reports.terminal import failure_text
 from forge_lcdl.runner.plan import Resources, Trial
 from forge_lcdl.runner.rows import as_error, as_rerun
 from forge_lcdl.runner.scheduler import Host, Scheduler
-from forge_lcdl.runner.signs import TrialDiagnostics
+from forge_lcdl.runner.transcripts import TrialDiagnostics
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.runner.user_code import failure_from, is_skip, user_frames
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict

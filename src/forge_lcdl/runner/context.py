@@ -224,7 +224,7 @@ class CaseContext:
             return self._times_asked[key]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CaseChat:
     """The `chat` that tasks, targets, tests and the judge call. It turns their messages into the case's requests.
 
@@ -235,7 +235,7 @@ class CaseChat:
         on_response: Sees each response before the caller does, and may raise.
     """
 
-    context: CaseContext = field(repr=False)
+    context: CaseContext
     params: Mapping[str, Any] | None = None
     is_judge: bool = False
     is_fresh: bool = False

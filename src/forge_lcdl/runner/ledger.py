@@ -60,20 +60,20 @@ class Agenda(NamedTuple):
         trials: The trials that were selected.
         total: The number of trials before any were deselected.
         skipped: The selected trials that a mark is sure to skip.
-        uses_run_source: False if a conftest has its own chat or profile, so that our client is not the one asked.
+        uses_run_client: False if a conftest has its own chat or profile, so that our client is not the one asked.
     """
 
     info: SuiteInfo
     trials: Sequence[Trial]
     total: int
     skipped: Collection[Trial]
-    uses_run_source: bool = True
+    uses_run_client: bool = True
 
 
 class Ledger:
     """Keeps one suite's rows and facts. Open it with `open_ledgers`, `add` or `skip` each trial, and then `finish`."""
 
-    def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, source: ReplayClient, redactor: Redactor) -> None:
+    def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, client: ReplayClient, redactor: Redactor) -> None:
         self.info = agenda.info
         self.paths = output_paths(config, self.info.suite_id)
         self.markdown_parts: MarkdownParts = {}  # `open_ledgers` makes a run's ledgers share this.
@@ -81,7 +81,7 @@ class Ledger:
         self._stop_reasons: dict[Arm, str] = {}
         self._agenda = agenda
         self._config = config
-        self._source = source
+        self._client = client
         self._redactor = redactor
         self._rows: dict[int, CaseResult] = {}  # The keys are the trials' numbers.
         self._skipped = {trial.number for trial in agenda.skipped}
@@ -108,30 +108,30 @@ class Ledger:
         check_renewal(self.info, self._config, is_whole=len(self._agenda.trials) == self._agenda.total)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
-            for mistake in self._source.settings_mistakes(self.info.scope):
+            for mistake in self._client.settings_mistakes(self.info.scope):
                 self.note(f"warning: a live run would refuse this: {mistake}")
             return
         if len(self._agenda.trials) < self._agenda.total:
-            self._source.note_selection(self.info.scope)
+            self._client.note_selection(self.info.scope)
         for arm in self._trials:
-            if not (self._agenda.uses_run_source and arm.asks_a_model and self._has_entry(arm)):
+            if not (self._agenda.uses_run_client and arm.asks_a_model and self._has_entry(arm)):
                 continue
             caller = Caller(self.info.scope, arm.name, is_app=arm.is_app)
-            self._prepare_source(caller)
-            self._model_ids[arm] = resolve_model_id(arm, self._source, caller)
+            self._prepare_client(caller)
+            self._model_ids[arm] = resolve_model_id(arm, self._client, caller)
             if self.info.judge:
-                self._source.prepare(Caller(self.info.scope, self.info.judge))
+                self._client.prepare(Caller(self.info.scope, self.info.judge))
             if self._baseline and self._config.live:
                 check_pairing(self.info, self._trials[arm], self._baseline, self.model_id(arm), self._config)
-            if self._config.choose and not self._source.knows_cost(caller):
+            if self._config.choose and not self._client.knows_cost(caller):
                 way_out = "give it a `price` in [tool.lcdl.models] in pyproject.toml, and then ask it with --live"
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
         if self._baseline:
             check_models_are_kept(self.info, self._config, self._baseline, list(map(self.model_id, self._trials)))
 
-    def _prepare_source(self, caller: Caller) -> None:
+    def _prepare_client(self, caller: Caller) -> None:
         try:
-            self._source.prepare(caller)
+            self._client.prepare(caller)
         except SetupError as error:
             if not self._may_lack_interception:
                 raise
@@ -189,7 +189,7 @@ class Ledger:
         result = self.result()
         notes = []
         if self._config.prune:
-            notes.append(_prune(result, self.info, self._source, self._config.repeat))
+            notes.append(_prune(result, self.info, self._client, self._config.repeat))
         if self._config.update_baseline:
             notes.append(_update_baseline(result, self.info, self._baseline))
         facts = replace(result.facts, run_notes=[*result.facts.run_notes, *notes])
@@ -265,14 +265,14 @@ class Ledger:
         settled = self.stop_rule.findings(arm, is_cut_short=bool(not_run))
         if self._makes_first_baseline:
             settled = {"baseline": ("pass", "there is no baseline yet to compare with")}
-        gateway = self._source.gateways(self.info.scope).get(self.model_id(arm) or "")
+        gateway = self._client.gateways(self.info.scope).get(self.model_id(arm) or "")
         return ArmFacts(
             model_id=self.model_id(arm),
             variant=arm.variant,
             is_probe=not arm.asks_a_model,
             called_model=arm in self._arms_called,
             not_run=len(not_run),
-            asked_ahead=sum(self._source.was_sent(self.info.caller(trial)) for trial in not_run),
+            asked_ahead=sum(self._client.was_sent(self.info.caller(trial)) for trial in not_run),
             stop_reason=self._stop_reasons.get(arm) if not_run else None,
             stopped_early=bool(not_run) and self.stop_rule.is_decided(arm),
             settled=settled,
@@ -306,7 +306,7 @@ class Ledger:
     def _snapshot(self) -> dict[str, Any]:
         """Gather the settings that would reproduce the run, without secrets."""
         info = self.info
-        gateways = self._source.gateways(info.scope)
+        gateways = self._client.gateways(info.scope)
         return {
             **{name: getattr(self._config, name) for name in _FLAGS_IN_SNAPSHOT},
             "variants": list(dict.fromkeys(arm.variant for arm in self._trials if arm.variant)),
@@ -349,13 +349,13 @@ def _files_read(info: SuiteInfo) -> dict[Path, str]:
     return files
 
 
-def _prune(result: SuiteResult, info: SuiteInfo, source: ReplayClient, repeats: int) -> str:
+def _prune(result: SuiteResult, info: SuiteInfo, client: ReplayClient, repeats: int) -> str:
     """Drop the recording's unused replies for `--lcdl-prune`, and return a note that says what was done."""
     cause = "the suite has no recording" if info.scope.mode == "fake" else _why_not_renewed(result)
     if cause:
         return f"nothing was pruned, as {cause}"
     models = [entry.model_id for entry in result.summary if entry.model_id]
-    dropped = source.prune(info.scope, models, repeats)
+    dropped = client.prune(info.scope, models, repeats)
     if dropped is None:
         return "nothing was pruned, as another run is writing to the recording"
     return f"pruned {plural(dropped, 'unused line')} from the recording"

@@ -18,8 +18,7 @@ from forge_lcdl.runner.judge import ask_judge
 from forge_lcdl.runner.plan import Arm, Plan, Resources, Trial, Unnamed, resolve_model_id
 from forge_lcdl.runner.rows import make_row
 from forge_lcdl.runner.scoring import check_name, is_ready_for_judge, score
-from forge_lcdl.runner.signs import TrialDiagnostics
-from forge_lcdl.runner.transcripts import transcript_of
+from forge_lcdl.runner.transcripts import TrialDiagnostics, transcript_of
 from forge_lcdl.runner.trial import Attempt, Body, attempt_of, awaited, has_timed_out, run_trial
 from forge_lcdl.runner.user_code import SharedLoop, as_json_data, call_user_code, failure_from
 from forge_lcdl.suites.expect import rubrics_in

@@ -1,6 +1,5 @@
 """Read the files of a suite: as text in any usual encoding, or as YAML or JSON with the line of each value."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -14,14 +13,6 @@ from forge_lcdl._util.json import MAX_DEPTH, TOO_DEEP, KeyPath, loads
 from forge_lcdl._util.text import quote
 
 MAX_BYTES = 64 * 2**20
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    # UTF-32 comes before UTF-16, because its little-endian mark starts with UTF-16's.
-    codecs.BOM_UTF32_LE: "utf-32le",
-    codecs.BOM_UTF32_BE: "utf-32be",
-    codecs.BOM_UTF16_LE: "utf-16le",
-    codecs.BOM_UTF16_BE: "utf-16be",
-}
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],\n]|[^\s{}\[\],:"]+')
 # Read as a number only what JSON would, so that 0123, 12:30 and dates stay text.
 _YAML_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
@@ -54,25 +45,17 @@ def read_text(path: Path) -> tuple[str, list[str]]:
 
 def decode(data: bytes, name: str) -> tuple[str, list[str]]:
     """Decode the bytes of the file called `name`, as `read_text` does."""
-    # JSON's rule tells UTF-16 and UTF-32 from UTF-8 by the zero bytes in the first character.
-    likeliest: str = json.detect_encoding(data)
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            data, likeliest = data.removeprefix(mark), encoding
-            break
+    from bs4.dammit import UnicodeDammit  # It is slow to import.
+
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+    text = decoded.unicode_markup
+    assert text is not None  # Its last resort replaces the bytes that it cannot read.
+    encoding = str(decoded.original_encoding)
     warnings = []
-    # No detector of encodings is asked, since a file must give the same requests on every machine.
-    for encoding in (likeliest, "cp1252", "utf-8"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if encoding == "cp1252":
-            warnings.append(f"{name} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8")
-        break
-    else:
-        text = data.decode(likeliest, errors="replace")
-        warnings.append(f"{name} has bytes that are not {likeliest}, which were replaced; save it as UTF-8")
+    if decoded.contains_replacement_characters:
+        warnings.append(f"{name} has bytes that are not {encoding}, which were replaced; save it as UTF-8")
+    elif not encoding.startswith(("utf-", "ascii")):
+        warnings.append(f"{name} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n"), warnings
 
 

@@ -20,7 +20,7 @@ from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations
 from forge_lcdl.runner.plan import Resources, Trial
 from forge_lcdl.runner.scoring import read_result
-from forge_lcdl.runner.signs import TrialDiagnostics
+from forge_lcdl.runner.transcripts import TrialDiagnostics
 from forge_lcdl.runner.trial import Attempt, Body, attempt_of, blame
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.runner.user_code import failure_of_test
