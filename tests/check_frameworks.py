@@ -222,7 +222,7 @@ def provider(project, monkeypatch):
 
 
 @pytest.fixture
-def run(project, gateway, monkeypatch):
+def run(project, autoload, gateway, monkeypatch):
     monkeypatch.delenv("LLM_MODEL")
     for name, value in NO_CALLS_HOME.items():
         monkeypatch.setenv(name, value)

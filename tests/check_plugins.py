@@ -104,7 +104,7 @@ def test_it(number):
 
 
 @pytest.fixture
-def run_pytest(project, monkeypatch):
+def run_pytest(project, autoload, monkeypatch):
     """Runs pytest in a subprocess, with pytest-asyncio in auto mode and pytest-randomly shuffling."""
     # pytester's subprocess would otherwise pass for a worker of the outer run.
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)

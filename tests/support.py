@@ -2,19 +2,24 @@
 
 import contextlib
 import json
+import os
 import re
 import threading
 import time
 from dataclasses import replace
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkRunConfig, BenchmarkSuite, run_benchmark_suite
 
 ROOT = Path(__file__).parent.parent
 KEY = "sk-test-0a1b2c3d4e5f"
 PARITY = ["even", "odd"]
+HI = [{"role": "user", "content": "hi"}]
 
 
 class Http(NamedTuple):
@@ -159,6 +164,57 @@ def run(suite, **options):
 
 def live(suite, **options):
     return run(parity_suite(suite) if isinstance(suite, int) else suite, live=True, **options)
+
+
+class Ran(NamedTuple):
+    value: object  # what the work returned
+    result: object
+
+    @property
+    def row(self):
+        return self.result.case_results[0]
+
+
+def in_case(work, fake=None, suite=None, **options):
+    """Run `work(chat)` as the target of a one-case suite. `suite` has more of the suite's keys.
+
+    What `work` raises, such as a failed assert, is raised here too, and not only noted in the row.
+    """
+    returned, raised = [], []
+
+    def target(input, chat):
+        try:
+            returned.append(work(chat))
+        except BaseException as problem:
+            raised.append(problem)
+        return "done"
+
+    result = run(BenchmarkSuite("s", cases=[BenchmarkCase("a", fake=fake)], target=target, **suite or {}), **options)
+    if raised:
+        raise raised[0]
+    return Ran(returned[0], result)
+
+
+def chat_result(gateway, response, **options):
+    """Give the ChatResult that a target gets when the gateway sends this response."""
+    gateway.respond = in_turn(response)
+    return in_case(lambda chat: chat(HI), live=True, **options).value
+
+
+def app_request(api, body, headers=None, method="POST", timeout=20):
+    """Send a request where the SDKs' variables point, as an app would, and give the Http that comes back."""
+    url = urlsplit(os.environ["OPENAI_BASE_URL"])
+    assert url.hostname == "127.0.0.1"
+    content = json.dumps(body) if isinstance(body, dict) else body
+    headers = {"content-type": "application/json", "x-api-key": os.environ["OPENAI_API_KEY"], **(headers or {})}
+    with contextlib.closing(HTTPConnection(url.netloc, timeout=timeout)) as connection:
+        connection.request(method, f"{url.path}/{api}", content, headers)
+        with connection.getresponse() as response:
+            return Http(response.status, json.load(response))
+
+
+def published_schema(name):
+    return json.loads((files("forge_lcdl") / "schemas" / f"{name}.schema.json").read_text("utf-8"))
 
 
 def outcomes(result):

@@ -38,13 +38,14 @@ def model_and_judge(rude_from):
     return respond
 
 
+@pytest.mark.usefixtures("provider", "openai_imported")
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
 def test_a_judged_app_with_variants_is_replayed_against_a_baseline(project, gateway, monkeypatch, workers):
     write("app.py", APP)
     write("test_reply.py", TEST)
 
     def run(*flags):
-        return project.runpytest_subprocess("--lcdl-intercept", *workers, *flags).ret
+        return project.runpytest("--lcdl-intercept", *workers, *flags).ret
 
     gateway.respond = model_and_judge(rude_from=8)
     assert run("--live", "--lcdl-out=base.json") == 0

@@ -1,6 +1,7 @@
 """The docs' commands and snippets, and the examples, run as they are shown."""
 
 import csv
+import dataclasses
 import importlib
 import json
 import re
@@ -13,31 +14,20 @@ from pathlib import Path
 import pytest
 import yaml
 
-from forge_lcdl._util.schema import shipped_schema
-from forge_lcdl.benchmarks import get_suite
-from forge_lcdl.core.config import OPTION_GROUPS, flags
+from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
 
-from support import ROOT, Gateway, answer, report, write
+from support import ROOT, answer, published_schema, report, write
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
-# These set up an environment or take minutes: check_install.py and tox are their tests.
+# These set up an environment or take minutes: check_install.py and .ci/run are their tests.
 SET_UP = ("make ", "pip ", "python3 -m venv", ". .venv", "export ")
 # What SmolLM2-1.7B answered the tutorial's app, and why each reply ended.
 TUTORIAL_REPLIES = json.loads((ROOT / "tests/tutorial_replies.json").read_text())
 
 
 @pytest.fixture
-def provider(project, monkeypatch):
-    """Where an SDK's request lands if nothing intercepts it, so that none leaves this machine."""
-    with Gateway() as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
-        yield server
-
-
-@pytest.fixture
-def reader(gateway, provider):
+def reader(gateway, provider, openai_imported):
     """A project with the examples, and a model that knows the answers."""
     shutil.copytree(ROOT / "examples", "examples")
     with Path("examples/routing/tickets.csv").open() as file:
@@ -59,18 +49,23 @@ def reader(gateway, provider):
     gateway.respond = respond
 
 
-def shell(line):
-    program, *arguments = shlex.split(line, comments=True)
-    if program == "python":
-        command = [sys.executable]
-    elif program == "pytest":
-        command = [sys.executable, "-m", "pytest"]
-    else:
-        command = [Path(sys.executable).with_name(program)]
-    done = subprocess.run([*command, *arguments], capture_output=True, text=True)
-    status = 1 if "# exits 1" in line else 0
-    assert done.returncode == status, f"{line}\n{done.stdout}{done.stderr}"
-    return done.stdout
+@pytest.fixture
+def shell(project, reset_registries):
+    """Run a command line, check its exit status, and give what it printed. pytest runs in this process, for speed."""
+
+    def shell(line):
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "pytest":
+            reset_registries()
+            done = project.runpytest(*arguments)
+        else:
+            done = project.run(
+                sys.executable if program == "python" else Path(sys.executable).with_name(program), *arguments
+            )
+        assert done.ret == (1 if "# exits 1" in line else 0), line
+        return done.stdout.str()
+
+    return shell
 
 
 def apply_diff(name, diff):
@@ -86,7 +81,7 @@ def without_times(text):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_a_page_works_from_top_to_bottom(reader, provider, monkeypatch, page):
+def test_a_page_works_from_top_to_bottom(reader, provider, shell, monkeypatch, page):
     if page.name in ("README.md", "TUTORIAL.md"):
         # Both test the tutorial's app, on the model that it asks for.
         monkeypatch.delenv("LLM_MODEL")
@@ -110,7 +105,7 @@ def test_a_page_works_from_top_to_bottom(reader, provider, monkeypatch, page):
     assert provider.calls == []
 
 
-def test_the_ci_recipe(reader):
+def test_the_ci_recipe(reader, shell):
     _, name, suite = BLOCK.search((ROOT / "docs/CI.md").read_text()).groups()
     write(name, suite)
     jobs = yaml.safe_load((ROOT / "examples/ci/evals.yml").read_text())["jobs"]
@@ -141,15 +136,15 @@ def test_the_examples_run_with_no_key(project):
 def test_the_app_example_is_skipped_where_nothing_intercepts_it(project, provider, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setenv("OPENAI_API_KEY", "the-developers-own")
-    result = project.runpytest_subprocess("examples", "--ignore=examples/routing", "-rs")
+    result = project.runpytest("examples", "--ignore=examples/routing", "-rs")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["SKIPPED*needs --lcdl-intercept*"])
     assert provider.calls == []
 
 
-def test_the_app_example_replays_with_no_key(project, provider):
+def test_the_app_example_replays_with_no_key(project, provider, openai_imported):
     shutil.copytree(ROOT / "examples", "examples")
-    result = project.runpytest_subprocess("examples/app")
+    result = project.runpytest("examples/app")
     assert result.ret == 0
     result.stdout.re_match_lines(
         [
@@ -185,20 +180,27 @@ def test_links_lead_somewhere(page):
             assert anchor in [anchor_of(heading) for heading in headings]
 
 
-def test_the_reference_names_every_flag_and_key():
-    schema = shipped_schema("report")["properties"]
+def flags_in_help(project):
+    flags = re.findall(r"^  (--lcdl-[\w-]+)", project.runpytest("--help").stdout.str(), re.M)
+    assert flags
+    return flags
+
+
+def test_the_reference_names_every_flag_and_key(project):
+    schema = published_schema("report")["properties"]
     keys = [*schema, *schema["summary"]["items"]["properties"], *schema["case_results"]["items"]["properties"]]
     keys += schema["summary"]["items"]["properties"]["baseline"]["properties"]
     keys += schema["case_results"]["items"]["properties"]["usage"]["properties"]
     text = (ROOT / "docs/REFERENCE.md").read_text()
-    names = [*keys, *dict(flags("lcdl-"))]
+    names = [*keys, *flags_in_help(project)]
     missing = [name for name in names if f"`{name}" not in text]
     assert missing == []
 
 
-def test_help_shows_each_flag_in_one_group():
-    grouped = [flag for group in OPTION_GROUPS for flag, _ in flags("", group)]
-    assert sorted(grouped) == sorted(dict(flags("")))
+def test_help_shows_each_flag_once(project):
+    keywords = [field.name for field in dataclasses.fields(BenchmarkRunConfig)]
+    flags = [f"--lcdl-{name.replace('_', '-')}" for name in ("suite", "list", *keywords)]
+    assert sorted(flags_in_help(project)) == sorted(flags)
 
 
 def undescribed_keys(schema):
@@ -215,7 +217,7 @@ def undescribed_keys(schema):
 
 @pytest.mark.parametrize("name", ["suite", "settings"])
 def test_an_editor_can_describe_every_key(name):
-    assert list(undescribed_keys(shipped_schema(name))) == []
+    assert list(undescribed_keys(published_schema(name))) == []
 
 
 @pytest.mark.parametrize(

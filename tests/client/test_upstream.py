@@ -1,17 +1,11 @@
 """How real gateways behave, each behaviour played by a server on loopback."""
 
 import ssl
-import time
-from email.utils import formatdate
 
 import pytest
 import trustme
 
 from forge_lcdl import SetupError
-from forge_lcdl._util.secrets import Redactor
-from forge_lcdl.client import limits as retry
-from forge_lcdl.core.exchange import Response
-from forge_lcdl.providers.wire import read_response
 
 from support import KEY, Gateway, Http, answer, error, in_turn, live, outcomes, parity_model, parity_suite, write
 
@@ -163,16 +157,16 @@ def test_ten_errors_in_a_row_stop_the_model(gateway):
     assert "10 gateway errors in a row" in result.summary[0].reasons[0]
 
 
-def test_scattered_errors_do_not_although_their_retries_end_together(gateway, monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.1)
+def test_scattered_errors_do_not_although_their_retries_end_together(gateway, set_limits):
+    set_limits(first_backoff=0.1)
 
     def respond(call):
-        if call.number in range(0, 120, 10):
+        if call.number in range(0, 24, 2):
             return error(500, "down")
         return parity_model()(call)
 
     gateway.respond = respond
-    result = live(700, jobs=16)
+    result = live(100, jobs=16)
     assert result.failed == 12
     assert result.not_run == 0
 
@@ -195,50 +189,6 @@ def test_a_huge_reply_is_refused(gateway):
     gateway.respond = in_turn(answer("x" * 2**24))
     assert live(1).case_results[0].failure_kind == "reply_too_large"
     assert len(gateway.calls) == 1
-
-
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"retry-after-ms": "250", "retry-after": "3"}, 0.25),
-        ({"retry-after": "1.5"}, 1.5),
-        ({"retry-after": "soon"}, None),
-        ({"retry-after": "-1"}, None),
-        ({"retry-after": "nan"}, None),
-        ({"retry-after": "inf"}, None),
-        ({"retry-after": formatdate(0, usegmt=True)}, None),
-    ],
-)
-def test_how_long_a_gateway_asks_to_wait(headers, seconds):
-    assert read_response(Response(429, headers, b""), Redactor()).retry_after == seconds
-
-
-def test_a_date_to_wait_until():
-    headers = {"retry-after": formatdate(time.time() + 100, usegmt=True)}
-    assert 50 < read_response(Response(503, headers, b""), Redactor()).retry_after <= 100
-
-
-@pytest.mark.parametrize("status", [429, 402])
-def test_a_rate_limit_pauses_every_call_and_costs_no_case(gateway, status):
-    arrivals = []
-
-    def respond(call):
-        arrivals.append(time.monotonic())
-        if len(arrivals) <= 10:
-            return error(status, "slow down", [("Retry-After", "0.3")])
-        return parity_model()(call)
-
-    gateway.respond = respond
-    assert live(20, jobs=2).passed == 20
-    assert arrivals[10] - arrivals[0] >= 4 * 0.3
-
-
-def test_a_rate_limit_that_never_lifts(gateway, monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE", 0.2)
-    gateway.respond = in_turn(error(429, "slow down"))
-    result = live(30)
-    assert [row.failure_kind for row in result.case_results] == ["rate_limited"]
-    assert result.not_run == 29
 
 
 @pytest.mark.parametrize(

@@ -1,35 +1,33 @@
 """A recording with tool calls and an app's own requests must replay in every later release. Never regenerate it."""
 
-import asyncio
 from pathlib import Path
 
 import pytest
 
-from forge_lcdl._util.secrets import Redactor
-from forge_lcdl.benchmarks import BenchmarkRunConfig
-from forge_lcdl.client.bound import BoundChat
-from forge_lcdl.client.source import open_run_client
-from forge_lcdl.core.exchange import AppRequest, Caller, Scope
 from forge_lcdl.types import ToolCall
+
+from support import app_request, in_case
 
 SAMPLE = Path(__file__).parent / "2" / "replies.jsonl"
 MESSAGES = [{"role": "user", "content": "at 99"}]
 
-
-@pytest.fixture
-def chat(project):
-    caller = Caller(Scope("s", "replay", SAMPLE, volatile=(r"\d+",)), case_id="a", is_app=True)
-    return BoundChat(open_run_client(BenchmarkRunConfig(), Redactor()), caller)
+pytestmark = pytest.mark.usefixtures("project")
 
 
-@pytest.mark.parametrize("api", ["chat/completions", "responses", "messages"])
-def test_an_apps_request_still_finds_its_reply(chat, api):
-    reply = asyncio.run(chat.relay(AppRequest(api, "mini", {"messages": MESSAGES}, MESSAGES, {}, {})))
-    assert reply.tool_calls == (ToolCall("c1", "find", {"n": 1}),)
-    assert "usage" in reply.whole
+def replayed(work):
+    return in_case(work, suite={"volatile": [r"\d+"]}, recording=SAMPLE, intercept=True)
 
 
-def test_an_apps_chat_still_finds_its_reply_and_its_warning(chat):
-    reply = chat(MESSAGES)
-    assert reply.tool_calls == (ToolCall("c1", "find", {"n": 1}),)
-    assert "two replies to one request" in reply.warning
+@pytest.mark.parametrize(
+    ("api", "field"), [("chat/completions", "messages"), ("responses", "input"), ("messages", "messages")]
+)
+def test_an_apps_request_still_finds_its_reply(api, field):
+    ran = replayed(lambda chat: app_request(api, {"model": "mini", field: MESSAGES}))
+    assert ran.row.tool_calls == [{"name": "find", "arguments": {"n": 1}}]
+    assert "usage" in ran.value.body
+
+
+def test_an_apps_chat_still_finds_its_reply_and_its_warning():
+    ran = replayed(lambda chat: chat(MESSAGES))
+    assert ran.value.tool_calls == (ToolCall("c1", "find", {"n": 1}),)
+    assert "two replies to one request" in ran.row.warnings[0]

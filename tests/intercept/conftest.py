@@ -1,72 +1,54 @@
-import asyncio
-import os
+from functools import cached_property
 
 import anthropic
 import openai
 import pytest
 
-from forge_lcdl.core.exchange import Response
-from forge_lcdl.intercept.interceptor import Interceptor
+from support import Http, in_case, in_turn
 
 
-class Stub:
-    """A recipient that notes what it is told, and gives one reply."""
+class App:
+    """An app's SDK clients. Each is built on first use, once the run has set the variables that it reads."""
 
-    def __init__(self, text="hello", delay=0):
-        self.reply = Response(True, text)
-        self.delay = delay
-        self.requests = []
-        self.refusals = []
-        self.finished = 0
+    def __init__(self, gateway):
+        self.gateway = gateway
 
-    async def relay(self, request):
-        self.requests.append(request)
-        await asyncio.sleep(self.delay)
-        self.finished += 1
-        if isinstance(self.reply, BaseException):
-            raise self.reply
-        return self.reply
+    @cached_property
+    def openai(self):
+        return on_loopback(openai.OpenAI(timeout=20))
 
-    def refuse(self, message):
-        self.refusals.append(message)
+    @cached_property
+    def anthropic(self):
+        return on_loopback(anthropic.Anthropic(timeout=20))
+
+    def run(self, work, **options):
+        """Run `work()` as the target of an intercepted case."""
+        try:
+            return in_case(lambda chat: work(), intercept=True, **options)
+        finally:
+            self.close()
+
+    def live(self, body, work):
+        """Run `work()` against a gateway that answers with this body, and give what it returned."""
+        self.gateway.respond = in_turn(Http(200, body))
+        return self.run(work, live=True).value
+
+    def close(self):
+        for name in ("openai", "anthropic"):
+            if name in vars(self):
+                vars(self).pop(name).close()
+
+
+def on_loopback(client):
+    assert client.base_url.host == "127.0.0.1"
+    return client
 
 
 @pytest.fixture
-def make_stub():
-    return Stub
-
-
-@pytest.fixture
-def bare_environment(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("LLM_", "OPENAI_", "ANTHROPIC_", "FORGE_LCDL_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def interceptor(bare_environment, caplog):
-    interceptor = Interceptor()
-    yield interceptor
-    interceptor.close()
+def app(gateway, provider, monkeypatch, caplog):
+    monkeypatch.delenv("LLM_MODEL")
+    app = App(gateway)
+    yield app
+    app.close()
+    assert provider.calls == []
     assert not caplog.get_records("call")
-
-
-@pytest.fixture
-def stub(interceptor):
-    stub = Stub()
-    with interceptor.serving(stub):
-        yield stub
-
-
-@pytest.fixture
-def client(interceptor):
-    with openai.OpenAI(timeout=20) as client:
-        assert client.base_url.host == "127.0.0.1"
-        yield client
-
-
-@pytest.fixture
-def claude(interceptor):
-    with anthropic.Anthropic(timeout=20) as claude:
-        assert claude.base_url.host == "127.0.0.1"
-        yield claude

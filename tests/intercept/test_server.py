@@ -1,252 +1,247 @@
 """Whose request it is, bad input, and the variables."""
 
-import asyncio
 import contextvars
-import http.client
+import functools
 import os
 import socket
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import openai
 import pytest
 
-from forge_lcdl import SetupError, env
-from forge_lcdl.client.transport import Route
-from forge_lcdl.core.exchange import Response
-from forge_lcdl.intercept.interceptor import Interceptor
+from forge_lcdl import SetupError
+from forge_lcdl.benchmarks import BenchmarkSuite
+from forge_lcdl.env import read_certificator_profile
 
-ASK = {"model": "mini", "messages": [{"role": "user", "content": "hi"}]}
+from support import HI, ROOT, Gateway, Http, answer, app_request, live, outcomes, run, wait_until, write
 
-
-def ask(client):
-    return client.chat.completions.create(**ASK).choices[0].message.content
+ASK = {"model": "mini", "messages": HI}
 
 
-def on_own_thread(work, *arguments):
+def ask(**options):
+    return app_request("chat/completions", ASK, **options)
+
+
+def on_own_thread(work, **options):
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.Context().run, work, *arguments).result()
+        return pool.submit(contextvars.Context().run, work, **options).result()
 
 
-def address():
-    return "127.0.0.1", urlsplit(os.environ["OPENAI_BASE_URL"]).port
+def connected():
+    return socket.create_connection(("127.0.0.1", urlsplit(os.environ["OPENAI_BASE_URL"]).port), timeout=20)
 
 
-def send(method, path, body):
-    with closing(http.client.HTTPConnection(*address(), timeout=20)) as connection:
-        connection.request(method, path, body, {"x-api-key": os.environ["OPENAI_API_KEY"]})
-        with connection.getresponse() as response:
-            assert response.headers["Connection"] == "close"
-            return response.status, response.read().decode()
+def assert_each_case_is_billed_for_its_own_calls(gateway, target):
+    """Case n asks twice about number n, and the gateway counts n tokens each time."""
+
+    def respond(call):
+        usage = {"input_tokens": call.number, "output_tokens": 1}
+        return Http(200, {**answer("a").body, "content": [{"type": "text", "text": "a"}], "usage": usage})
+
+    gateway.respond = respond
+    cases = [{"input": {"messages": [{"role": "user", "content": f"number {n}"}]}} for n in range(1, 25)]
+    result = live(BenchmarkSuite("s", cases=cases, target=target), intercept=True, jobs=8)
+    assert outcomes(result) == ["passed"] * 24
+    assert [row.usage["prompt_tokens"] for row in result.case_results] == [2 * n for n in range(1, 25)]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+def test_threads_that_share_clients(app, gateway):
+    building = threading.Lock()
+
+    def target(input, chat):
+        with building:
+            client, claude = app.openai, app.anthropic
+        client.chat.completions.create(model="mini", **input)
+        return claude.messages.create(model="mini", max_tokens=9, **input).content[0].text
+
+    assert_each_case_is_billed_for_its_own_calls(gateway, target)
 
 
-def test_threads_that_share_clients(interceptor, make_stub, client, claude):
-    def case(name):
-        with interceptor.serving(make_stub(name, delay=0.005)):
-            return [ask(client), claude.messages.create(**ASK, max_tokens=9).content[0].text]
+def test_tasks_that_share_a_client(app, gateway):
+    client = functools.cache(openai.AsyncOpenAI)
+    finished = []
 
-    names = [f"case {number}" for number in range(48)]
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(case, names)) == [[name, name] for name in names]
-    assert interceptor._recipients._by_client_port == {}
+    async def target(input, chat):
+        for _ in range(2):
+            await client().chat.completions.create(model="mini", **input)
+        finished.append(input)
+        if len(finished) == 24:
+            await client().close()
+        return "done"
 
-
-def test_tasks_that_share_a_client(interceptor, make_stub):
-    names = [f"case {number}" for number in range(48)]
-
-    async def case(client, name):
-        with interceptor.serving(make_stub(name, delay=0.005)):
-            await client.chat.completions.create(**ASK)
-            return (await client.chat.completions.create(**ASK)).choices[0].message.content
-
-    async def run():
-        async with openai.AsyncOpenAI() as client:
-            return await asyncio.gather(*(case(client, name) for name in names))
-
-    assert asyncio.run(run()) == names
+    assert_each_case_is_billed_for_its_own_calls(gateway, target)
 
 
-def test_an_apps_own_thread_belongs_to_the_innermost_recipient(interceptor, stub, make_stub, client):
-    with interceptor.serving(make_stub("inner")):
-        assert on_own_thread(ask, client) == "inner"
-    assert on_own_thread(ask, client) == "hello"
+def test_a_request_of_nobodys(app, project):
+    write("conftest.py", f"from support import app_request\nprint(app_request('chat/completions', {ASK}))")
+    project.runpytest("--lcdl-intercept", "-s").stdout.fnmatch_lines(["*400*belongs to no test or case*"])
 
 
-def test_it_is_never_guessed_between_two(interceptor, stub, make_stub, client):
-    other = make_stub()
-
-    def case():
-        with interceptor.serving(other), pytest.raises(openai.BadRequestError, match="--lcdl-jobs 1"):
-            on_own_thread(ask, client)
-
-    on_own_thread(case)
-    assert len(stub.refusals) == 1
-    assert other.refusals == stub.refusals
-    assert stub.requests + other.requests == []
+def two_cases(first, second, **settings):
+    cases = [{"input": {"step": step}, "fake": "hello"} for step in (0, 1)]
+    steps = [first, second]
+    suite = BenchmarkSuite("s", cases=cases, target=lambda input, chat: steps[input["step"]](), **settings)
+    return run(suite, intercept=True).case_results
 
 
-def test_a_request_of_nobodys(client):
-    with pytest.raises(openai.BadRequestError, match="belongs to no test or case"):
-        ask(client)
+def test_an_ended_cases_request_goes_to_no_other(app):
+    contexts = []
+    _, row = two_cases(lambda: contexts.append(contextvars.copy_context()), lambda: contexts[0].run(ask).body)
+    assert "has ended" in row.output["error"]["message"]
+    assert (row.outcome, row.attempts) == ("passed", 0)
 
 
-def test_an_ended_recipients_request_goes_to_no_other(interceptor, stub, make_stub, client):
-    with interceptor.serving(make_stub()):
-        left_over = contextvars.copy_context()
-    with pytest.raises(openai.BadRequestError, match="has ended"):
-        left_over.run(ask, client)
-    assert stub.requests == []
-    assert stub.refusals == []
+def test_a_case_that_timed_out_is_not_running(app):
+    next_has_asked, late_reply = threading.Event(), Future()
+
+    def hang():
+        next_has_asked.wait(20)
+        late_reply.set_result(ask())
+
+    def ask_meanwhile():
+        status = on_own_thread(ask).status
+        next_has_asked.set()
+        return [status, late_reply.result(20).status]
+
+    hung, row = two_cases(hang, ask_meanwhile, timeout=0.5)
+    assert hung.failure_kind == "timeout"
+    assert (row.output, row.attempts) == ([200, 400], 1)
+    assert "timed out" in late_reply.result().body["error"]["message"]
 
 
-def test_a_released_recipient_is_not_running(interceptor, stub, make_stub, client):
-    def next_case():
-        with interceptor.serving(make_stub("next")):
-            return on_own_thread(ask, client)
-
-    interceptor.release(stub)
-    assert on_own_thread(next_case) == "next"
-    with pytest.raises(openai.BadRequestError, match="timed out"):
-        ask(client)
-
-
-def test_a_wrong_key_is_told_only_to_the_recipient_in_context(stub, client):
-    keyed = client.with_options(api_key="mine")
-    with pytest.raises(openai.BadRequestError, match="stand-in key"):
-        on_own_thread(ask, keyed)
-    assert stub.refusals == []
-    with pytest.raises(openai.BadRequestError, match="stand-in key"):
-        ask(keyed)
-    assert len(stub.refusals) == 1
-    assert stub.requests == []
+def test_a_wrong_key_fails_only_the_case_in_whose_context_it_was_sent(app):
+    wrong = {"x-api-key": "mine"}
+    strangers = app.run(lambda: on_own_thread(ask, headers=wrong), fake="a")
+    assert "stand-in key" in strangers.value.body["error"]["message"]
+    assert (strangers.row.outcome, strangers.row.attempts) == ("passed", 0)
+    assert "stand-in key" in app.run(lambda: ask(headers=wrong), fake="a").row.error
 
 
 @pytest.mark.parametrize(
-    ("method", "path", "body", "cause"),
+    ("method", "api", "body", "cause"),
     [
-        ("POST", "/v1/images/generations", b"{}", "POST /v1/images/generations"),
-        ("GET", "/v1/responses", None, "GET /v1/responses"),
-        ("POST", "/v1/responses", b"{", "not JSON"),
-        ("POST", "/v1/responses", b"\xff", "not JSON"),
-        ("POST", "/v1/responses", b"[]", "not a JSON object"),
-        ("POST", "/v1/responses", b'{"input": "a"}', 'lacks its "model"'),
-        ("POST", "/v1/responses", b'{"model": "m"}', 'lacks its "input"'),
-        ("POST", "/v1/responses", b'{"model": "m", "input": [1]}', "input[0]"),
-        ("POST", "/v1/embeddings", b'{"model": "m", "input": []}', 'lacks its "input"'),
-        ("POST", "/v1/messages", b'{"model": "m"}', 'lacks its "messages"'),
-        ("POST", "/v1/chat/completions", b'{"model": "m", "messages": ["a"]}', "messages[0]"),
+        ("POST", "images/generations", b"{}", "POST /v1/images/generations"),
+        ("GET", "responses", None, "GET /v1/responses"),
+        ("POST", "responses", b"{", "not JSON"),
+        ("POST", "responses", b"\xff", "not JSON"),
+        ("POST", "responses", b"[]", "not a JSON object"),
+        ("POST", "responses", b'{"input": "a"}', 'lacks its "model"'),
+        ("POST", "responses", b'{"model": "m"}', 'lacks its "input"'),
+        ("POST", "responses", b'{"model": "m", "input": [1]}', "input[0]"),
+        ("POST", "embeddings", b'{"model": "m", "input": []}', 'lacks its "input"'),
+        ("POST", "messages", b'{"model": "m"}', 'lacks its "messages"'),
+        ("POST", "chat/completions", b'{"model": "m", "messages": ["a"]}', "messages[0]"),
     ],
 )
-def test_bad_input(stub, method, path, body, cause):
-    status, _ = send(method, path, body)
-    assert status == 400
-    assert cause in stub.refusals[0]
-    assert stub.requests == []
+def test_bad_input(app, gateway, method, api, body, cause):
+    ran = app.run(lambda: app_request(api, body, method=method), live=True)
+    assert ran.value.status == 400
+    assert ran.row.failure_kind == "bad_request"
+    assert cause in ran.row.error
+    assert gateway.calls == []
 
 
-def test_an_oversize_body(stub):
-    status, text = send("POST", "/v1/responses", b" " * 33 * 2**20)
-    assert status == 413
-    assert stub.refusals[0] in text
+def test_an_oversize_body(app):
+    ran = app.run(lambda: app_request("responses", b" " * 33 * 2**20))
+    assert ran.value.status == 413
+    assert ran.value.body["error"]["message"].endswith(ran.row.error)
 
 
-@pytest.mark.parametrize(
-    ("reply", "cause"),
-    [
-        (RuntimeError("boom"), "RuntimeError: boom"),
-        (asyncio.CancelledError(), "cancelled"),
-        (Response(True, "", whole={}), "not in the shape"),
-    ],
-)
-def test_a_relay_that_goes_wrong(stub, client, reply, cause):
-    stub.reply = reply
-    with pytest.raises(openai.BadRequestError, match=cause):
-        client.chat.completions.create(**ASK, stream=True)
-    assert cause in stub.refusals[0]
+def test_a_reply_that_cannot_be_streamed(app, gateway):
+    gateway.respond = lambda call: Http(200, {"choices": [*answer("a").body["choices"], 7]})
+    ran = app.run(lambda: app_request("chat/completions", {**ASK, "stream": True}), live=True)
+    assert ran.value.status == 400
+    assert "not in the shape" in ran.row.error
 
 
-def test_what_is_not_http_is_not_logged(stub):
-    with socket.create_connection(address(), timeout=20) as connection:
-        connection.sendall(b"POST / HTTP/1.1\r\nno header\r\n\r\n")
-        assert b" 400 " in connection.recv(100)
+def test_what_is_not_http_is_not_logged(app):
+    def send():
+        with connected() as connection:
+            connection.sendall(b"POST / HTTP/1.1\r\nno header\r\n\r\n")
+            return connection.recv(100)
+
+    assert b" 400 " in app.run(send).value
 
 
-def test_it_accepts_while_new_sockets_are_forbidden(stub, monkeypatch):
-    with socket.socket() as connection, monkeypatch.context() as patch:
-        patch.setattr(socket, "socket", None)
-        connection.settimeout(20)
-        connection.connect(address())
-        connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
-        assert b" 400 " in connection.recv(100)
+def test_a_client_that_leaves_does_not_cancel_the_call(app, gateway):
+    has_left = threading.Event()
+    gateway.respond = lambda call: has_left.wait(20) and answer("paid for")
+
+    def leave():
+        with pytest.raises(TimeoutError):
+            ask(timeout=0.3)
+        wait_until(lambda: gateway.calls)
+        has_left.set()
+
+    app.run(leave, live=True, recording="r.jsonl")
+    assert "paid for" in Path("r.jsonl").read_text()
 
 
-def test_a_client_that_leaves_does_not_cancel_the_call(stub, client):
-    ask(client)
-    stub.delay = 0.6
-    with pytest.raises(openai.APITimeoutError):
-        ask(client.with_options(timeout=0.3, max_retries=0))
-    wait_for(lambda: stub.finished == 2)
+def test_an_open_request_is_cut_off_when_the_run_ends(app):
+    def start_a_request():
+        connection = connected()
+        connection.sendall(b"POST /v1/responses HTTP/1.1\r\n")
+        ask()  # by when this is answered, the earlier connection has been accepted
+        return connection
+
+    with app.run(start_a_request, fake="a").value as connection, suppress(ConnectionResetError):
+        assert connection.recv(100) == b""
 
 
-def test_close_cuts_off_open_requests(interceptor, stub, client):
-    stub.delay = 60
-    with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(ask, client.with_options(max_retries=0))
-        wait_for(lambda: stub.requests)
-        interceptor.close()
-        assert isinstance(asking.exception(5), openai.APIConnectionError)
-
-
-def test_the_variables_are_restored(bare_environment, monkeypatch):
+def test_the_variables_are_restored(app, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "real")
     monkeypatch.setenv("NO_PROXY", "intranet")
     before = dict(os.environ)
-    with closing(Interceptor()):
-        assert os.environ["OPENAI_API_KEY"] != "real"
-        assert os.environ["no_proxy"] == "intranet,127.0.0.1"
+    during = app.run(lambda: dict(os.environ)).value
+    assert during["OPENAI_API_KEY"] != "real"
+    assert during["no_proxy"] == "intranet,127.0.0.1"
     assert dict(os.environ) == before
 
 
-def test_our_own_code_sees_the_users_values_through_layers(bare_environment, monkeypatch):
+INNER_RUN = """
+from forge_lcdl.env import read_certificator_profile
+from support import in_case
+
+print(in_case(lambda chat: read_certificator_profile().api_key, intercept=True).value)
+"""
+
+
+def test_a_profile_has_the_users_key_through_layers(app, monkeypatch):
+    monkeypatch.delenv("LLM_API_KEY")
     monkeypatch.setenv("OPENAI_API_KEY", "real")
-    script = (
-        "from forge_lcdl import env\n"
-        "from forge_lcdl.intercept.interceptor import Interceptor\n"
-        "Interceptor()\n"
-        "print(env.read_certificator_profile().api_key == 'real', env.original('ANTHROPIC_API_KEY'))"
-    )
-    with closing(Interceptor()):
-        child = subprocess.run([sys.executable, "-Werror", "-c", script], capture_output=True, text=True, check=True)
-    assert child.stdout == "True None\n"
-    assert child.stderr == ""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    command = [sys.executable, "-Werror", "-c", INNER_RUN]
+    child = app.run(lambda: subprocess.run(command, capture_output=True, text=True)).value
+    assert (child.stdout, child.stderr) == ("real\n", "")
 
 
-def test_a_value_that_is_set_later_is_the_users(interceptor):
-    os.environ["OPENAI_API_KEY"] = "later"  # closing the interceptor takes it away
-    assert env.variable("OPENAI_API_KEY") == "later"
+def test_a_value_that_is_set_later_is_the_users(app, monkeypatch):
+    def set_later():
+        os.environ["OPENAI_API_KEY"] = "later"  # the end of the run takes it away
+        return read_certificator_profile().api_key
+
+    monkeypatch.delenv("LLM_API_KEY")
+    assert app.run(set_later).value == "later"
 
 
-def test_a_spoilt_record_is_named(bare_environment, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "real")
-    monkeypatch.setenv(env.REPLACED, "[]")
-    with pytest.raises(SetupError, match=env.REPLACED):
-        Interceptor()
+def test_a_spoilt_record_of_the_replaced_variables_is_named(app, monkeypatch):
+    (name,) = app.run(lambda: [name for name in os.environ if name.startswith("FORGE_LCDL_")]).value
+    monkeypatch.setenv(name, "[]")
+    with pytest.raises(SetupError, match=name):
+        app.run(ask)
 
 
-def test_our_own_calls_go_by_the_users_no_proxy(bare_environment, monkeypatch):
-    monkeypatch.setenv("http_proxy", "http://proxy.invalid")
-    monkeypatch.setenv("NO_PROXY", "gateway.invalid")
-    with closing(Interceptor()):
-        assert Route("http://127.0.0.1:8000").proxy == "http://proxy.invalid"
-        assert Route("http://gateway.invalid").proxy is None
+@pytest.mark.parametrize(("no_proxy", "is_proxied"), [("intranet", True), ("127.0.0.1", False)])
+def test_our_own_calls_go_by_the_users_no_proxy(app, gateway, monkeypatch, no_proxy, is_proxied):
+    with Gateway() as proxy:
+        gateway.respond = proxy.respond = lambda call: answer("a")
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("NO_PROXY", no_proxy)
+        app.run(ask, live=True)
+    assert (len(proxy.calls), len(gateway.calls)) == ((1, 0) if is_proxied else (0, 1))

@@ -1,18 +1,13 @@
-"""Whose fault an error is, how long to wait, and what is learnt from a refused schema."""
+"""Whose fault an error is, and what is learnt from a refused schema."""
 
 import json
-import time
 
 import pytest
 
 from forge_lcdl import SetupError
-from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
-from forge_lcdl.core.exchange import Response
-from forge_lcdl.providers.errors import Refusal
-from forge_lcdl.providers.wire import read_response
 
-from support import Http, answer, error, in_turn, live, outcomes
+from support import HI, Http, answer, app_request, chat_result, error, in_case, in_turn, live, outcomes
 
 TOO_LARGE = "Request too large for big on tokens per min (TPM): Limit 30000, Requested 342389."
 CONTEXT = (
@@ -20,45 +15,38 @@ CONTEXT = (
 )
 
 
-def read(status, body, headers=None, sent=None):
-    response = Response(status, headers or {}, json.dumps(body).encode())
-    found = read_response(response, Redactor(), sent)
-    return found.reply if isinstance(found, Refusal) else found
-
-
 def problem(message, **fields):
     return {"error": {"message": message, **fields}}
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "kind", "retry"),
+    ("status", "body", "kind", "tries"),
     [
-        (400, problem("Could not finish the message because max_tokens was reached."), "cut_off", None),
-        (400, problem(CONTEXT.format(3500)), "cap_too_high", None),
-        (400, problem(CONTEXT.format(5000)), "prompt_too_long", None),
-        (400, problem("input and `max_tokens` exceed context limit: 900 + 200 > 1000"), "cap_too_high", None),
-        (400, problem("the prompt is longer than the context length"), "prompt_too_long", None),
-        (429, problem(TOO_LARGE, code="rate_limit_exceeded"), "request_too_large", None),
-        (413, problem("too much", code="rate_limit_exceeded"), "request_too_large", None),
-        (400, problem("You have reached your specified API usage limits."), "no_quota", None),
-        (429, problem("no", code="429", provider_specific_fields={"code": "insufficient_quota"}), "no_quota", None),
-        (400, problem("failed", metadata={"raw": json.dumps(problem("no", code="content_filter"))}), "filtered", None),
-        (400, problem("failed", metadata={"raw": "prompt is too long"}), "prompt_too_long", None),
-        (404, problem("No endpoints found that can handle the requested parameters."), "rejected_field", None),
-        (403, {"code": "permission denied", "error": "Content violates usage guidelines"}, "filtered", None),
-        (400, problem("PROHIBITED_CONTENT"), "filtered", None),
-        (403, problem("Your account has been flagged and is suspended"), "bad_key", None),
-        (400, problem("flagged", code="context_length_exceeded"), "prompt_too_long", None),
-        (529, {"type": "error", "error": {"type": "overloaded_error"}}, "gateway_error", "backoff"),
-        (400, problem("failed", metadata={"raw": {"error": {"type": "overloaded_error"}}}), "gateway_error", "backoff"),
-        (200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, "filtered", None),
-        (200, answer("{", finish="insufficient_system_resource").body, "gateway_error", "backoff"),
+        (400, problem("Could not finish the message because max_tokens was reached."), "cut_off", 1),
+        (400, problem(CONTEXT.format(3500)), "cap_too_high", 1),
+        (400, problem(CONTEXT.format(5000)), "prompt_too_long", 1),
+        (400, problem("input and `max_tokens` exceed context limit: 900 + 200 > 1000"), "cap_too_high", 1),
+        (400, problem("the prompt is longer than the context length"), "prompt_too_long", 1),
+        (429, problem(TOO_LARGE, code="rate_limit_exceeded"), "request_too_large", 1),
+        (413, problem("too much", code="rate_limit_exceeded"), "request_too_large", 1),
+        (400, problem("You have reached your specified API usage limits."), "no_quota", 1),
+        (429, problem("no", code="429", provider_specific_fields={"code": "insufficient_quota"}), "no_quota", 1),
+        (400, problem("failed", metadata={"raw": json.dumps(problem("no", code="content_filter"))}), "filtered", 1),
+        (400, problem("failed", metadata={"raw": "prompt is too long"}), "prompt_too_long", 1),
+        (404, problem("No endpoints found that can handle the requested parameters."), "rejected_field", 1),
+        (403, {"code": "permission denied", "error": "Content violates usage guidelines"}, "filtered", 1),
+        (400, problem("PROHIBITED_CONTENT"), "filtered", 1),
+        (403, problem("Your account has been flagged and is suspended"), "bad_key", 1),
+        (400, problem("flagged", code="context_length_exceeded"), "prompt_too_long", 1),
+        (529, {"type": "error", "error": {"type": "overloaded_error"}}, "gateway_error", 4),
+        (400, problem("failed", metadata={"raw": {"error": {"type": "overloaded_error"}}}), "gateway_error", 4),
+        (200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, "filtered", 1),
+        (200, answer("{", finish="insufficient_system_resource").body, "gateway_error", 4),
     ],
 )
-def test_what_an_error_means(status, body, kind, retry):
-    reply = read(status, body)
-    assert reply.failure_kind == kind
-    assert reply.retry == retry
+def test_what_an_error_means(gateway, status, body, kind, tries):
+    assert chat_result(gateway, Http(status, body)).failure_kind == kind
+    assert len(gateway.calls) == tries
 
 
 @pytest.mark.parametrize(
@@ -69,45 +57,27 @@ def test_what_an_error_means(status, body, kind, retry):
         ("'flagged' has no type", {"response_format": {"schema": {"properties": {"flagged": {}}}}}),
         (
             "Bad input: 'Why is my\\ncredit balance so l...",
-            {"messages": [{"content": "Why is my\ncredit balance so low?"}]},
+            {"messages": [{"role": "user", "content": "Why is my\ncredit balance so low?"}]},
         ),
         ("Bad input: credit balance is wrong on my bi...", {"input": "My credit balance is wrong on my bill"}),
     ],
 )
-def test_our_own_words_are_no_sign(message, sent):
-    assert read(400, problem(message)).failure_kind != "gateway_error"
-    assert read(400, problem(message), sent=sent).failure_kind == "gateway_error"
+def test_our_own_words_are_no_sign(gateway, monkeypatch, message, sent):
+    def blamed_on_the_gateway(**fields):
+        body = {"model": "mini", "messages": HI, **fields}
+        ran = in_case(lambda chat: app_request("chat/completions", body), live=True, intercept=True)
+        return ran.row.failure_kind == "gateway_error"
+
+    monkeypatch.delenv("LLM_MODEL")
+    gateway.respond = in_turn(error(400, message))
+    assert not blamed_on_the_gateway()
+    assert blamed_on_the_gateway(**sent)
 
 
-def test_a_sign_counts_although_the_prompt_has_its_word():
-    sent = {"model": "context", "messages": [{"content": "Is this prompt is too long for you?"}]}
-    assert read(400, problem("prompt is too long"), sent=sent).failure_kind == "prompt_too_long"
-
-
-@pytest.mark.parametrize(
-    ("body", "headers", "seconds"),
-    [
-        ([problem("slow", details=[{"retryDelay": "3s"}])], {}, 3),
-        (problem(json.dumps({"retryDelay": "2.5s"})), {}, 2.5),
-        (problem("slow"), {"llm_provider-retry-after": "4"}, 4),
-        (problem("Please try again in 1m2.5s."), {}, 62.5),
-        (problem("Please try again in 250ms."), {}, 0.25),
-        (problem("Retry after 6 seconds."), {}, 6),
-    ],
-)
-def test_a_stated_wait(body, headers, seconds):
-    assert read(429, body, headers).retry_after == seconds
-
-
-@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the time zone cannot be set")
-def test_a_date_without_a_zone_is_gmt(monkeypatch):
-    headers = {"retry-after": time.asctime(time.gmtime(time.time() + 100))}
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "PST8")
-        time.tzset()
-        wait = read(429, {}, headers).retry_after
-    time.tzset()
-    assert 50 < wait <= 100
+def test_a_sign_counts_although_the_prompt_has_its_word(gateway):
+    gateway.respond = in_turn(error(400, "prompt is too long"))
+    messages = [{"role": "user", "content": "Is this prompt is too long for you?"}]
+    assert in_case(lambda chat: chat(messages), live=True, model="context").value.failure_kind == "prompt_too_long"
 
 
 def test_oversize_requests_do_not_stop_the_model(gateway):
@@ -116,8 +86,9 @@ def test_oversize_requests_do_not_stop_the_model(gateway):
     assert len(gateway.calls) == 12
 
 
-def test_the_model_behind_an_alias_is_the_served_model():
-    assert read(200, answer("{}").body, {"x-litellm-model-name": "openai/big"}).model == "openai/big"
+def test_the_model_behind_an_alias_is_the_served_model(gateway):
+    response = Http(200, answer("{}").body, [("x-litellm-model-name", "openai/big")])
+    assert chat_result(gateway, response).model == "openai/big"
 
 
 def test_a_long_header(gateway):

@@ -5,10 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from forge_lcdl.providers.usage import read_usage
 from forge_lcdl.types import Usage
 
-from support import KEY, Http, answer, error, in_turn, live, outcomes, parity_model, parity_suite, run, write
+from support import (
+    KEY,
+    Http,
+    answer,
+    chat_result,
+    error,
+    in_turn,
+    live,
+    outcomes,
+    parity_model,
+    parity_suite,
+    run,
+    write,
+)
 
 FILE = Path("replies.jsonl")
 EVEN = {"label": "even"}
@@ -77,9 +89,9 @@ def test_failed_tries_are_in_the_bill(gateway, last, tries):
 
 
 @pytest.mark.parametrize(("prompt", "total"), [(100, 610), (100, None), (600, 610)])
-def test_cached_tokens_are_counted_once_and_in_the_prompt(prompt, total):
+def test_cached_tokens_are_counted_once_and_in_the_prompt(gateway, prompt, total):
     usage = {"prompt_tokens": prompt, "completion_tokens": 10, "total_tokens": total, "cache_read_input_tokens": 500}
-    assert read_usage(usage) == Usage(600, 10, 500)
+    assert chat_result(gateway, Http(200, {**answer(EVEN).body, "usage": usage})).usage == Usage(600, 10, 500)
 
 
 def test_a_firewall_costs_one_case(gateway):

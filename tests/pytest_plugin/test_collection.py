@@ -21,7 +21,7 @@ def faked(count):
     return [{**case, "fake": case["expect"]} for case in parity_cases(count)]
 
 
-def test_an_unrelated_run_is_left_alone(project):
+def test_an_unrelated_run_is_left_alone(project, autoload):
     heavy = "{'aiohttp', 'yaml', 'jsonschema_rs', 'jinja2', 'rich', 'forge_lcdl.benchmarks'}"
     write("test_it.py", f"import sys\ndef test_it(): assert not {heavy} & set(sys.modules)")
     result = project.runpytest_subprocess("-q", "-p", "no:cacheprovider", "-p", "forge_lcdl.pytest_plugin")

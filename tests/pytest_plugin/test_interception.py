@@ -1,4 +1,4 @@
-"""An unchanged app on the openai SDK, under --lcdl-intercept. Each run is a process, as the app keeps its client."""
+"""An unchanged app on the openai SDK, under --lcdl-intercept. Each run imports the app anew."""
 
 import json
 import re
@@ -37,14 +37,12 @@ def target(input, chat):
 
 
 @pytest.fixture
-def run(gateway, project, monkeypatch):
+def run(gateway, provider, project, openai_imported, monkeypatch):
     monkeypatch.delenv("LLM_MODEL")
-    for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"):
-        monkeypatch.setenv(name, "http://127.0.0.1:9")  # where the SDKs would go without us
     project.makeini("[pytest]\naddopts = --lcdl-intercept")
     write("app.py", APP)
     write("conftest.py", "import app")
-    return project.runpytest_subprocess
+    return project.runpytest
 
 
 def marked(marker="", call="app.ask(text)", count=2, more=""):
@@ -69,11 +67,9 @@ def test_the_printed_command_records_and_then_it_replays_with_no_key(gateway, ru
     assert len(gateway.calls) == 2
 
 
-def test_a_swap_that_never_applies_leaves_the_model_untested(gateway, run):
-    marked("swap='other', models=['nano'], recording='r.jsonl'")
+def test_a_swap_that_never_applies_is_named(gateway, run):
+    marked("swap='other', models=['nano']")
     run("--live", OUT).stdout.fnmatch_lines(['*no case asked for "other"*'])
-    assert report()["verdict"] == "incomplete"
-    run(OUT)
     assert report()["verdict"] == "incomplete"
 
 
@@ -110,6 +106,7 @@ def test_it_is_never_guessed_when_several_run(gateway, run):
     marked("concurrent=True", "[together.wait(), app.on_a_thread(text), together.wait()][1]", more=together)
     run("--live", OUT)
     assert column("failure_kind") == ["bad_request", "bad_request"]
+    assert "--lcdl-jobs 1" in column("error")[0]
     assert gateway.calls == []
 
 

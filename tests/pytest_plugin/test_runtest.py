@@ -163,7 +163,7 @@ def test_pytest_timeout_ends_a_hanging_case(gateway, project, mode):
 def test_pytest_timeout_ends_a_hanging_check(gateway, project):
     write("checks.py", "import time\ndef hang(output, case): time.sleep(600)")
     write_suite(1, check="checks:hang")
-    project.runpytest_subprocess(OUT, "--live", "--timeout=2").assert_outcomes(failed=1)
+    project.runpytest_subprocess(OUT, "--live", "--timeout=1").assert_outcomes(failed=1)
     assert report()["verdict"] == "incomplete"
 
 
@@ -183,13 +183,26 @@ def overlapping(gateway, calls):
     gateway.respond = respond
 
 
+SHARED_CHAT = """
+import json, urllib.request
+from forge_lcdl.types import ChatResult
+
+@pytest.fixture(scope="session")
+def lcdl_chat(lcdl_profile):
+    def chat(messages, **options):
+        body = json.dumps({"messages": messages}).encode()
+        with urllib.request.urlopen(f"{lcdl_profile.base_url}/chat/completions", body) as response:
+            return ChatResult(True, json.load(response)["choices"][0]["message"]["content"])
+    return chat
+"""
+
+
 @pytest.mark.parametrize(
     "conftest",
     [
         "",
         "@pytest.fixture(autouse=True)\ndef unrelated(): pass",
-        "@pytest.fixture(scope='session')\ndef lcdl_chat(lcdl_profile):\n"
-        "    from forge_lcdl.client.connect import chat_for_profile\n    return chat_for_profile(lcdl_profile)",
+        SHARED_CHAT,
     ],
 )
 def test_calls_overlap(gateway, project, conftest):

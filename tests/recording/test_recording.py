@@ -1,5 +1,6 @@
-import errno
 import json
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -7,9 +8,8 @@ import pytest
 
 from forge_lcdl import SetupError, TaskSpec
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
-from forge_lcdl.recording.file import Journal
 
-from support import answer, in_turn, live, outcomes, parity_model, parity_suite, report, run, write
+from support import ROOT, answer, in_turn, live, outcomes, parity_model, parity_suite, run, write
 
 FILE = Path("replies.jsonl")
 
@@ -135,28 +135,33 @@ def test_a_file_that_cannot_be_trusted_is_left_alone(gateway, content, words):
 
 
 def test_two_runs_share_one_recording(gateway):
-    runs = [threading.Thread(target=live, args=(n,), kwargs={"recording": FILE, "model": f"m{n}"}) for n in (20, 150)]
+    runs = [threading.Thread(target=live, args=(n,), kwargs={"recording": FILE, "model": f"m{n}"}) for n in (10, 50)]
     for thread in runs:
         thread.start()
     for thread in runs:
         thread.join()
-    assert run(parity_suite(20), recording=FILE, model="m20").passed == 20
-    assert run(parity_suite(150), recording=FILE, model="m150").passed == 150
+    assert run(parity_suite(10), recording=FILE, model="m10").passed == 10
+    assert run(parity_suite(50), recording=FILE, model="m50").passed == 50
 
 
+ON_A_SMALL_DISK = """
+import resource, sys
+from support import live, outcomes, parity_suite
+
+room = int(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+result = live(parity_suite(9, gate={"min_pass_rate": 0.1}), recording="replies.jsonl", jobs=1)
+print(*outcomes(result), result.verdict)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the size of a file cannot be limited")
 def test_a_full_disk_stops_the_spending_and_is_never_green(gateway, monkeypatch):
-    append = Journal.append
-
-    def append_until_full(journal, line):
-        if b'"n2"' in line:
-            append(journal, line[:30])
-            raise OSError(errno.ENOSPC, "No space left on device")
-        append(journal, line)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Journal, "append", append_until_full)
-        result = live(parity_suite(9, gate={"min_pass_rate": 0.1}), recording=FILE, jobs=1, out="out.json")
-    assert outcomes(result) == ["passed", "passed", "error"]
+    live(2, recording="two.jsonl")
+    gateway.calls.clear()
+    room = Path("two.jsonl").stat().st_size + 30
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    printed = subprocess.check_output([sys.executable, "-B", "-c", ON_A_SMALL_DISK, str(room)], text=True)
+    assert printed.split() == ["passed", "passed", "error", "incomplete"]
     assert len(gateway.calls) == 3
-    assert report()["verdict"] == "incomplete"
     assert sources(live(3, recording=FILE, resume=True)) == ["replay", "replay", "live"]

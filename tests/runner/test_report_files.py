@@ -5,11 +5,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import jsonschema_rs
 import pytest
 
 from forge_lcdl import SetupError
-from forge_lcdl._util.problems import problems
-from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl.benchmarks import (
     read_suite_result_json,
 )
@@ -18,6 +17,7 @@ from support import (
     live,
     one_case,
     parity_model,
+    published_schema,
     report,
     run,
     write,
@@ -43,8 +43,8 @@ def test_the_report_is_sorted_and_ends_its_line(awkward_result):
 
 def test_the_report_fits_its_schema(awkward_result):
     data = report(AWKWARD_REPORT)
-    assert problems(shipped_schema("report"), data) == []
-    assert set(data) == set(shipped_schema("report")["properties"])
+    jsonschema_rs.validate(published_schema("report"), data)
+    assert set(data) == set(published_schema("report")["properties"])
 
 
 def test_long_text_is_cut_in_the_report(awkward_result):
