@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: baseline test bench
+# Without cached bytecode, every process would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: baseline lint test bench
 
 baseline: .venv/installed
 	$(BIN)/pytest --lcdl-suite cheap_model_baseline --lcdl-out reports/baseline.json $(ARGS)
 
-test: .venv/installed-dev
-	$(BIN)/tox $(ARGS)
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# Other Pythons, the lower bounds, other plugins, the frameworks and installing are left to .ci/run.
+test: lint
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q --lcdl-suite all --lcdl-out 'reports/{suite}.json'
 
 bench: .venv/installed
 	$(BIN)/python bench/compare.py $(ARGS)
