@@ -4,14 +4,16 @@ import pytest
 
 from support import answer, report, write
 
+# It uses no SDK, which each of six workers would take seconds to import.
 APP = """
-import openai
-
-client = openai.OpenAI()
+import json, os, urllib.request
 
 def reply(tone, number):
-    messages = [{"role": "user", "content": f"Be {tone} about number {number}"}]
-    return client.chat.completions.create(model="mini", messages=messages).choices[0].message.content
+    body = {"model": "mini", "messages": [{"role": "user", "content": f"Be {tone} about number {number}"}]}
+    headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "content-type": "application/json"}
+    url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
+        return json.load(response)["choices"][0]["message"]["content"]
 """
 TEST = """
 import pytest
@@ -38,7 +40,7 @@ def model_and_judge(rude_from):
     return respond
 
 
-@pytest.mark.usefixtures("provider", "openai_imported")
+@pytest.mark.usefixtures("provider")
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
 def test_a_judged_app_with_variants_is_replayed_against_a_baseline(project, gateway, monkeypatch, workers):
     write("app.py", APP)

@@ -63,7 +63,7 @@ def test_a_module_scoped_fixture_lasts_for_one_suite(project):
 @pytest.mark.parametrize("flags", [["-x"], ["--stepwise"], ["-x", "-n1"]])
 def test_a_planned_stop_saves_the_replies_in_flight(gateway, project, flags):
     write_suite(30, recording="r.jsonl")
-    gateway.respond = lambda call: parity_model(wrong={6}, delay=2 if call.number > 6 else 0.05)(call)
+    gateway.respond = lambda call: parity_model(wrong={6}, delay=1 if call.number > 6 else 0.05)(call)
     project.runpytest_subprocess("--live", OUT, *flags)
     assert len(gateway.calls) > 7
     assert saved() == len(gateway.calls)

@@ -3,10 +3,10 @@
 import json
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
+
+from forge_lcdl.cli import main
 
 from support import KEY, answer, error, in_turn, parity_model, report, write, write_suite
 
@@ -139,8 +139,7 @@ def test_swallowed():
 def test_the_runner_intercepts_a_targets_sdk(gateway, run):
     gateway.respond = parity_model(wrong={1})
     path = write_suite(3, target="app:target")
-    command = [sys.executable, "-m", "forge_lcdl.benchmarks.runner", "--suite", path, "--intercept", "--live", OUT]
-    subprocess.run(command, capture_output=True)
+    assert main(["run", "--suite", str(path), "--intercept", "--live", "--out=out.json"]) == 1
     assert column("outcome") == ["passed", "wrong_answer", "passed"]
 
 

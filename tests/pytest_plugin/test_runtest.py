@@ -169,7 +169,7 @@ def test_pytest_timeout_ends_a_hanging_check(gateway, project):
 
 def test_pytest_timeout_does_not_count_a_rate_limit_pause(gateway, project):
     write_suite(1)
-    gateway.respond = in_turn(error(429, "wait", [("Retry-After", "2")]), answer({"label": "even"}))
+    gateway.respond = in_turn(error(429, "wait", [("Retry-After", "1.3")]), answer({"label": "even"}))
     project.runpytest_subprocess("--live", "--timeout=1").assert_outcomes(passed=1)
 
 

@@ -32,14 +32,14 @@ def reruns():
 def test_a_rerun_of_a_miss_keeps_the_first_answer_and_costs_nothing(gateway, project, reruns):
     write_suite(4)
     gateway.respond = right_when_asked_again({1, 2})
-    project.runpytest_subprocess(*LIVE, "-p", "rerunfailures", reruns).assert_outcomes(passed=2, failed=2)
+    project.runpytest(*LIVE, "-p", "rerunfailures", reruns).assert_outcomes(passed=2, failed=2)
     assert len(gateway.calls) == 4
 
 
 def test_a_rerun_may_mend_a_gateways_fault(gateway, project, reruns):
     write_suite(1)
     gateway.respond = in_turn(error(400, "hm"), answer({"label": "even"}))
-    project.runpytest_subprocess(*LIVE, "-p", "rerunfailures", reruns).assert_outcomes(passed=1)
+    project.runpytest(*LIVE, "-p", "rerunfailures", reruns).assert_outcomes(passed=1)
     assert warnings() == ""
 
 
@@ -47,7 +47,7 @@ def test_a_rerun_after_an_answer_is_named_and_billed(gateway, project, reruns):
     write("steps.py", "import json\ndef go(input, chat): return json.loads(chat([{'role': 'user'}]).body)")
     write_suite(1, target="steps:go", recording="r.jsonl")
     gateway.respond = in_turn(answer("prose"), answer({"label": "even"}))
-    project.runpytest_subprocess(*LIVE, "-p", "rerunfailures", reruns)
+    project.runpytest(*LIVE, "-p", "rerunfailures", reruns)
     assert "second chance" in warnings()
     assert report()["summary"][0]["prompt_tokens"] == 100
     project.runpytest("--lcdl-out=out.json")

@@ -214,8 +214,8 @@ def test_a_timeout_ends_a_slow_call(gateway, target):
 
 @pytest.mark.parametrize("target", [None, parses])
 def test_a_timeout_does_not_count_a_rate_limit_pause(gateway, target):
-    gateway.respond = in_turn(error(429, "wait", [("Retry-After", "1.5")]), answer({"label": "even"}))
-    assert outcomes(live(one_case(target, timeout=1))) == ["passed"]
+    gateway.respond = in_turn(error(429, "wait", [("Retry-After", "0.7")]), answer({"label": "even"}))
+    assert outcomes(live(one_case(target, timeout=0.5))) == ["passed"]
 
 
 def test_calls_overlap_up_to_jobs_and_rows_keep_their_order(gateway):

@@ -90,8 +90,8 @@ def check(output, case):
 
 
 @pytest.fixture
-def on_a_socket(project, tmp_path):
-    """Runs the suite on a worker that has its own folder and no environment."""
+def on_a_socket(project, autoload, tmp_path):
+    """Runs the suite on a worker that has its own folder and no environment, and so loads every plugin."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
