@@ -160,7 +160,10 @@ class ReplayClient(Client):
             request["judge"] = True
         chat_model = asked if caller.is_app and not call.kept_model else None
         return RecordingLookup(
-            call, self._recording(caller.scope), Lookup(slot, request, conditions, chat_model), settings
+            call,
+            self._recording(caller.scope),
+            Lookup(slot, request, conditions, chat_model, caller.scope.reads_tool_calls),
+            settings,
         )
 
     def _recording(self, scope: Scope) -> Recording:

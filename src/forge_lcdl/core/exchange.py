@@ -36,6 +36,7 @@ class Scope:
         selector: The pytest arguments that run the suite, for commands that we advise.
         swap: The one model of an app's that the model under test replaces.
         volatile: Regexes for text that is sent, but ignored in finding a recorded reply.
+        reads_tool_calls: Whether anything may look at a reply's tool calls, as a test or `expect_calls` does.
     """
 
     suite_id: str = ""
@@ -45,6 +46,7 @@ class Scope:
     selector: tuple[str, ...] = ()
     swap: str | None = None
     volatile: tuple[str, ...] = ()
+    reads_tool_calls: bool = True
 
 
 class Caller(NamedTuple):

@@ -63,6 +63,12 @@ def has_lost_calls(entry: Entry) -> bool:
     return has_tools and (was_empty or not saved["body"].strip())
 
 
+def lacks_what_is_asked(entry: Entry, reads_tool_calls: bool) -> bool:
+    """Tell whether a reply is of no use without its lost calls. A task that wants JSON, or got text, needs none."""
+    needs_only_text = "response_format" in entry["request"]["params"] or entry["reply"]["body"].strip()
+    return has_lost_calls(entry) and (reads_tool_calls or not needs_only_text)
+
+
 def differ(old: Entry, new: Entry) -> bool:
     """Whether the model said something else. A reply that lost its calls cannot be compared."""
     return not has_lost_calls(old) and _answer(old) != _answer(new)

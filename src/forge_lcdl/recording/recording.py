@@ -10,7 +10,16 @@ from typing import NamedTuple
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
 from forge_lcdl.core.exchange import FIXTURE_REPEAT, Response
-from forge_lcdl.recording.entries import Entry, differ, disagree, has_lost_calls, reply_of, says_the_same, with_reply
+from forge_lcdl.recording.entries import (
+    Entry,
+    differ,
+    disagree,
+    has_lost_calls,
+    lacks_what_is_asked,
+    reply_of,
+    says_the_same,
+    with_reply,
+)
 from forge_lcdl.recording.file import HEADER, Identity, Journal, identity_of, is_whole, line_of, read_entries, text_of
 from forge_lcdl.recording.key import Conditions, Fingerprint, changed_conditions, changes, is_same
 
@@ -33,6 +42,7 @@ class Lookup(NamedTuple):
     request: Fingerprint
     conditions: Conditions
     chat_model: str | None = None  # the model that a chat chose, where the slot does not name it
+    reads_tool_calls: bool = True
 
 
 class Recording:
@@ -103,7 +113,7 @@ class Recording:
     def find(self, lookup: Lookup) -> Response | None:
         entries = self._with_same_request(lookup)
         hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
-        if not hits or has_lost_calls(hits[-1]):
+        if not hits or lacks_what_is_asked(hits[-1], lookup.reads_tool_calls):
             return None
         if self._tracks_use:
             self._found.add(hash(identity_of(hits[-1])))

@@ -46,7 +46,7 @@ def _calls_of_tasks(plan: Plan, trials: Sequence[Trial], resources: Resources, c
     runner = TrialRunner(plan, resources)
     calls = client.foreseen[plan.info.suite_id]
     for trial in trials:
-        attempt = runner.run_ahead(trial, None, alone=True)
+        attempt = runner.run_in_turn(trial)
         if plan.info.judge and attempt.stop_reason:
             # The reply is not known yet, so each rubric that is left is taken to need a verdict.
             asked = len(attempt.judgement.rulings) + 1 if attempt.judgement else 0

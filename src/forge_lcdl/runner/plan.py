@@ -195,6 +195,7 @@ def resolve_settings(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector
         selector=selector,
         swap=suite.swap,
         volatile=tuple(suite.volatile),
+        reads_tool_calls=bool(suite.target) or any(case.expect_calls is not None for case in suite.cases),
     )
     gate = _settle_gate(suite, config)
     info = SuiteInfo(

@@ -50,10 +50,13 @@ class TrialRunner:
 
     def run_in_turn(self, trial: Trial) -> Attempt:
         """Get a trial's output on this thread, while no other trial runs."""
-        return self.run_ahead(trial, self.plan.case(trial).timeout, alone=True)
+        return self._run_case(trial, self.plan.case(trial).timeout, alone=True)
 
     def run_ahead(self, trial: Trial, timeout: float | None, *, alone: bool) -> Attempt:
-        """Get a trial's output on any thread. `alone` says that no other trial runs beside it."""
+        """Get a trial's output on one of the scheduler's threads. `alone` says that it has only one."""
+        return self._run_case(trial, timeout, alone=alone)
+
+    def _run_case(self, trial: Trial, timeout: float | None, *, alone: bool) -> Attempt:
         context = self.new_context(trial, timeout)
         case = self.plan.case(trial)
         body = _body_of(self.plan.suite_for(trial), case, context, self._resources.loop if alone else None)

@@ -21,7 +21,7 @@ from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations
 from forge_lcdl.runner.plan import Resources, Trial
 from forge_lcdl.runner.scoring import read_result
 from forge_lcdl.runner.transcripts import TrialDiagnostics
-from forge_lcdl.runner.trial import Attempt, Body, attempt_of, blame
+from forge_lcdl.runner.trial import Attempt, Body, blame
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.runner.user_code import failure_of_test
 from forge_lcdl.suites.model import raises_of
@@ -154,8 +154,9 @@ class MarkedTestRunner(TrialRunner):
 
     def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
         """Look for a failed call first, which is the real cause if a fixture called the app."""
-        context = self._context_in_turn(trial)
-        return attempt_of(context, blame(Err(failure), context.responses))._replace(seconds=0.0)
+        context = self._contexts.context_of(self._item(trial))
+        calls = [exchange for exchange in context.exchanges if not exchange.request.judge]
+        return Attempt(blame(Err(failure), context.responses), calls, expectations=Expectations())
 
     def _body(
         self,
@@ -174,7 +175,8 @@ class MarkedTestRunner(TrialRunner):
             else:
                 arguments[name] = item.callspec.params[name]
         if "lcdl_chat" in arguments and "lcdl_fake_chat" not in item.fixturenames:
-            # A conftest's own chat does not wrap ours, so we wrap it to get its calls into the log.
+            # Our `lcdl_chat` depends on `lcdl_fake_chat`, so this one is a conftest's own, and does not wrap ours.
+            # We wrap it, to get its calls into the log.
             context.client = CustomChatClient(arguments["lcdl_chat"], context.client)
             arguments["lcdl_chat"] = CaseChat(context)
 
