@@ -4,6 +4,7 @@ import json
 import math
 import os
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.secrets import Secret, secret_url
@@ -48,11 +49,30 @@ def _read(kind: str) -> LlmEnvProfile:
     timeout = _timeout()
     return LlmEnvProfile(
         base_url=variable("LLM_BASE_URL"),
-        api_key=variable("LLM_API_KEY") or variable("OPENAI_API_KEY"),
+        api_key=variable("LLM_API_KEY") or _openai_key_for(variable("LLM_BASE_URL")),
         model=variable("LLM_MODEL"),
         timeout_sec=timeout,
         kind=kind,
     )
+
+
+def _openai_key_for(url: str) -> str:
+    """Give OPENAI_API_KEY, unless it is known to be the key of another server than this one."""
+    key, its_url = variable("OPENAI_API_KEY"), variable("OPENAI_BASE_URL")
+    if not url:
+        return key
+    host, port = _server_of(url)
+    if its_url and _server_of(its_url) != (host, port):
+        return ""
+    return "" if key.startswith(("sk-proj-", "sk-svcacct-")) and not host.endswith(".openai.com") else key
+
+
+def _server_of(url: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(url)
+        return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        return "", 0
 
 
 def variable(name: str) -> str:

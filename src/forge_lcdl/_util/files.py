@@ -74,3 +74,20 @@ def path_for(pattern: StrPath, suite_id: str) -> Path:
     """Resolve a path from the flags, filling in `{suite}` with a name that cannot leave its folder."""
     name = re.sub(r"[^\w.@+ -]|^\.", lambda found: f"%{ord(found.group()):02X}", suite_id)
     return Path(os.fspath(pattern).replace("{suite}", name)).expanduser().absolute()
+
+
+def refuse_if_too_large(path: StrPath, name: str) -> None:
+    """Raise SetupError for a recording or report that is too large to read. `name` is what the error calls it."""
+    if Path(path).stat().st_size > 2**30:
+        raise SetupError(f"{name} is over the limit of 1 GiB; give each suite a file of its own, or use fewer cases")
+
+
+def cache_folder(start: Path) -> Path:
+    """Give the project's folder for what stays on this machine. `make_cache_folder` creates it."""
+    return project_root(start) / ".lcdl_cache"
+
+
+def make_cache_folder(folder: Path) -> None:
+    """Create the folder, and have git ignore all of it. Raises OSError."""
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from forge_lcdl._util.text import quote
@@ -135,3 +135,27 @@ def path_text(path: Iterable[str | int]) -> str:
         else:
             text += f".{part}"
     return text.removeprefix(".")
+
+
+def lenient_loads(text: str | bytes) -> Any:
+    """Parse what a server sent, as its clients would. Return None if it is not JSON, and None for a NaN within it."""
+    if isinstance(text, bytes):
+        text = text.decode("utf-8-sig", "replace")
+    try:
+        return _LENIENT.decode(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+_LENIENT = json.JSONDecoder(parse_constant=lambda name: None)
+
+
+def map_texts(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:
+    """Copy JSON data with each of its texts changed, and with `keys` each key too."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key) if keys else key: map_texts(item, change, keys=keys) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [item if type(item) is float else map_texts(item, change, keys=keys) for item in value]
+    return value

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
+from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.threads import result_of
 
 _Value = TypeVar("_Value")
@@ -18,6 +19,8 @@ _starting = threading.Lock()
 class BackgroundLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        # A loop reads `time.monotonic`, so under freezegun none of its timers would ever fire.
+        self._loop.time = monotonic  # type: ignore[method-assign]
         self._cleanups: list[Callable[[], Awaitable[object]]] = []
         self._thread = threading.Thread(target=self._loop.run_forever, name="lcdl-calls", daemon=True)
         self._thread.start()
@@ -39,7 +42,7 @@ class BackgroundLoop:
         self._cleanups.append(cleanup)
 
     def _close(self) -> None:
-        if self._thread.is_alive():  # it is not in a forked child
+        if self._thread.is_alive():  # In a forked child it is not.
             self.run(self._clean_up())
 
     async def _clean_up(self) -> None:

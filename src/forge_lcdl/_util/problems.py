@@ -1,7 +1,8 @@
 """Check a value against a JSON Schema, and say in our own words what is wrong."""
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -197,3 +198,23 @@ def _distance(branch: "list[ValidationError]") -> tuple[int, int]:
     # A wrong constant is most often the tag of another member of a union.
     wrong_tags = sum(error.kind.name == "const" for error in branch)
     return wrong_tags, len(branch)
+
+
+# A regex that is found in all of these is found in any text.
+_UNLIKE_TEXTS = ("a", "Z", "7", "é", "Two words, 10%.")
+
+
+def regex_problems(key: str, patterns: Sequence[str]) -> Iterator[Problem]:
+    """Check a setting that lists regexes, each of which should pick out some text and not all."""
+    for position, pattern in enumerate(patterns):
+        path = (key, position)
+        advice = "name only the text that changes" if key == "volatile" else "name only what it is meant for"
+        try:
+            regex = re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            yield Problem(path, f"the regex {quote(pattern)} is not valid: {error}")
+            continue
+        if regex.search(""):
+            yield Problem(path, f"the regex {quote(pattern)} matches empty text; {advice}")
+        elif all(regex.search(text) for text in _UNLIKE_TEXTS):
+            yield Problem(path, f"the regex {quote(pattern)} matches any text; {advice}")

@@ -1,21 +1,20 @@
 """Keeps keys, passwords, queries and custom headers out of files and off screens."""
 
 import json
-import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from forge_lcdl._util.json import dumps
+from forge_lcdl._util.json import dumps, map_texts
 from forge_lcdl._util.text import encodable
 
 MASK = "[redacted]"
 # Placeholder keys such as "none" or "ollama" are ordinary words, and masking them would change models' answers.
 _SHORTEST_IN_ANSWERS = 8
 _SHORTEST_IN_MESSAGES = 3
-# Longer than the prefixes that all of a provider's keys share.
+# This is longer than the prefixes that all of a provider's keys share.
 _SHORTEST_PIECE = 12
 
 
@@ -28,15 +27,22 @@ class Secret(str):
         return repr(MASK if self else "")
 
 
+def is_credential(name: str) -> bool:
+    """Tell by its name whether a header or a query's parameter holds a credential."""
+    return bool(
+        re.search("auth|key|token|secret|cookie|password|signature|^sig$", name, re.IGNORECASE)
+    ) and not re.search("idempotency|page|tokens", name, re.IGNORECASE)
+
+
 def secret_url(url: str) -> str:
-    """A URL as a `Secret`, if it has a login or a query."""
+    """Make a URL a `Secret`, if it has a login or a query."""
     if "?" in url or "@" in url:
         return Secret(url)
     return url
 
 
 def public_url(url: str) -> str:
-    """A URL without its user, password and query."""
+    """Give a URL without its user, password and query."""
     without_query = re.split("[?#]", url)[0]
     return re.sub(r"(^|(?<=//))[^/]*@", "", without_query, count=1)
 
@@ -45,7 +51,8 @@ class Redactor:
     """The secrets of one run, and the means to mask them. It is falsy while it knows of none."""
 
     def __init__(self) -> None:
-        # Longest first, so that a secret that holds another is masked whole. Replaced, never changed: threads read it.
+        # The longest come first, so that a secret that holds another is masked whole. Other threads read the
+        # tuple, so it is replaced and never changed.
         self._secrets: tuple[str, ...] = ()
         self._perhaps_public: set[str] = set()
 
@@ -54,13 +61,15 @@ class Redactor:
 
     def protect(self, value: str) -> None:
         """Mask this value from now on, in each spelling that a gateway might echo."""
+        if not value or value in self._secrets:
+            return
         escaped = json.dumps(value)[1:-1]
         spellings = {str(value), quote(value, safe=""), unquote(value), escaped, escaped.replace("/", r"\/")}
         secrets = {*self._secrets, *spellings} - {""}
         self._secrets = tuple(sorted(secrets, key=len, reverse=True))
 
     def protect_unless_said(self, value: str) -> None:
-        """For a header's or a query's value, which may be a token, or just a word such as a team's name."""
+        """Mask a header's or a query's value, which may be a token, or just a word such as a team's name."""
         if value not in self._secrets:
             self._perhaps_public.add(value)
         self.protect(value)
@@ -79,18 +88,28 @@ class Redactor:
             if value and name != "api-version":  # Azure's is a date, which an answer may well hold
                 self.protect_unless_said(value)
 
+    def protect_request(self, url: str, headers: Mapping[str, str]) -> None:
+        """Mask the credentials in an app's request."""
+        parts = urlsplit(url)
+        self.protect(parts.password or "")
+        for name, value in (*headers.items(), *parse_qsl(parts.query)):
+            if is_credential(name):
+                # An AWS signature is new each time and of no further use, but the key's id is a secret.
+                aws_key = re.match(r"AWS4-\S+ Credential=([^/]+)", value)
+                self.protect(aws_key[1] if aws_key else re.sub(r"^(Bearer|Basic|Token) +", "", value))
+
     def note_said(self, prompt: str) -> None:
-        """A word of the user's own prompt is no secret, and masking it could turn a right answer into a wrong one."""
+        """Stop masking a word of the user's own prompt. It is no secret, and a mask could spoil a right answer."""
         said = {value for value in tuple(self._perhaps_public) if value in prompt}
         if said:
             self._perhaps_public -= said
             self._secrets = tuple(secret for secret in self._secrets if secret not in said)
 
-    def text(self, text: str) -> str:
-        """Mask text that may be an answer."""
+    def text(self, text: str, mask: Callable[[str], str] | None = None) -> str:
+        """Mask text that may be an answer. `mask` gives what to put in a secret's place, if not the usual word."""
         for secret in self._secrets:
             if len(secret) >= _SHORTEST_IN_ANSWERS and secret in text:
-                text = text.replace(secret, MASK)
+                text = text.replace(secret, mask(secret) if mask else MASK)
         return text
 
     def message(self, text: str) -> str:
@@ -112,22 +131,14 @@ class Redactor:
         return text
 
     def data(self, value: Any, *, cut: bool = False) -> Any:
-        """JSON data with every text in it masked. `cut` masks it as an excerpt."""
-        if not self._secrets:
-            return value
-        if isinstance(value, str):
-            return self.excerpt(value) if cut else self.text(value)
-        if isinstance(value, dict):
-            return {self.data(key, cut=cut): self.data(item, cut=cut) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.data(item, cut=cut) for item in value]
-        return value
+        """Mask every text in JSON data. `cut` masks each as an excerpt."""
+        return map_texts(value, self.excerpt if cut else self.text, keys=True) if self._secrets else value
 
     def finds_any(self, text: str) -> bool:
         return self.text(text) != text
 
     def values(self, fields: Mapping[str, object]) -> dict[str, object]:
-        """These fields, with each value that holds a secret masked whole."""
+        """Copy these fields, with each value that holds a secret masked whole."""
         masked = dict(fields)
         for name, value in fields.items():
             if self.finds_any(str(value)):
@@ -146,32 +157,18 @@ def _without_starts(text: str, secret: str, mask: str = MASK) -> str:
         text = after[len(rest_of_secret) :]
 
 
-# Several backslashes, where JSON was put inside JSON.
+# An escape has several backslashes where JSON was put inside JSON.
 _ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|/)")
 
 
-def masked_text(text: str, redactor: Redactor) -> str:
-    """Text that can be saved. Its escapes are left as they are, unless they spell a secret."""
-    text = redactor.text(encodable(text))
+def masked_text(text: str, redactor: Redactor, mask: Callable[[str], str] | None = None) -> str:
+    """Mask text that a gateway sent, so that it can be saved. Its escapes stay, unless they spell a secret."""
+    text = redactor.text(encodable(text), mask)
     if not redactor or "\\" not in text:
         return text
     plain = _ESCAPE.sub(_unescaped, text)
-    if redactor.finds_any(plain):
-        return redactor.text(plain)
-    return text
-
-
-def masked_data(value: Any, redactor: Redactor) -> Any:
-    """JSON data that can be saved: its texts are masked, and a number that JSON lacks is None."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, str):
-        return masked_text(value, redactor)
-    if isinstance(value, list):
-        return [masked_data(item, redactor) for item in value]
-    if isinstance(value, dict):
-        return {masked_text(key, redactor): masked_data(item, redactor) for key, item in value.items()}
-    return value
+    masked = redactor.text(plain, mask)
+    return text if masked == plain else masked
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -1,1 +1,1 @@
-"""Asking a model: a `Call` goes to a `Client`, which fakes, replays or sends it. Nothing here knows of pytest."""
+"""Asking a model: a `Request` goes to a `Client`, which fakes, replays or sends it. Nothing here knows of pytest."""

@@ -1,6 +1,6 @@
 """Choosing the client that answers a request. This file alone decides between a fake, a replay and a live call.
 
-A live request goes down this chain: recording, breaker, retry, budget, gateway. `live.py` puts it together.
+A live request goes down this chain: recording (`live.py`), then breaker, retry, budget and gateway (`connections.py`).
 """
 
 import contextvars

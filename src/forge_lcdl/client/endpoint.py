@@ -3,41 +3,51 @@
 import base64
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.secrets import Redactor, Secret, public_url, secret_url
 from forge_lcdl._util.text import quote
 from forge_lcdl._version import __version__
-from forge_lcdl.core.exchange import AppRequest
 from forge_lcdl.core.settings import ModelSettings
-from forge_lcdl.env import LlmEnvProfile
+from forge_lcdl.env import LlmEnvProfile, variable
 
-_ANTHROPIC_VERSION = "2023-06-01"
 _SEE_DOCS = "forge-lcdl's docs/BENCHMARKS.md has more."
 _EXAMPLE_URL = "https://api.openai.com/v1"
 
 
+class NoGatewayError(SetupError):
+    """Neither a model's settings nor the environment say where it is served."""
+
+
 @dataclass(frozen=True)
 class Endpoint:
+    """A server that we call. If it `is_apps_own`, the app's request says all the rest."""
+
     base_url: str
-    headers: Mapping[str, str] = field(repr=False)
     timeout: float
-    messages_headers: Mapping[str, str] = field(repr=False)  # Anthropic's API takes the key in another header
+    key: str = field(default="", repr=False)
+    key_header: str | None = None
+    login: Mapping[str, str] = field(default_factory=dict, repr=False)
+    own_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    is_apps_own: bool = False
 
-    def headers_for(self, request: AppRequest) -> dict[str, str]:
-        """Ours win over the app's."""
-        theirs = {name.title(): value for name, value in request.headers.items()}
-        if request.api == "messages":
-            return {"Anthropic-Version": _ANTHROPIC_VERSION, **theirs, **self.messages_headers}
-        return {**theirs, **self.headers}
+    def headers(self, usual_key_header: str = "Authorization", apps: Mapping[str, str] = {}) -> dict[str, str]:
+        """Give a request's headers. The key goes where the settings say, or else where the API usually has it."""
+        headers = {"Content-Type": "application/json", "User-Agent": f"forge-lcdl/{__version__}", **self.login}
+        headers |= {name.title(): value for name, value in apps.items()}
+        if self.key:
+            name = (self.key_header or usual_key_header).title()
+            headers[name] = Secret(f"Bearer {self.key}") if name == "Authorization" else self.key
+        return {**headers, **self.own_headers}
 
-    def url(self, resource: str) -> str:
+    def url(self, resource: str, query: str = "") -> str:
         parts = urlsplit(self.base_url)
         path = re.sub("/+", "/", parts.path).rstrip("/").removesuffix("/chat/completions")
         host = parts.netloc.rpartition("@")[2]
-        return secret_url(urlunsplit((parts.scheme, host, f"{path}/{resource}", parts.query, "")))
+        query = "&".join(filter(None, (parts.query, query)))
+        return secret_url(urlunsplit((parts.scheme, host, f"{path}/{resource}", query, "")))
 
 
 def protect_profile(profile: LlmEnvProfile, redactor: Redactor) -> None:
@@ -46,7 +56,7 @@ def protect_profile(profile: LlmEnvProfile, redactor: Redactor) -> None:
 
 
 def endpoint_for(settings: ModelSettings, default: LlmEnvProfile, redactor: Redactor, *, needs_key: bool) -> Endpoint:
-    """Raises SetupError. `needs_key` is whether the default gateway must have one."""
+    """Find a model's gateway. `needs_key` says that the default gateway must have a key. Raises SetupError."""
     profile = settings.applied_to(default)
     protect_profile(profile, redactor)
     url_name = "base_url" if settings.base_url else "LLM_BASE_URL"
@@ -62,33 +72,30 @@ def endpoint_for(settings: ModelSettings, default: LlmEnvProfile, redactor: Reda
     if needs_key and not profile.api_key:
         missing.append(key_name)
         advice.append("For a server that takes no key, set the key to `none`.")
+        if not settings.api_key_env and variable("OPENAI_API_KEY"):
+            advice.append("OPENAI_API_KEY is not sent there, as it belongs to another server.")
     if missing:
         problem = f"a live run needs {' and '.join(missing)} in the environment."
-        raise SetupError(" ".join([problem, *advice, _SEE_DOCS]))
+        raise (SetupError if profile.base_url else NoGatewayError)(" ".join([problem, *advice, _SEE_DOCS]))
     _check_url(profile.base_url, url_name)
     _check_header(profile.api_key, key_name)
-    headers = _headers(settings, profile, redactor)
-    for_messages = replace(settings, api_key_header=settings.api_key_header or "x-api-key")
-    return Endpoint(profile.base_url, headers, profile.timeout_sec, _headers(for_messages, profile, redactor))
-
-
-def _headers(settings: ModelSettings, profile: LlmEnvProfile, redactor: Redactor) -> dict[str, str]:
-    headers = {"Content-Type": "application/json", "User-Agent": f"forge-lcdl/{__version__}"}
-    url = urlsplit(profile.base_url)
-    if url.username:
-        login = unquote(f"{url.username}:{url.password or ''}")
-        encoded = base64.b64encode(login.encode()).decode()
-        redactor.protect(login)
-        redactor.protect(encoded)
-        headers["Authorization"] = Secret(f"Basic {encoded}")
-    if profile.api_key:
-        name = (settings.api_key_header or "Authorization").title()
-        headers[name] = Secret(f"Bearer {profile.api_key}") if name == "Authorization" else profile.api_key
     for name, value in settings.headers.items():
         redactor.protect_unless_said(value)
         _check_header(value, f"the header {name.title()}")
-        headers[name.title()] = Secret(value)
-    return headers
+    own_headers = {name.title(): Secret(value) for name, value in settings.headers.items()}
+    login = _login_in(profile.base_url, redactor)
+    return Endpoint(profile.base_url, profile.timeout_sec, profile.api_key, settings.api_key_header, login, own_headers)
+
+
+def _login_in(url: str, redactor: Redactor) -> dict[str, str]:
+    parts = urlsplit(url)
+    if not parts.username:
+        return {}
+    login = unquote(f"{parts.username}:{parts.password or ''}")
+    encoded = base64.b64encode(login.encode()).decode()
+    redactor.protect(login)
+    redactor.protect(encoded)
+    return {"Authorization": Secret(f"Basic {encoded}")}
 
 
 def _check_header(value: str, name: str) -> None:

@@ -2,13 +2,15 @@
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple, Self
 
 from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import plural, quote
 from forge_lcdl.core.exchange import Caller, Client, Request, Response, failed
-from forge_lcdl.providers.answers import tool_call
+from forge_lcdl.providers.api import BadRequestError, forced_tool, tool_call
+from forge_lcdl.providers.wire import APIS, delivered
 from forge_lcdl.types import ChatResult, Message
 
 
@@ -21,7 +23,7 @@ class ChatCall(NamedTuple):
 
 class _Scripted(NamedTuple):
     reply: Response
-    tools: Sequence[tuple[str, str]] = ()  # the name and the arguments of each call to answer with
+    tools: Sequence[tuple[str, str]] = ()  # Each is the name and the arguments of a call to answer with.
     is_object: bool = False
 
 
@@ -59,15 +61,23 @@ class FakeChat(Client):
 
     def send(self, request: Request) -> Response:
         self.calls.append(ChatCall(list(request.messages), dict(request.options)))
-        scripted = self._next_scripted()
-        reply = scripted.reply
-        tools = scripted.tools
-        if scripted.is_object and request.app and request.app.forced_tool:
-            tools = [(request.app.forced_tool, reply.body)]
+        api = APIS[request.app.api] if request.app else None
+        if api and not api.has_fakes:
+            apis = "OpenAI's chat completions, responses and embeddings, and Anthropic's messages"
+            return failed("no_reply", f"fake replies serve only {apis}: name a `recording`, and run with --live")
+        reply, tools, is_object = self._next_scripted()
+        forced = forced_tool(request.options) if api and is_object else None
+        if forced:
+            tools = [(forced, reply.body)]
         if tools:
             calls = tuple(tool_call(f"call_{next(self._call_numbers)}", name, arguments) for name, arguments in tools)
             reply = Response(True, "", "tool_calls", tool_calls=calls, source="fake")
-        return reply
+        if not api or not reply.ok:
+            return reply
+        try:
+            return replace(reply, http=delivered(api.fake(request, reply), request))
+        except BadRequestError as error:
+            return failed("bad_request", str(error))
 
     def _next_scripted(self) -> _Scripted:
         if self._script:

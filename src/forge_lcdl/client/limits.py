@@ -1,14 +1,14 @@
-"""Retrying passing faults, and pausing all of a model's calls for a rate limit."""
+"""The limits on live calls: retries and rate-limit pauses, the run's budget, and the breaker that stops a model."""
 
 import asyncio
 import math
 import random
 import sys
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
+from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.text import plural
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Request, Response, failed
@@ -24,7 +24,7 @@ _LOOK_FOR_A_STOP_EVERY = 0.1
 
 
 def _backoff(seconds: float) -> float:
-    """About so many seconds, within the bounds."""
+    """Pick a wait of about so many seconds, within the bounds."""
     longest = min(max(seconds, FIRST_BACKOFF), LONGEST_BACKOFF)
     return longest * random.uniform(0.75, 1)
 
@@ -52,16 +52,16 @@ class Retrying:
         self._resume_at = 0.0
         self._limited_since: float | None = None
 
-    async def send(self, call: Request) -> Response:
-        """The last reply, with the tokens and the cost of every try."""
+    async def send(self, request: Request) -> Response:
+        """Return the last reply, with the tokens and the cost of every try."""
         tries: list[Response] = []
-        reply = await self._try_until_settled(call, tries)
+        reply = await self._try_until_settled(request, tries)
         if len(tries) == 1 and tries[0] is reply:
             return reply
         return _with_bill(reply, tries)
 
-    async def _try_until_settled(self, call: Request, tries: list[Response]) -> Response:
-        allowed = math.inf if call.timeout is None else call.timeout
+    async def _try_until_settled(self, request: Request, tries: list[Response]) -> Response:
+        allowed = math.inf if request.timeout is None else request.timeout
         spent = 0.0
         failures = 0
         pauses = 0
@@ -69,8 +69,10 @@ class Retrying:
         while spent < allowed:
             if reply and reply.retry == "pause":
                 pauses += 1
-            reply = await self._send_in_turn(call._replace(timeout=allowed - spent))
+            reply = await self._send_in_turn(request._replace(timeout=allowed - spent))
             tries.append(reply)
+            if request.link and reply.retry:
+                request.link.tell("waiting")
             if reply.failure_kind == "stopped":
                 return reply
             if spent or failures or pauses:
@@ -84,18 +86,18 @@ class Retrying:
                 return replace(reply, body=f"rate limited for over {PATIENCE:g} s: {reply.body}")
             if reply.retry == "backoff":
                 wait = reply.retry_after or _backoff(FIRST_BACKOFF * 2**failures)
-                gives_up = failures == RETRIES or wait > PATIENCE
+                gives_up = failures == RETRIES or wait > PATIENCE or request.is_apps_retry
                 if gives_up and reply.seconds < allowed:
                     return reply
-                await self._sleep_until(time.monotonic() + min(wait, allowed - reply.seconds))
+                await self._sleep_until(monotonic() + min(wait, allowed - reply.seconds))
                 spent = reply.seconds + wait
                 failures += 1
 
         if reply and reply.failure_kind != "request_timeout":
-            return reply  # no time is left to retry, but the fault is the gateway's
+            return reply  # No time is left to retry, but the fault is the gateway's.
         return failed("timeout", "the case's time ran out", source="live", seconds=max(allowed, 0))
 
-    async def _send_in_turn(self, call: Request) -> Response:
+    async def _send_in_turn(self, request: Request) -> Response:
         while True:
             await self._sleep_until(self._resume_at)
             async with self._slots:
@@ -103,12 +105,12 @@ class Retrying:
                 if reason:
                     return failed("stopped", reason)
                 # A pause may have begun while this call waited for its slot.
-                if time.monotonic() >= self._resume_at:
-                    return await self._send(call)
+                if monotonic() >= self._resume_at:
+                    return await self._send(request)
 
     def _pause(self, asked_for: float | None) -> bool:
         """Hold back every call. False if that would be too long without a success."""
-        now = time.monotonic()
+        now = monotonic()
         self._limited_since = self._limited_since or now
         # Waiting as long as the limit has lasted doubles the pauses, and any success makes them short again.
         seconds = asked_for or _backoff(now - self._limited_since)
@@ -119,14 +121,14 @@ class Retrying:
         return True
 
     async def _sleep_until(self, moment: float) -> None:
-        while time.monotonic() < moment and not self._stopped():
-            await asyncio.sleep(min(moment - time.monotonic(), _LOOK_FOR_A_STOP_EVERY))
+        while monotonic() < moment and not self._stopped():
+            await asyncio.sleep(min(moment - monotonic(), _LOOK_FOR_A_STOP_EVERY))
 
 
 ERRORS_IN_A_ROW = 10
 _FATAL = {"bad_certificate", "bad_key", "no_quota", "rejected_field", "unknown_model", "wrong_url"}
 # These say nothing of the gateway's health: the next case may well be answered.
-_NOT_COUNTED = {"cap_too_high", "request_too_large", "stopped", "timeout"}
+_NOT_COUNTED = {"cap_too_high", "redirected", "request_too_large", "stopped", "timeout"}
 _ROUNDING = 1e-9
 
 
@@ -142,9 +144,9 @@ class Budget:
         self._spent = 0.0
         self._dearest: float | None = None
         self._cost_is_unknown = False
-        self._priced: set[Send] = set()  # the models that have shown what a call of theirs costs
+        self._priced: set[Send] = set()  # These models have shown what a call of theirs costs.
 
-    async def send(self, send: Send, call: Request) -> Response:
+    async def send(self, send: Send, request: Request) -> Response:
         while not self._exhausted() and self._might_overspend(send):
             self._settled.clear()
             await self._settled.wait()
@@ -154,9 +156,13 @@ class Budget:
         self._calls += 1
         self._in_flight += 1
         try:
-            reply = await send(call)
-            self._charge(reply, send)
+            reply = await send(request)
+            if request.role != "side":
+                self._charge(reply, send)
             return reply
+        except asyncio.CancelledError:
+            self._spent += self._dearest or 0  # A request that was abandoned may be billed in full.
+            raise
         finally:
             self._in_flight -= 1
             self._settled.set()
@@ -198,9 +204,9 @@ class Breaker:
         self._answers = 0
         self._errors_in_a_row = 0
 
-    async def send(self, send: Send, call: Request) -> Response:
+    async def send(self, send: Send, request: Request) -> Response:
         answers_before = self._answers
-        reply = await send(call)
+        reply = await send(request)
         if reply.is_from_model:
             self._answers += 1
             self._errors_in_a_row = 0

@@ -1,205 +1,196 @@
 """A live run's replies: through breaker, retry and budget to the gateway, and then into the recording."""
 
 import asyncio
+from collections import Counter
 from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.files import display_path
+from forge_lcdl._util.files import display_path, make_cache_folder
+from forge_lcdl._util.json import digest
 from forge_lcdl._util.loop import background_loop
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.threads import fulfil, result_of
-from forge_lcdl.client.endpoint import endpoint_for
-from forge_lcdl.client.limits import Breaker, Budget, Retrying, Send, usable_jobs
-from forge_lcdl.client.replay import GatewayUse, RecordingLookup, ReplayClient
+from forge_lcdl.client.connections import Connection, Connections
+from forge_lcdl.client.replay import GatewayUse, ReplayClient, as_apps_failure, slot_of, with_settings
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import APP_MODEL, Caller, Request, Response, Scope, failed
-from forge_lcdl.core.settings import ModelSettings
-from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
-from forge_lcdl.types import Chat, Message
+from forge_lcdl.core.exchange import APP_MODEL, FIXTURE_REPEAT, Caller, Request, Response, Scope, failed
+from forge_lcdl.recording.key import Lookup, Slot
+from forge_lcdl.recording.recording import Line, Recording
 
-if TYPE_CHECKING:
-    from forge_lcdl.client.gateway import Gateway
-
-
-class _ConnectionKey(NamedTuple):
-    """Suites that reach a model the same way share its pauses, its stop and what was learned of it."""
-
-    name: str
-    settings: ModelSettings
-    profile: LlmEnvProfile
-
-
-class _Connection(NamedTuple):
-    model_id: str
-    url: str
-    upstream: "Gateway"
-    send: Send
+# With these fields a request builds on an earlier one, which the provider keeps only for a while.
+_BUILDS_ON_A_REPLY = ("previous_response_id", "conversation")
 
 
 class LiveClient(ReplayClient):
-    """All of a run's models are within one limit on calls in flight, and one budget."""
+    """Asks each request once in a run, and saves its reply as it arrives."""
 
     def __init__(self, config: BenchmarkRunConfig, redactor: Redactor) -> None:
         super().__init__(config, redactor)
-        self._slots = asyncio.Semaphore(usable_jobs(config))
-        self._budget = Budget(config.max_calls, config.max_cost)
-        self._connecting = asyncio.Lock()
-        self._by_caller: dict[tuple[str, str | None, LlmEnvProfile | None], _Connection] = {}
-        self._by_way: list[tuple[_ConnectionKey, _Connection]] = []
-        self._sent: set[tuple[object, ...]] = set()
+        self._connections = Connections(config, self._settings, redactor)
+        self._partial_suites: set[str] = set()
+        self._set_aside = Counter[
+            str
+        ]()  # By suite, these are the replies that a partial run kept out of its recording.
+        self._sent: set[Slot] = set()
+        self._resumed: set[Slot] = set()
+        self._embeddings: dict[object, tuple[Recording, Line]] = {}
+        self._in_flight: dict[object, asyncio.Event] = {}
         self._tasks: set[asyncio.Task[Response]] = set()
-        self._in_flight = 0
-        self._settled = asyncio.Event()
-        self._stop_reason: str | None = None
 
-    def send(self, call: Request) -> Response:
-        return _reply_in(background_loop().submit(self._send(call)))
+    def send(self, request: Request) -> Response:
+        return _reply_in(background_loop().submit(self._send(request)))
 
-    async def send_async(self, call: Request) -> Response:
-        """A call is paid for, so it goes on and is saved even if its waiter is cancelled."""
+    async def send_async(self, request: Request) -> Response:
+        """Send from any loop. A call is paid for, so it goes on and is saved even if its waiter is cancelled."""
         loop = background_loop()
         if loop.is_current:
-            task = asyncio.create_task(self._send(call))
-            self._tasks.add(task)  # the loop holds a task only weakly
+            task = asyncio.create_task(self._send(request))
+            self._tasks.add(task)  # The loop holds a task only weakly.
             task.add_done_callback(self._tasks.discard)
             return await asyncio.shield(task)
         waiter: Future[Response] = Future()
-        sending = loop.submit(self._send(call))
+        sending = loop.submit(self._send(request))
         sending.add_done_callback(lambda sent: fulfil(waiter, partial(_reply_in, sent)))
         return await asyncio.wrap_future(waiter)
 
     def prepare(self, caller: Caller) -> str:
-        if caller.is_app:
-            self._check_some_gateway(caller)
-            model_id = APP_MODEL
-        else:
-            model_id = background_loop().run(self._connection(caller)).model_id
-        self._recording(caller.scope)
-        return model_id
+        # Whether a model needs a gateway of ours is not known before an app asks for it.
+        name = APP_MODEL if caller.is_app else caller.model
+        if not caller.is_app and (caller.scope.uses_chat or self._settings.of(caller.scope, name or "").base_url):
+            name = background_loop().run(self._connections.to_gateway(caller)).model_id
+        super().prepare(caller)
+        return name or APP_MODEL
+
+    def note_selection(self, scope: Scope) -> None:
+        self._partial_suites.add(scope.suite_id)
+
+    def notes(self, scope: Scope) -> list[str]:
+        count = self._set_aside[scope.suite_id]
+        if not count:
+            return []
+        return [
+            f"only a part of the suite ran, so the recording keeps its earlier replies and {count:,} new went to "
+            ".lcdl_cache; --lcdl-resume asks only for what it lacks, and a whole run replaces them"
+        ]
 
     def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
-        found = {}
-        for (suite_id, _, _), connection in list(self._by_caller.items()):
-            if suite_id == scope.suite_id:
-                upstream = connection.upstream
-                found[connection.model_id] = GatewayUse(upstream.settings_in_force(), upstream.adaptations)
-        return found
+        return {
+            connection.model_id: GatewayUse(connection.gateway.settings_in_force(), connection.gateway.adaptations)
+            for connection in self._connections.of_suite(scope.suite_id)
+        }
 
     def knows_cost(self, caller: Caller) -> bool:
-        return caller.is_app or background_loop().run(self._connection(caller)).upstream.has_price
+        if caller.is_app or not caller.scope.uses_chat:
+            return True  # Its price depends on where the app sends it.
+        return background_loop().run(self._connections.to_gateway(caller)).gateway.has_price
 
     def was_sent(self, caller: Caller) -> bool:
-        return _trial_key(caller) in self._sent
+        return slot_of(caller, caller.model or "") in self._sent
 
     def close(self, *, at_once: bool) -> None:
         """Send no more. Calls in flight are paid for, so unless told otherwise wait until they are saved."""
-        self._stop_reason = self._stop_reason or "the run has ended"
+        self._connections.stop("the run has ended")
         try:
-            if self._by_caller and not at_once:
+            if self._in_flight and not at_once:
                 background_loop().run(self._drain())
         finally:
             super().close(at_once=at_once)
 
     async def _drain(self) -> None:
         while self._in_flight:
-            self._settled.clear()
-            await self._settled.wait()
+            await next(iter(self._in_flight.values())).wait()
 
-    def _check_some_gateway(self, caller: Caller) -> None:
-        """An app's models are not known before it asks, but they need somewhere to go."""
-        models = self._settings.models(caller.scope)
-        if not any(settings.base_url for settings in models.values()):
-            profile = caller.profile or read_certificator_profile()
-            endpoint_for(ModelSettings(), profile, self._redactor, needs_key=caller.profile is None)
+    def _prepare_to_write(self, recording: Recording) -> None:
+        if recording.path.parent == self._cache:
+            with suppress(OSError):  # The recording in it will fail with a message of its own.
+                make_cache_folder(self._cache)
+        recording.open()
 
-    async def _send(self, call: Request) -> Response:
+    async def _send(self, request: Request) -> Response:
         try:
-            reply = await self._resume_or_ask(call)
+            if request.app:
+                self._redactor.protect_request(request.app.url, request.app.headers)
+            caller = request.caller
+            connection = await self._connections.for_request(request)
+            model_id = APP_MODEL if caller.is_app else caller.model
+            model_id = model_id or (await self._connections.to_gateway(caller)).model_id
+            return await self._answer(self._lookup(request, model_id, connection.model_id, connection.url), connection)
         except SetupError as error:
-            if not call.app:
-                raise
-            reply = failed("bad_config", str(error))
-        return reply
+            return as_apps_failure(error, request)
 
-    async def _route(self, call: Request) -> tuple[str, _Connection]:
-        """The model that a call is filed under, and the connection to the one that is asked."""
-        caller = call.caller
-        if caller.is_app:
-            return APP_MODEL, await self._connection(caller._replace(model=call.kept_model))
-        model_id = caller.model or (await self._connection(caller)).model_id
-        if call.kept_model:
-            caller = caller._replace(model=call.kept_model)
-        return model_id, await self._connection(caller)
-
-    async def _resume_or_ask(self, call: Request) -> Response:
-        model_id, connection = await self._route(call)
-        filed = self._file(call, model_id, connection.model_id, connection.url)
-        if self._config.resume and not call.is_fresh:
-            saved = filed.find()
-            if saved:
-                return saved
-        self._in_flight += 1
+    async def _answer(self, lookup: Lookup, connection: Connection) -> Response:
+        request = lookup.request
+        identity = _identity_of(lookup)
+        while identity in self._in_flight:
+            await self._in_flight[identity].wait()
+        known = None if request.is_fresh else self._known_reply(lookup)
+        if known:
+            return known
+        if identity in self._embeddings:
+            return self._saved(lookup, self._reply(*self._embeddings[identity], lookup))
+        if request.may_restart and lookup.slot in self._resumed and any(map(request.options.get, _BUILDS_ON_A_REPLY)):
+            return failed("replay_miss", "this builds on a recorded reply, which the provider may have forgotten")
+        self._in_flight[identity] = asyncio.Event()
         try:
-            reply = await connection.send(filed.call)
+            reply = await connection.send(request)
             if reply.failure_kind != "stopped":
-                self._sent.add(_trial_key(call.caller))
-            return self._save(filed, reply)
+                self._sent.add(slot_of(request.caller, request.caller.model or ""))
+            return self._saved(lookup, with_settings(reply, lookup.settings)) if reply.is_from_model else reply
         finally:
-            self._in_flight -= 1
-            self._settled.set()
+            self._in_flight.pop(identity).set()
 
-    def _save(self, filed: RecordingLookup, reply: Response) -> Response:
-        if not reply.is_from_model:
-            return reply
-        try:
-            filed.recording.save(filed.lookup, reply, in_selection=filed.lookup.slot.suite in self._selections)
-        except OSError as error:
-            self._stop_reason = (
-                f"cannot save replies to {display_path(filed.recording.path)}: {error.strerror or error}"
-            )
-            return replace(reply, ok=False, body=self._stop_reason, failure_kind="not_saved", generated=reply.body)
+    def _known_reply(self, lookup: Lookup) -> Response | None:
+        """Find the reply that this trial has already had in this run, or on resuming the recorded one."""
+        scope = lookup.request.caller.scope
+        own = self.recording_of(scope)
+        for recording in (own, self._aside(scope)) if self._set_aside[scope.suite_id] else (own,):
+            line = recording.given(lookup)
+            if line:
+                return self._reply(recording, line, lookup)
+        for recording, its_lookup in self._places(lookup) if self._config.resume else ():
+            line = recording.find(its_lookup)
+            if line:
+                self._keep(lookup, recording, line)
+                self._resumed.add(lookup.slot)
+                return self._reply(recording, line, its_lookup)
+        return None
+
+    def _saved(self, lookup: Lookup, reply: Response) -> Response:
+        """Save a reply wherever it belongs, and return it. If it cannot be saved, the run stops."""
+        for recording, its_lookup in self._places(lookup):
+            try:
+                saved = self._save(recording, its_lookup, reply)
+            except OSError as error:
+                cause = f"cannot save replies to {display_path(recording.path)}: {error.strerror or error}"
+                self._connections.stop(cause)
+                return replace(reply, ok=False, body=cause, failure_kind="not_saved", generated=reply.body, http=None)
+            if lookup.request.is_embedding and not reply.is_unfinished:
+                self._embeddings[_identity_of(lookup)] = saved
         return reply
 
-    async def _connection(self, caller: Caller) -> _Connection:
-        key = (caller.scope.suite_id, caller.model, caller.profile)
-        if key not in self._by_caller:
-            async with self._connecting:
-                self._by_caller[key] = await self._shared_connection(caller)
-        return self._by_caller[key]
+    def _save(self, recording: Recording, lookup: Lookup, reply: Response) -> tuple[Recording, Line]:
+        scope = lookup.request.caller.scope
+        if scope.suite_id not in self._partial_suites:
+            return recording, recording.save(lookup, reply)
+        line = recording.save_if_new(lookup, reply)
+        if line:
+            return recording, line
+        self._set_aside[scope.suite_id] += 1
+        return self._aside(scope), self._aside(scope).save(lookup, reply)
 
-    async def _shared_connection(self, caller: Caller) -> _Connection:
-        profile = caller.profile or read_certificator_profile()
-        name = caller.model or profile.model
-        way = _ConnectionKey(name, self._settings.of(caller.scope, name), profile)
-        for known, connection in self._by_way:
-            if known == way:
-                return connection
-        connection = await self._connect(caller, way)
-        self._by_way.append((way, connection))
-        return connection
+    def _aside(self, scope: Scope) -> Recording:
+        return self._open(self._cached(scope, "{suite}.asked-again.jsonl"))
 
-    async def _connect(self, caller: Caller, way: _ConnectionKey) -> _Connection:
-        # aiohttp is slow to import, and a live run of probes or of unrelated tests needs none of it.
-        from forge_lcdl.client.gateway import Gateway, only_model
-        from forge_lcdl.providers.wire import short_model_name
 
-        endpoint = endpoint_for(way.settings, way.profile, self._redactor, needs_key=caller.profile is None)
-        if not way.name:
-            offered = await only_model(endpoint, self._redactor)
-            name = short_model_name(offered)
-            settings = self._settings.of(caller.scope, name)
-            settings = replace(settings, model=settings.model or offered)
-            return await self._connect(caller, _ConnectionKey(name, settings, way.profile))
-        upstream = Gateway(endpoint, way.settings, way.name, self._redactor)
-        if self._config.max_cost is not None and not upstream.has_price:
-            raise SetupError(f"--lcdl-max-cost needs a price for {way.name}: set [tool.lcdl.models] in pyproject.toml")
-        breaker = Breaker()
-        budgeted = partial(self._budget.send, upstream.send)
-        retrying = Retrying(budgeted, self._slots, stopped=lambda: self._stop_reason or breaker.reason)
-        return _Connection(way.name, endpoint.base_url, upstream, partial(breaker.send, retrying.send))
+def _identity_of(lookup: Lookup) -> object:
+    """Give what is equal for two requests that must get the same reply, as from two xdist workers."""
+    request, slot = lookup.request, lookup.slot
+    if request.is_embedding:
+        return request.key.exact, digest(lookup.conditions)
+    return slot.case if slot.repeat == FIXTURE_REPEAT else slot, request.key.loose, request.occurrence
 
 
 def _reply_in(sending: Future[Response]) -> Response:
@@ -207,23 +198,3 @@ def _reply_in(sending: Future[Response]) -> Response:
         return result_of(sending)
     except CancelledError:
         return failed("stopped", "the process is ending")
-
-
-def _trial_key(caller: Caller) -> tuple[object, ...]:
-    return caller.scope.suite_id, caller.model, caller.variant, caller.case_id, caller.repeat
-
-
-@lru_cache(maxsize=32)  # The cache remembers what the gateway refused, and any pause that it asked for.
-def chat_for_profile(profile: LlmEnvProfile) -> Chat:
-    """Make a live chat for code that runs a task outside any suite. It has no budget, and records nothing."""
-    from forge_lcdl.client.gateway import Gateway, only_model
-
-    redactor = Redactor()
-    endpoint = endpoint_for(ModelSettings(), profile, redactor, needs_key=False)
-    model = profile.model or background_loop().run(only_model(endpoint, redactor))
-    retrying = Retrying(Gateway(endpoint, ModelSettings(), model, redactor).send)
-
-    def chat(messages: list[Message], *, timeout: float | None = None, **options: Any) -> Response:
-        return background_loop().run(retrying.send(Request(Caller(), messages, options, timeout=timeout)))
-
-    return chat

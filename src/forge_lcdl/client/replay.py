@@ -1,47 +1,23 @@
 """Replies from recordings. A live run builds on this, since it records and may resume."""
 
+import os
 import shlex
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.files import display_path, path_for, project_root
+from forge_lcdl._util.files import cache_folder, display_path, path_for
+from forge_lcdl._util.json import digest
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import (
-    APP_MODEL,
-    Caller,
-    Client,
-    Request,
-    Response,
-    Scope,
-    failed,
-    merge_options,
-)
+from forge_lcdl.core.exchange import APP_MODEL, TOKEN_CAPS, Caller, Client, Request, Response, Scope, failed
 from forge_lcdl.core.settings import ModelSettings, SettingsBook
-from forge_lcdl.recording.key import beta_features, conditions_of, fingerprint, strip_volatile
-from forge_lcdl.recording.recording import Lookup, Recording, Slot
-
-
-class RecordingLookup(NamedTuple):
-    """A call with its model's settings applied, and its place in a recording."""
-
-    call: Request
-    recording: Recording
-    lookup: Lookup
-    settings: ModelSettings
-
-    def find(self) -> Response | None:
-        """The recorded reply. The user's price wins over its recorded cost, as it would over a gateway's."""
-        saved = self.recording.find(self.lookup)
-        cost = self.settings.cost(saved.usage) if saved else None
-        if saved and cost is not None and (cost != saved.cost_usd or not saved.price_source):
-            return replace(saved, cost_usd=cost, price_source="settings")
-        return saved
+from forge_lcdl.recording.key import Lookup, Slot, conditions_of, key_of
+from forge_lcdl.recording.recording import Line, Recording
 
 
 class GatewayUse(NamedTuple):
@@ -57,173 +33,196 @@ class ReplayClient(Client):
     def __init__(self, config: BenchmarkRunConfig, redactor: Redactor) -> None:
         self._config = config
         self._redactor = redactor
-        self._home = Path.cwd()
-        self._settings = SettingsBook(self._home)
-        # Worked out now, as a test may change the working folder.
+        # The paths are worked out now, as a test may change the working folder.
+        self._settings = SettingsBook(Path.cwd())
+        self._cache = cache_folder(Path.cwd())
         self._named_recording = config.recording and display_path(config.recording)
-        self._selections: set[str] = set()
         self._opening = threading.Lock()
-        self._recordings: dict[Path, Recording] = {}
-        self._recording_of_suite: dict[str, Recording] = {}
+        self._by_path: dict[Path, Recording] = {}
+        self._by_suite: dict[str, Recording] = {}
+        self._ended: set[Slot] = set()
 
-    def send(self, call: Request) -> Response:
+    def send(self, request: Request) -> Response:
         try:
-            return self._replay(call)
+            return self._replay(request)
         except SetupError as error:
-            if not call.app:
-                raise
-            return failed("bad_config", str(error))
+            return as_apps_failure(error, request)
 
     def prepare(self, caller: Caller) -> str | None:
-        self._settings.models(caller.scope)
-        self._recording(caller.scope)
+        self._settings.of(caller.scope, "")
+        self.recording_of(caller.scope)
         return APP_MODEL if caller.is_app else caller.model
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
-        return self._recording(scope).models(scope.suite_id)
+        return self.recording_of(scope).models(scope.suite_id)
 
     def note_selection(self, scope: Scope) -> None:
-        """Only some of this suite's cases will be asked."""
-        self._selections.add(scope.suite_id)
+        """Note that only some of this suite's cases will be asked."""
+
+    def notes(self, scope: Scope) -> list[str]:
+        """List what a suite's summary should say of its recording."""
+        return []
 
     def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
-        """The gateways that a suite has been connected to, by model id."""
+        """Give the gateways that a suite has been connected to, by model id."""
         return {}
 
     def knows_cost(self, caller: Caller) -> bool:
-        """False if the caller's replies are sure to have no cost."""
+        """Return False if the caller's replies are sure to have no cost."""
         if self._settings.of(caller.scope, caller.model or "").price:
             return True
-        model_id = APP_MODEL if caller.is_app else caller.model or ""
-        return not self._recording(caller.scope).has_only_unpriced(model_id)
+        model_id = APP_MODEL if caller.is_app else caller.model
+        replies = [entry["reply"] for entry in self.recording_of(caller.scope).entries() if entry["model"] == model_id]
+        return not replies or any("cost_usd" in reply for reply in replies)
 
     def was_sent(self, caller: Caller) -> bool:
-        """Whether any call of this caller has gone to a gateway."""
+        """Tell whether any call of this caller has gone to a gateway."""
         return False
 
-    def prune(self, scope: Scope, models: Sequence[str], repeats: int) -> int | None:
-        """See `Recording.prune`. Raises SetupError."""
-        recording = self._recording(scope)
+    def end_trial(self, caller: Caller, model_id: str, *, is_sound: bool, has_passed: bool) -> None:
+        """Note how a trial of a whole suite ended, which decides whether its earlier replies are replaced."""
+        if self._config.live or self._config.prune:
+            slot = slot_of(caller, model_id)
+            self._ended.add(slot)
+            self.recording_of(caller.scope).end(slot, is_sound=is_sound, has_passed=has_passed and self._config.live)
+
+    def prune(self, scope: Scope, models: Collection[str], repeats: int) -> int | None:
+        """Drop the replies that a whole run of these models did not use, and count them. Raises SetupError."""
+
+        def is_gone(slot: Slot) -> bool:
+            is_of_this_run = slot.suite == scope.suite_id and slot.model in models and 1 <= slot.repeat <= repeats
+            return is_of_this_run and slot not in self._ended
+
+        recording = self.recording_of(scope)
         try:
-            return recording.prune(scope.suite_id, models, repeats)
+            return recording.prune(is_gone)
         except OSError as error:
             raise SetupError(f"cannot prune {display_path(recording.path)}: {error.strerror or error}") from None
 
-    def settings_mistakes(self, scope: Scope) -> list[str]:
-        """What a live run would refuse in [tool.lcdl]."""
-        try:
-            self._settings.models(scope)
-        except SetupError as error:
-            return str(error).split("\n")
-        return []
-
     def close(self, *, at_once: bool) -> None:
-        for recording in list(self._recordings.values()):
-            with suppress(OSError, SetupError):  # left unsorted, it still holds every reply
+        for recording in list(self._by_path.values()):
+            with suppress(OSError, SetupError):  # Left untidy, it still holds every reply.
                 recording.close()
 
-    def _replay(self, call: Request) -> Response:
-        model_id = APP_MODEL if call.caller.is_app else call.caller.model or ""
-        for asked in self._models_asked(call, model_id):
-            filed = self._file(call, model_id, asked)
-            saved = filed.find()
-            if saved:
-                return saved
-        cause = filed.recording.why_missing(filed.lookup)
-        missing = f"no recorded reply in {display_path(filed.recording.path)}: {cause}"
-        return failed("replay_miss", f"{missing}. {self._how_to_record(call.caller)}")
+    def _replay(self, request: Request) -> Response:
+        caller = request.caller
+        model_id = APP_MODEL if caller.is_app else caller.model or ""
+        if request.app:
+            self._redactor.protect_request(request.app.url, request.app.headers)
+        lookups = [self._lookup(request, model_id, asked) for asked in self._models_asked(request, model_id)]
+        for lookup in lookups:
+            for recording, its_lookup in self._places(lookup):
+                line = recording.find(its_lookup)
+                if line:
+                    if self._config.prune:
+                        self._keep(lookup, recording, line)
+                    return self._reply(recording, line, its_lookup)
+        recording = self.recording_of(caller.scope)
+        miss = recording.why_missing(lookups[-1])
+        advice = f". {self._how_to_record(caller)}" if miss.needs_only_recording else ""
+        return failed("replay_miss", f"no recorded reply in {display_path(recording.path)}: {miss.cause}{advice}")
 
-    def _models_asked(self, call: Request, model_id: str) -> Sequence[str]:
-        """The models that a live run may have asked in this call's place. There is at least one."""
-        caller = call.caller
-        if call.kept_model or not caller.is_app:
-            return [call.kept_model or model_id]
+    def _models_asked(self, request: Request, model_id: str) -> Sequence[str]:
+        """List the models that a live run may have asked in this request's place. There is at least one."""
+        caller = request.caller
+        if request.kept_model is not None:
+            return [request.kept_model]
+        if not caller.is_app:
+            return [model_id]
         if caller.profile and caller.profile.model:
             return [caller.profile.model]
-        # The default model, which only the recording knows.
-        return self._recording(caller.scope).chat_models(model_id, caller.case_id, caller.repeat) or [model_id]
+        # A chat asks the default model, which only the recording knows.
+        entries = self.recording_of(caller.scope).entries(slot_of(caller, model_id))
+        return sorted({entry["chat_model"] for entry in entries if "chat_model" in entry}) or [model_id]
 
-    def _file(self, call: Request, model_id: str, asked: str, gateway_url: str | None = None) -> RecordingLookup:
-        """The call is filed under `model_id`, and goes to the model `asked`."""
-        caller = call.caller
+    def _lookup(self, request: Request, model_id: str, asked: str, gateway_url: str | None = None) -> Lookup:
+        """Describe a request that is filed under `model_id`, and goes to the model `asked`."""
+        caller = request.caller
         settings = self._settings.of(caller.scope, asked)
-        call = call._replace(options=_options_to_send(call, settings.params))
-        slot = Slot(caller.scope.suite_id, model_id, caller.case_id, caller.repeat, call.occurrence, caller.variant)
-        lasting = strip_volatile(call)
-        request = fingerprint(settings.model or asked, lasting.messages, lasting.options, self._redactor)
-        conditions = conditions_of(settings, call.options, gateway_url)
-        if call.app:
-            request["api"] = call.app.api
-            conditions.pop("json_mode", None)  # it shapes only our own requests
-            conditions |= beta_features(call.app.headers)
-        if call.judge:
-            request["judge"] = True
-        chat_model = asked if caller.is_app and not call.kept_model else None
-        return RecordingLookup(
-            call,
-            self._recording(caller.scope),
-            Lookup(slot, request, conditions, chat_model, caller.scope.reads_tool_calls),
-            settings,
-        )
+        chat_model = asked if caller.is_app and request.kept_model is None else None
+        conditions = conditions_of(request, settings, asked, gateway_url)
+        return Lookup(slot_of(caller, model_id), request, settings, conditions, chat_model)
 
-    def _recording(self, scope: Scope) -> Recording:
-        with self._opening:
-            if scope.suite_id not in self._recording_of_suite:
-                path = scope.recording or self._default_path(scope)
-                self._recording_of_suite[scope.suite_id] = self._open(path)
-            return self._recording_of_suite[scope.suite_id]
+    def _places(self, lookup: Lookup) -> list[tuple[Recording, Lookup]]:
+        """List where a reply belongs: in its suite's recording, and a shared fixture's in each other user's too."""
+        caller = lookup.request.caller
+        places = [(self.recording_of(caller.scope), lookup)]
+        for scope in caller.other_scopes:
+            request = lookup.request._replace(caller=caller._replace(scope=scope))
+            request = request._replace(key=key_of(request))  # That suite may have other `volatile` patterns.
+            theirs = lookup._replace(slot=lookup.slot._replace(suite=scope.suite_id), request=request)
+            places.append((self.recording_of(scope), theirs))
+        return places
+
+    def _keep(self, lookup: Lookup, source: Recording, line: Line) -> None:
+        for recording, its_lookup in self._places(lookup):
+            recording.keep(its_lookup, line, source)
+
+    def _reply(self, recording: Recording, line: Line, lookup: Lookup) -> Response:
+        return with_settings(recording.reply(line, lookup), lookup.settings)
+
+    def recording_of(self, scope: Scope) -> Recording:
+        """Give the file that a suite names, or else its file in the cache. Raises SetupError."""
+        if scope.suite_id not in self._by_suite:
+            self._by_suite[scope.suite_id] = self._open(scope.recording or self._cached(scope, "{suite}.jsonl"))
+        return self._by_suite[scope.suite_id]
+
+    def _cached(self, scope: Scope, pattern: str) -> Path:
+        return self._cache / path_for(pattern, scope.suite_id).name
 
     def _open(self, path: Path) -> Recording:
-        """Suites may share a file, and then they share the object."""
-        if path.resolve() not in self._recordings:
-            recording = Recording(path, tracks_use=self._config.prune)
-            self._prepare_to_write(recording)
-            self._recordings[path.resolve()] = recording
-        return self._recordings[path.resolve()]
+        """Open a recording once, since several suites may share it."""
+        with self._opening:
+            full_path = path.resolve()
+            if full_path not in self._by_path:
+                place = os.path.relpath(full_path, self._cache) if full_path.anchor == self._cache.anchor else str(path)
+                recording = Recording(path, self._cache / f"texts-{digest(place, 8)}.json", self._redactor)
+                self._prepare_to_write(recording)
+                self._by_path[full_path] = recording
+            return self._by_path[full_path]
 
     def _prepare_to_write(self, recording: Recording) -> None:
-        if self._config.live:
-            recording.prepare()
-
-    def _default_path(self, scope: Scope) -> Path:
-        folder = project_root(self._home) / ".lcdl_cache"
-        self._make_cache(folder)
-        return folder / path_for("{suite}.jsonl", scope.suite_id).name
-
-    def _make_cache(self, folder: Path) -> None:
-        with suppress(OSError):  # the recording in it will fail with a message of its own
-            folder.mkdir(exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
+        """Do nothing, as only a live run writes."""
 
     def _how_to_record(self, caller: Caller) -> str:
         if not caller.scope.selector:
             return "Record it by running the suite with live=True and resume=True"
+        config = self._config
         words = ["pytest", *caller.scope.selector, "--live", "--lcdl-resume"]
-        if self._config.intercept:
-            words.append("--lcdl-intercept")
-        if caller.model and not caller.is_app and not self._config.choose:
-            words += ["--lcdl-model", caller.model]
-        if self._config.choose:  # which takes every model, and asks only what it needs
-            words += ["--lcdl-choose", *(f"--lcdl-model={name}" for name in self._config.model)]
-        if self._config.stop_early:
-            words.append("--lcdl-stop-early")
-        if self._config.may_stop_early and self._config.min_pass_rate is not None:
-            words += ["--lcdl-min-pass-rate", str(self._config.min_pass_rate)]
-        if self._config.sample:
-            words += ["--lcdl-sample", str(self._config.sample)]
-        if self._config.seed:
-            words += ["--lcdl-seed", str(self._config.seed)]
-        if self._config.repeat > 1:
-            words += ["--lcdl-repeat", str(self._config.repeat)]
-        if self._named_recording:
-            words += ["--lcdl-recording", self._named_recording]
+        if config.choose:  # It takes every model, and asks only what it needs.
+            words += ["--lcdl-choose", *(f"--lcdl-model={name}" for name in config.model)]
+        elif caller.model or (caller.is_app and config.model):
+            words += ["--lcdl-model", caller.model or APP_MODEL]
+        words += ["--lcdl-intercept"] * config.intercept + ["--lcdl-stop-early"] * config.stop_early
+        values = {
+            "min-pass-rate": config.min_pass_rate if config.may_stop_early else None,
+            "swap": config.swap,
+            "step": config.step,
+            "sample": config.sample,
+            "seed": config.seed or None,
+            "repeat": config.repeat if config.repeat > 1 else None,
+            "recording": self._named_recording,
+        }
+        for name, value in values.items():
+            if value is not None:
+                words += [f"--lcdl-{name}", str(value)]
         return f"Record it with: {shlex.join(words)}"
 
 
-def _options_to_send(call: Request, params: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not call.app:
-        return merge_options(call.options, params)
-    if call.app.api == "embeddings":
-        return call.options
-    nulls = {name: None for name, value in call.options.items() if value is None}  # an app's own are sent too
-    return nulls | merge_options(call.options, params)
+def slot_of(caller: Caller, model_id: str) -> Slot:
+    return Slot(caller.scope.suite_id, model_id, caller.case_id, caller.variant or "", caller.repeat)
+
+
+def with_settings(reply: Response, settings: ModelSettings) -> Response:
+    """Apply today's settings to a reply. The user's price wins over a recorded cost, as it would over a gateway's."""
+    cost = settings.cost(reply.usage)
+    if cost is not None and (cost != reply.cost_usd or not reply.price_source):
+        reply = replace(reply, cost_usd=cost, price_source="settings")
+    return replace(reply, has_models_cap=True) if settings.params.keys() & set(TOKEN_CAPS) else reply
+
+
+def as_apps_failure(error: SetupError, request: Request) -> Response:
+    """Turn a mistake in the settings into a failed call. Our own chat can raise it, but an app is past our reach."""
+    if not request.app:
+        raise error
+    return failed("bad_config", str(error))

@@ -1,6 +1,7 @@
 """The options of a run, declared once for pytest, the runner and Python."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ SUITE_FLAG: dict[str, Any] = {
 
 # How --help groups the options.
 OPTION_GROUPS = {
-    "what to run": ("model", "variant", "repeat", "sample", "seed", "intercept"),
+    "what to run": ("model", "swap", "step", "variant", "repeat", "sample", "seed", "intercept"),
     "live calls and their cost": ("live", "jobs", "max_calls", "max_cost", "dry_run"),
     "recordings": ("recording", "resume", "prune"),
     "the verdict": ("min_pass_rate", "confidence", "baseline", "update_baseline", "stop_early", "choose"),
@@ -55,15 +56,17 @@ class BenchmarkRunConfig:
     html: StrPath | None = _option(None, "PATH", "Write the report as one HTML page.")
     markdown: StrPath | None = _option(None, "PATH", "Write the report as Markdown, for a pull request or job summary.")
     model: str | Sequence[str] = _option(
-        (), "NAME", "Run each case on this model; repeatable. Default: the suite's models, else LLM_MODEL."
+        (), "NAME", "Run each case on this model; repeatable. `app` is an app's own. Default: the suite's models."
+    )
+    swap: str | None = _option(None, "NAME", "Replace only this one of an app's models, or with `*` all of them.")
+    step: str | None = _option(
+        None, "MODULE:FUNCTION", "Replace an app's model only in calls made under this function."
     )
     variant: str | Sequence[str] = _option((), "NAME", "Run only this variant of a suite; repeatable.")
     repeat: int = _option(1, "N", "Ask each case N times.", _COUNT)
     jobs: int = _option(4, "N", "Live calls in flight, in total across workers. Default: 4.", _COUNT)
     recording: StrPath | None = _option(None, "PATH", "Save live replies here. Offline, replay them from here.")
-    intercept: bool = _option(
-        False, None, "Point the openai and anthropic SDKs at this run, to record and replay them."
-    )
+    intercept: bool = _option(False, None, "Intercept model calls from the start, and in unmarked tests too.")
     resume: bool = _option(False, None, "In a live run, call only for what the recording lacks.")
     prune: bool = _option(False, None, "Drop the recorded replies of this run's suites and models that it did not use.")
     max_calls: int | None = _option(None, "N", "Stop after N requests, retries included.", _COUNT)
@@ -115,6 +118,10 @@ def _check_value(option: Field[Any], value: Any) -> None:
     name = option.name.replace("_", "-")
     if option.metadata["metavar"] == "PATH" and not os.fspath(value).strip():
         raise SetupError(f"{name} must not be an empty path")
+    if name == "step" and not re.fullmatch(r"[\w.]+:[\w.<>]+", value):
+        raise SetupError(f"step must name a function as module:name, such as app:route, not {value!r}")
+    if name == "swap" and not value.strip():
+        raise SetupError("swap must not be empty")
     rule = option.metadata["rule"]
     if rule is None:
         return

@@ -4,20 +4,29 @@ Tasks, judges and intercepted apps all ask a model the same way. They build a `R
 which fakes, replays or sends it and returns a `Response`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from forge_lcdl._util.clock import monotonic
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.types import ChatResult, Message
 
+if TYPE_CHECKING:
+    import ssl
+
 Mode = Literal["fake", "replay", "live"]
+# A request is for the model under "test", for the "judge", for an "auxiliary" model of the app's such as an embedder,
+# or is a "side" call such as counting tokens.
+Role = Literal["test", "judge", "auxiliary", "side"]
 
 TOKEN_CAPS = ("max_tokens", "max_completion_tokens")
 CUT_OFF = ("length", "model_length", "max_tokens")
 # These failures are the model's doing, so they are scored and recorded like any other reply.
 MODEL_FAULTS = frozenset({"cut_off", "empty", "filtered", "not_json", "prompt_too_long", "refused"})
+MAX_BODY_BYTES = 256 * 2**20
 # Reports and recordings use this name for whichever models an app asks for by itself.
 APP_MODEL = "app"
 # A fixture's calls belong to no model under test, so they are recorded under this repeat.
@@ -34,9 +43,13 @@ class Scope:
         recording: The file that the suite or a flag names for them.
         folder: Where the search for `[tool.lcdl]` starts.
         selector: The pytest arguments that run the suite, for commands that we advise.
-        swap: The one model of an app's that the model under test replaces.
+        replaces: Whether the user named the models under test, which then take the place of an app's own.
+        swap: The one model of an app's that is replaced, or "*" for all.
+        step: The function under which an app's calls have their model replaced, as `module:name`.
         volatile: Regexes for text that is sent, but ignored in finding a recorded reply.
         reads_tool_calls: Whether anything may look at a reply's tool calls, as a test or `expect_calls` does.
+        uses_chat: Whether its cases may call our own chat, which needs a gateway. An app brings its own.
+        gates_time: Whether its gate bounds latency, so that a recording must keep the latest times.
     """
 
     suite_id: str = ""
@@ -44,9 +57,13 @@ class Scope:
     recording: Path | None = None
     folder: Path | None = None
     selector: tuple[str, ...] = ()
+    replaces: bool = False
     swap: str | None = None
+    step: str | None = None
     volatile: tuple[str, ...] = ()
     reads_tool_calls: bool = True
+    uses_chat: bool = True
+    gates_time: bool = False
 
 
 class Caller(NamedTuple):
@@ -56,6 +73,7 @@ class Caller(NamedTuple):
         model: The model under test. None leaves the choice to the environment or the gateway.
         profile: A conftest's `lcdl_profile`, which is used in place of the environment's.
         is_app: Whether the app's own models are under test, so that none is replaced.
+        other_scopes: For a shared fixture, the other suites that use it. Each one's recording gets its replies.
     """
 
     scope: Scope = Scope()
@@ -65,18 +83,86 @@ class Caller(NamedTuple):
     profile: LlmEnvProfile | None = None
     is_app: bool = False
     variant: str | None = None
+    other_scopes: tuple[Scope, ...] = ()
 
 
-class AppRequest(NamedTuple):
-    """What an app's SDK asked for. It goes on in its own API, and nothing is translated."""
+class HttpResponse(NamedTuple):
+    """A gateway's response as it arrived, or one piece of it. Header names are in lower case.
 
-    api: Literal["chat/completions", "responses", "embeddings", "messages"]  # also its path under a base URL
+    A header that came several times has a line for each value.
+    """
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "")
+
+
+@dataclass(frozen=True)
+class AppRequest:
+    """The HTTP request that an app made. It goes on in its own API, and nothing is translated.
+
+    Attributes:
+        api: The name of its API, in `providers/`.
+        model: The model that the app asked for.
+        hides_usage: Whether it is a chat stream whose app did not ask for the chunk with the token counts.
+        follows_variables: Whether the app sent it to us, by `OPENAI_BASE_URL` or the like, and so names no provider.
+        timeout: How long the app's client waits for the next bytes.
+        proxy: The proxy that its client would have used.
+        tls: The certificates that its client trusts and presents.
+    """
+
+    api: str
     model: str
-    conversation: Mapping[str, Any]  # the body's fields that hold the prompt, as they came
-    messages: list[Message]  # the same, as turns with a role each, for recordings and fakes
-    options: Mapping[str, Any]  # the rest of the body, but for the model and streaming
-    headers: Mapping[str, str]  # those that change the answer, such as anthropic-beta
-    forced_tool: str | None = None
+    method: str
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    is_stream: bool = False
+    hides_usage: bool = False
+    follows_variables: bool = False
+    timeout: float | None = None
+    proxy: str | None = field(default=None, repr=False)
+    tls: "ssl.SSLContext | None" = None
+
+
+# A live call is "waiting" in a queue, has been "sent" or shown a sign of life, or has brought a stream's next events.
+News = Literal["waiting", "sent"] | HttpResponse
+
+
+class AppLink:
+    """Connects an app that waits for a live reply with the call that fetches it.
+
+    Attributes:
+        hang_up: Done once the app has stopped waiting. Its result names the fault, or is None if there was none.
+        relayed: The pieces of a stream that the app has been given.
+        sent_at: When the provider's time began, or None while the call is in a queue.
+    """
+
+    def __init__(self, listener: Callable[[News], object]) -> None:
+        self.hang_up: Future[str | None] = Future()
+        self.hang_up.set_running_or_notify_cancel()  # A waiter that is cancelled must not cancel this too.
+        self.relayed: list[HttpResponse] = []
+        self.sent_at: float | None = None
+        self._listener = listener
+
+    def tell(self, news: News) -> None:
+        if isinstance(news, HttpResponse):
+            self.relayed.append(news)
+        else:
+            self.sent_at = None if news == "waiting" else self.sent_at or monotonic()
+        self._listener(news)
+
+
+class RequestKey(NamedTuple):
+    """The hashes by which a recording knows a request, and the values that only the exact one covers."""
+
+    loose: str = ""
+    exact: str = ""
+    values: tuple[str, ...] = ()
 
 
 class Request(NamedTuple):
@@ -84,40 +170,43 @@ class Request(NamedTuple):
 
     Attributes:
         options: The body's fields other than the model and the messages.
-        occurrence: How often the case has now made this very request, so that each time gets its own reply.
+        kept_model: The model that it goes to, unless that is the caller's model under test.
+        step: The project's own functions that made it, outermost first.
         timeout: The seconds that requests and backoff may take. Queueing and rate-limit pauses do not count.
         app: The HTTP request, if an intercepted app made it.
-        judge: The judge's model, if this asks for a verdict on the case's output.
-        is_fresh: Whether a resumed run must ask again, because the recorded reply was of no use.
+        number: Its place among the case's requests, from 1.
+        occurrence: How often the case has now made a request with this loose key, so that each gets its own reply.
+        exact_occurrence: The same count for its exact key.
+        is_fresh: Whether it must be asked, even where the recording or this run has a reply to it.
+        is_apps_retry: Whether the app is asking again after a fault, which we have already retried.
+        may_restart: Whether the case can be run again from its start, if its recorded replies cannot be built on.
     """
 
     caller: Caller
     messages: list[Message]
     options: Mapping[str, Any]
-    occurrence: int = 1
+    role: Role = "test"
+    kept_model: str | None = None
+    step: tuple[str, ...] = ()
     timeout: float | None = None
     app: AppRequest | None = None
-    judge: str | None = None
+    link: AppLink | None = None
+    key: RequestKey = RequestKey()
+    number: int = 1
+    occurrence: int = 1
+    exact_occurrence: int = 1
     is_fresh: bool = False
+    is_apps_retry: bool = False
+    may_restart: bool = False
 
     @property
-    def kept_model(self) -> str | None:
-        """Name the model that this request goes to, unless the model under test takes its place."""
-        if self.judge:
-            return self.judge
-        if self.app and (self.caller.is_app or self.is_auxiliary):
-            return self.app.model
-        return None
+    def is_embedding(self) -> bool:
+        return bool(self.app and self.app.api.endswith("embeddings"))
 
     @property
-    def is_auxiliary(self) -> bool:
-        """Tell whether it is for a judge, an embedding, or a model that the one under test does not replace."""
-        if not self.app:
-            return bool(self.judge)
-        if self.app.api == "embeddings":
-            return True
-        swap = self.caller.scope.swap
-        return bool(swap) and self.app.model != swap and not self.caller.is_app
+    def takes_params(self) -> bool:
+        """Tell whether it asks a model to write, so that the model's `params` apply to it."""
+        return not self.app or not (self.is_embedding or self.app.api in ("other", "side"))
 
 
 @dataclass(frozen=True)
@@ -129,10 +218,11 @@ class Response(ChatResult):
         generated: What the model wrote, where the call counts as failed.
         seconds: How long it took, without queueing and rate-limit pauses.
         price_source: Where the cost comes from: "settings", "gateway" or "genai-prices".
-        warning: Why a replayed reply may flatter its model.
         retry: How to try again after this failure, if at all. `retry_after` is the wait that the gateway asked for.
-        may_be_firewall: Whether it is a 403 that gives no sign of a bad key.
-        whole: The gateway's whole body, for an app's request.
+        may_be_one_off: Whether it is a 403 or 404 that is about this one request if the URL has answered others.
+        has_models_cap: Whether the model's own settings chose the cap on tokens.
+        http: The gateway's response, for an app's request.
+        is_unfinished: Whether the app stopped waiting before the end, so that a replay must not come to one either.
         given: The very object that a conftest's own chat returned, which its callers get back.
     """
 
@@ -141,12 +231,13 @@ class Response(ChatResult):
     seconds: float = 0.0
     cost_usd: float | None = None
     price_source: str | None = None
-    warning: str | None = None
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None
-    may_be_firewall: bool = False
-    whole: Mapping[str, Any] | None = field(default=None, repr=False)
+    may_be_one_off: bool = False
+    has_models_cap: bool = False
+    http: HttpResponse | None = field(default=None, repr=False)
+    is_unfinished: bool = False
     given: Any = field(default=None, repr=False)
 
     @property
@@ -165,18 +256,14 @@ def failed(kind: str, message: str, **fields: Any) -> Response:
 
 @dataclass(slots=True, eq=False)
 class Exchange:
-    """An entry in a case's log of calls. It has no response while the call is under way."""
+    """An entry in a case's log of calls. It has no response while the call is under way.
+
+    It `is_moot` if it came to nothing by no fault: the app asked again and was answered, or no longer needed it.
+    """
 
     request: Request
     response: Response | None = None
-
-
-class HttpResponse(NamedTuple):
-    """A gateway's response as it arrived. Header names are in lower case."""
-
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
+    is_moot: bool = False
 
 
 class Client:

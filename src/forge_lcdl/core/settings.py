@@ -1,13 +1,13 @@
-"""Each model's settings, from the [tool.lcdl] table of pyproject.toml."""
+"""A project's settings, from the [tool.lcdl] table of pyproject.toml."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path
-from forge_lcdl._util.problems import problems
+from forge_lcdl._util.problems import problems, regex_problems
 from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl.core.exchange import Scope
 from forge_lcdl.env import LlmEnvProfile, variable
@@ -47,36 +47,40 @@ class ModelSettings:
 _NO_SETTINGS = ModelSettings()
 
 
+class ProjectSettings(NamedTuple):
+    """One `[tool.lcdl]` table. `schemas/settings.schema.json` describes its keys."""
+
+    models: Mapping[str, ModelSettings] = {}
+    ignore_urls: Sequence[str] = ()
+    stand_ins: Sequence[str] = ()
+    volatile: Sequence[str] = ()
+
+
 class SettingsBook:
-    """The settings of the working folder's project, under those of each suite's own."""
+    """The models' settings of the working folder's project, under those of each suite's own."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._by_folder: dict[Path | None, dict[str, ModelSettings]] = {}
+        self._by_folder: dict[Path | None, Mapping[str, ModelSettings]] = {}
 
     def of(self, scope: Scope, model: str) -> ModelSettings:
         """Raises SetupError."""
-        return self.models(scope).get(model, _NO_SETTINGS)
-
-    def models(self, scope: Scope) -> Mapping[str, ModelSettings]:
-        """Every model that has settings. Raises SetupError."""
         if scope.folder not in self._by_folder:
-            models = _read_models(self._home)
-            if scope.folder:
-                models |= _read_models(scope.folder)
-            self._by_folder[scope.folder] = models
-        return self._by_folder[scope.folder]
+            of_suite = read_settings(scope.folder).models if scope.folder else {}
+            self._by_folder[scope.folder] = {**read_settings(self._home).models, **of_suite}
+        return self._by_folder[scope.folder].get(model, _NO_SETTINGS)
 
 
-def _read_models(folder: Path) -> dict[str, ModelSettings]:
-    """The models of the nearest pyproject.toml that has a [tool.lcdl] table."""
+def read_settings(folder: Path) -> ProjectSettings:
+    """Read the nearest pyproject.toml that has a [tool.lcdl] table. Raises SetupError."""
     for parent in (folder, *folder.parents):
         path = parent / "pyproject.toml"
         table = _read_table(path)
         if table is not None:
             _check_table(path, table)
-            return {name: ModelSettings(**entry) for name, entry in table.get("models", {}).items()}
-    return {}
+            models = {name: ModelSettings(**entry) for name, entry in table.get("models", {}).items()}
+            return ProjectSettings(**{**table, "models": models})
+    return ProjectSettings()
 
 
 def _read_table(path: Path) -> Any:
@@ -96,4 +100,8 @@ def _check_table(path: Path, table: Any) -> None:
         if problem.rule and _MAY_HOLD_A_SECRET.intersection(problem.path[2:]):
             problem = problem._replace(cause=problem.rule)
         mistakes.add(display_path(path), f"tool.lcdl.{problem}")
+    mistakes.raise_if_any()
+    for key in ("ignore_urls", "volatile"):
+        for problem in regex_problems(key, table.get(key, ())):
+            mistakes.add(display_path(path), f"tool.lcdl.{problem}")
     mistakes.raise_if_any()

@@ -1,82 +1,122 @@
-"""Starting and stopping the loopback server, and saying whose requests it is serving."""
+"""Starting and stopping interception: the hooks, the loopback server and the variables."""
 
+import asyncio
+import os
 import secrets
 import socket
-from contextlib import AbstractContextManager, suppress
+import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge_lcdl._util.loop import background_loop
-from forge_lcdl.intercept import variables
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.core.settings import read_settings
+from forge_lcdl.env import variable
+from forge_lcdl.intercept import hooks
+from forge_lcdl.intercept.hooks import detour
+from forge_lcdl.intercept.hooks.origins import Origin
 from forge_lcdl.intercept.recipients import Recipient, Recipients
+from forge_lcdl.intercept.variables import sdk_urls, stand_ins, variables_set
 
 if TYPE_CHECKING:
     from forge_lcdl.intercept.server import Server
-
-__all__ = ["Interceptor", "Recipient"]
 
 _BACKLOG = 1024
 _SECONDS_TO_STOP = 5
 
 
 class Interceptor:
-    """Listens on loopback and points the SDKs' variables there, until it is closed."""
+    """Takes an app's model calls until it is closed. Raises SetupError.
 
-    def __init__(self) -> None:
-        self._loop = background_loop()  # its own sockets are made now, before a plugin can forbid new ones
-        self._key = f"lcdl-stand-in-{secrets.token_hex(16)}"
+    `has_flag` is `--lcdl-intercept`, under which every model call is taken and the SDKs' variables may point at us.
+    Without it only the calls of a `serving` block are. `folders` are those whose `[tool.lcdl]` tables apply.
+    """
+
+    def __init__(self, folders: Iterable[Path], redactor: Redactor, *, has_flag: bool) -> None:
+        settings = [read_settings(folder) for folder in folders]
+        self.redactor = redactor
+        self._has_flag = has_flag
+        self._stand_ins = [name for each in settings for name in each.stand_ins]
+        self._recipients = Recipients(watches_all=has_flag)
+        self._loop = background_loop()  # Its sockets are made now, before a plugin can forbid new ones.
         self._listener = _Listener()
-        try:
-            self._listener.bind((variables.HOST, 0))
-            self._listener.listen(_BACKLOG)  # early requests wait here until the server is up
-            _, port = self._listener.getsockname()
-            self._previous = variables.point_at(port, self._key)
-        except BaseException:
-            self._listener.close()
-            raise
-        self._recipients = Recipients(port)
-        self._is_closed = False
+        self._listener.bind((detour.HOST, 0))
+        self._listener.listen(_BACKLOG)
+        ignore_urls = [pattern for each in settings for pattern in each.ignore_urls]
+        _, port = self._listener.getsockname()
+        self._address = detour.Server(port, secrets.token_hex(16), ignore_urls, self._recipients.watches)
         self._server: Server | None = None
-        self._started = self._loop.submit(self._start())
+        self._variables = ExitStack()
+        self._variables_for: tuple[bool, bool] | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._loop.submit(self._serve())
+        inherited = sys.modules.get("forge_lcdl_hooks")
+        if inherited and inherited.detour.servers:  # This is a subprocess of another run, such as an xdist worker.
+            inherited.uninstall(inherited.detour.servers[0])
+        hooks.install(self._address)
 
-    def close(self) -> None:
-        """Restore the variables and stop the server. Open requests are cut off, and their relays left to finish."""
-        if self._is_closed:
+    def set_variables(self, *, is_live: bool) -> None:
+        """Set the variables for this kind of run, unless they are set already."""
+        points_at_us = self._has_flag and (not is_live or bool(variable("LLM_BASE_URL")))
+        if self._variables_for == (is_live, points_at_us):
             return
-        self._is_closed = True
-        variables.restore(self._previous)
-        self._recipients.close()
-        with suppress(TimeoutError):
-            self._started.exception(_SECONDS_TO_STOP)
-            self._loop.submit(self._stop()).result(_SECONDS_TO_STOP)
+        self.restore_variables()
+        self._variables_for = (is_live, points_at_us)
+        values = {} if is_live else stand_ins(self._stand_ins)
+        if points_at_us:
+            # The token keeps other users of this machine from spending through our server.
+            values |= sdk_urls(f"http://{detour.HOST}:{self._address.port}/{self._address.token}")
+        values |= detour.variables_for_a_child(self._address, os.environ, Origin())
+        self._variables.enter_context(variables_set(values))
 
-    def serving(self, recipient: Recipient) -> AbstractContextManager[None]:
-        """Give `recipient` the requests that are made within the block, in place of an enclosing block's."""
-        if self._started.done():
-            self._started.result()  # raises what kept the server from starting
+    def restore_variables(self) -> None:
+        self._variables.close()
+        self._variables_for = None
+
+    def serving(self, recipient: Recipient | None) -> AbstractContextManager[None]:
+        """Give `recipient` the requests that are made within the block. With None they are left alone."""
         return self._recipients.serving(recipient)
 
-    def release(self, recipient: Recipient) -> None:
-        """Stop serving a recipient for good, though its block has not ended."""
-        self._recipients.release(recipient)
+    def settle(self, recipient: Recipient, *, for_good: bool = False) -> None:
+        """End the calls that a recipient has left open. `for_good` also refuses any later ones."""
+        if for_good:
+            self._recipients.end(recipient)
+        if self._server and self._server.has_open_calls(recipient):
+            self._loop.run(self._server.settle(recipient))
 
-    async def _start(self) -> None:
-        try:
-            # aiohttp is slow to import, so it loads here, on the background loop.
-            from forge_lcdl.intercept.server import Server
+    def close(self) -> None:
+        self.restore_variables()
+        hooks.uninstall(self._address)
+        with suppress(TimeoutError):
+            self._loop.submit(self._stop()).result(_SECONDS_TO_STOP)
 
-            self._server = Server(self._recipients, self._key)
-            await self._server.start(self._listener, _BACKLOG)
-        except BaseException:
-            self._listener.close()  # or clients would wait for ever
-            raise
+    async def _serve(self) -> None:
+        self._task = asyncio.current_task()
+        loop = asyncio.get_running_loop()
+        # aiohttp is slow to import and many runs call no SDK, so the server starts with its first connection.
+        connected = asyncio.Event()
+        with suppress(NotImplementedError):  # Windows' loop cannot wait for that.
+            loop.add_reader(self._listener, connected.set)
+            try:
+                await connected.wait()
+            finally:
+                loop.remove_reader(self._listener)
+        from forge_lcdl.intercept.server import Server
+
+        self._server = Server(self._recipients, self._address.token, self.redactor)
+        await self._server.serve(self._listener, _BACKLOG)
 
     async def _stop(self) -> None:
-        if self._server is not None:
-            await self._server.stop()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        self._listener.close()
 
 
 class _Listener(socket.socket):
     def accept(self) -> tuple[socket.socket, Any]:
-        """The usual one calls `socket.socket`. Where pytest-socket forbids that, the client would wait for ever."""
+        """Accept without calling `socket.socket`. Where pytest-socket forbids that, the client would wait for ever."""
         descriptor, address = self._accept()  # type: ignore[attr-defined]
         return _Listener(self.family, self.type, self.proto, descriptor), address

@@ -1,126 +1,93 @@
-"""Whose request is it? The tests and cases that are running, and which of them opened each connection."""
+"""Whose request is it? This tracks the tests, fixtures and cases that are running, each under a claim's number."""
 
-import socket
-import sys
+import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Protocol
+from typing import Protocol
+from weakref import WeakKeyDictionary
 
-from forge_lcdl.core.exchange import AppRequest, Response
-from forge_lcdl.intercept.variables import HOST
+from forge_lcdl.core.exchange import Request, Response
+from forge_lcdl.intercept.hooks.origins import current_claim
+
+_numbers = itertools.count(1)
 
 
 class Recipient(Protocol):
     """A test or a case, which answers for the requests that the app makes while it runs."""
 
-    async def relay(self, request: AppRequest) -> Response: ...
+    async def relay(self, request: Request) -> Response: ...
 
-    def refuse(self, message: str) -> None:
-        """A request of this recipient's was turned away, which fails its case."""
+    def refuse(self, message: str, kind: str = "bad_request") -> Response:
+        """Note that a request of this recipient's was turned away, which fails its case."""
 
 
 @dataclass(eq=False)
 class _Turn:
-    """One `serving` block."""
+    """One `serving` block. It has no recipient if it is a test that we leave alone."""
 
-    recipient: Recipient
+    claim: int
+    recipient: Recipient | None
     thread: int
-    replaces: "_Turn | None" = None
+    replaces: int | None
 
 
 class Recipients:
-    """The recipients of the server on one port. Any thread may call its methods."""
+    """Any thread may call these methods. `watches_all` says that no model call at all may go past us."""
 
-    def __init__(self, port: int) -> None:
-        self._port = port
-        self._lock = threading.Lock()
-        self._current: ContextVar[_Turn | None] = ContextVar("lcdl_turn", default=None)
+    def __init__(self, *, watches_all: bool) -> None:
+        self._watches_all = watches_all
+        self._claims: WeakKeyDictionary[Recipient, int] = WeakKeyDictionary()
         self._turns: list[_Turn] = []
-        self._released: dict[int, Recipient] = {}  # by id, which holding the recipient keeps unique
-        self._by_client_port: dict[int, Recipient] = {}
-        _add_audit_hook()
-        _watched[port] = self
-
-    def close(self) -> None:
-        del _watched[self._port]
-        with self._lock:
-            self._turns.clear()
-            self._released.clear()
-        self._by_client_port.clear()
+        self._ended: set[int] = set()
+        self._left_alone: set[int] = set()
 
     @contextmanager
-    def serving(self, recipient: Recipient) -> Iterator[None]:
-        turn = _Turn(recipient, threading.get_ident())
-        outer = self._current.get()
-        # Where the context was only copied from another thread, that thread's recipient may still be at work.
-        if outer is not None and outer.thread == turn.thread:
-            turn.replaces = outer
-        token = self._current.set(turn)
-        with self._lock:
-            if id(recipient) not in self._released:
-                self._turns.append(turn)
+    def serving(self, recipient: Recipient | None) -> Iterator[None]:
+        """Give `recipient` the requests that are made within the block, in place of an enclosing block's."""
+        claim = next(_numbers)
+        if recipient is None:
+            self._left_alone.add(claim)
+        else:
+            claim = self._claims.setdefault(recipient, claim)
+        thread, outer = threading.get_ident(), current_claim.get()
+        # Where the claim was only copied from another thread, that thread's recipient may still be at work.
+        is_nested = outer != claim and any((turn.claim, turn.thread) == (outer, thread) for turn in self._turns.copy())
+        turn = _Turn(claim, recipient, thread, outer if is_nested else None)
+        self._turns.append(turn)
+        token = current_claim.set(claim)
         try:
             yield
         finally:
-            # No lock: the garbage collector may close an abandoned coroutine anywhere, in any context.
-            with suppress(ValueError):
-                self._turns.remove(turn)
-            with suppress(ValueError):
-                self._current.reset(token)
+            self._turns.remove(turn)
+            with suppress(ValueError):  # The garbage collector may close an abandoned coroutine in any context.
+                current_claim.reset(token)
 
-    def release(self, recipient: Recipient) -> None:
-        with self._lock:
-            self._released[id(recipient)] = recipient
-            for turn in self._turns.copy():
-                if turn.recipient is recipient:
-                    with suppress(ValueError):  # it has just ended by itself
-                        self._turns.remove(turn)
+    def end(self, recipient: Recipient) -> None:
+        """Refuse a recipient's requests from now on, although its code is still running."""
+        if recipient in self._claims:
+            self._ended.add(self._claims[recipient])
 
-    def is_served(self, recipient: Recipient) -> bool:
-        return any(turn.recipient is recipient for turn in self._turns.copy())
+    def candidates(self, claim: int | None) -> list[Recipient]:
+        """List those that a request may belong to: the holder of its claim, or else all that are running."""
+        if claim in self._ended:
+            return []
+        running = self._running()
+        holders = [running[claim]] if claim in running else running.values()
+        return [recipient for recipient in holders if recipient is not None]
 
-    def running(self) -> list[Recipient]:
-        """Those that a request with no context could belong to."""
+    def watches(self, claim: int | None) -> bool:
+        """Tell whether a model call under this claim is ours. A case's is, even after the case has ended."""
+        if self._watches_all or (claim is not None and claim not in self._left_alone):
+            return True
+        return bool(self.candidates(claim))
+
+    def _running(self) -> dict[int, Recipient | None]:
         turns = self._turns.copy()
-        replaced = {turn.replaces for turn in turns}
-        by_id = {id(turn.recipient): turn.recipient for turn in turns if turn not in replaced}
-        return list(by_id.values())
-
-    def note(self, client: socket.socket) -> None:
-        """Remember whose socket this is. It is about to connect, in its caller's context."""
-        turn = self._current.get()
-        if turn is None:
-            return
-        # It would get its port only on connecting, and may be closed again before the server looks.
-        with suppress(OSError):  # it has a port already
-            client.bind((HOST, 0))
-        _, client_port = client.getsockname()
-        self._by_client_port[client_port] = turn.recipient
-
-    def claim(self, client_port: int) -> Recipient | None:
-        """The recipient in whose context a new connection was opened, if any. The note is then forgotten."""
-        return self._by_client_port.pop(client_port, None)
-
-
-_watched: dict[int, Recipients] = {}
-
-
-@cache
-def _add_audit_hook() -> None:
-    """Once for the process, since a hook cannot be removed."""
-    sys.addaudithook(_audit)
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "socket.connect" or not _watched:
-        return
-    client, address = arguments
-    if client.family != socket.AF_INET or address[0] != HOST:
-        return
-    recipients = _watched.get(address[1])
-    if recipients is not None:
-        recipients.note(client)
+        passed_over = {turn.replaces for turn in turns}
+        return {
+            turn.claim: turn.recipient
+            for turn in turns
+            if turn.claim not in passed_over and turn.claim not in self._ended
+        }

@@ -1,185 +1,141 @@
-"""The HTTP front: a request becomes an `AppRequest` for its recipient, whose `Response` is written back."""
+"""The loopback server. It reads an app's request, finds whose it is, and asks through that case's context."""
 
 import asyncio
 import hmac
-import json
 import logging
 import socket
-from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
 
-from forge_lcdl._util.json import loads
-from forge_lcdl._util.text import listing, one_line
-from forge_lcdl.core.exchange import AppRequest, Response
-from forge_lcdl.intercept.apis import chat_completions, embeddings, messages, responses
-from forge_lcdl.intercept.apis.common import Api, Json, Refusal, openai_error
+from forge_lcdl._util.json import lenient_loads
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.core.exchange import MAX_BODY_BYTES, Caller, Request
+from forge_lcdl.intercept.hooks.detour import HOST, NOTE_HEADER, tls_contexts
 from forge_lcdl.intercept.recipients import Recipient, Recipients
+from forge_lcdl.intercept.relay import CONTINUE, Relay, refusal
+from forge_lcdl.providers.api import BadRequestError, object_at
+from forge_lcdl.providers.wire import read_request
 
-MAX_REQUEST_BYTES = 32 * 2**20
-
-_APIS: dict[str, Api] = {
-    "/v1/chat/completions": chat_completions,
-    "/v1/responses": responses,
-    "/v1/embeddings": embeddings,
-    "/v1/messages": messages,
-}
-_HEADERS_THAT_MATTER = ("anthropic-version", "anthropic-beta", "openai-beta")
-
-_WRONG_KEY = (
-    "the request lacks this run's stand-in key: under --lcdl-intercept, "
-    "the app must take its key from OPENAI_API_KEY or ANTHROPIC_API_KEY"
+_NOT_OURS = (
+    "the request lacks this run's token: take the whole of OPENAI_BASE_URL or ANTHROPIC_BASE_URL as the base URL"
 )
-_NOBODYS = "the request belongs to no test or case: under --lcdl-intercept, a model can be called only while one runs"
-_TOO_LATE = "the request belongs to a test or case that has ended or timed out"
+_NOBODYS = "the request belongs to no running test, fixture or case: a test must wait for the work that it starts"
 _ANYBODYS = (
-    "a request came from a thread or process of the app's own while several cases were running, so it could be "
+    "a request came from a thread or process that no case started while several cases were running, so it could be "
     "any one's: to run cases one at a time, drop concurrent=True or pass --lcdl-jobs 1"
 )
-
-# Who opened the connection that a task is handling.
-_opener: ContextVar[Recipient | None] = ContextVar("lcdl_opener")
+_STILL_WAITING = "the app was still waiting for this call when its case ended"
+_LONGEST_HEADER = 2**18
+# An app that has just closed a connection gets this long for us to see it.
+_SECONDS_TO_SEE_A_HANG_UP = 0.1
 
 
 class Server(web.Server):
     """All of it runs on the background loop."""
 
-    def __init__(self, recipients: Recipients, key: str) -> None:
+    def __init__(self, recipients: Recipients, token: str, redactor: Redactor) -> None:
         # What aiohttp logs would turn up in the output of whichever test is running.
         silent = logging.Logger(__name__)
         silent.disabled = True
-        # A call is paid for even if its client has gone, so handlers are not cancelled.
-        super().__init__(self._handle, handler_cancellation=False, access_log=None, logger=silent, tcp_keepalive=False)
+        limits: dict[str, Any] = {"max_line_size": _LONGEST_HEADER, "max_field_size": _LONGEST_HEADER}
+        super().__init__(
+            self._handle, handler_cancellation=True, access_log=None, logger=silent, tcp_keepalive=False, **limits
+        )
         self._recipients = recipients
-        self._key = key.encode()
-        self._accepting: asyncio.Server | None = None
+        self._token = token
+        self._redactor = redactor
+        self._open: dict[Recipient, set[Relay]] = {}
 
-    async def start(self, listener: socket.socket, backlog: int) -> None:
-        self._accepting = await asyncio.get_running_loop().create_server(self, sock=listener, backlog=backlog)
-
-    async def stop(self) -> None:
-        if self._accepting is not None:
-            self._accepting.close()
-        for connection in self.connections:
-            if connection.transport is not None:
-                connection.transport.abort()
-        await asyncio.sleep(0)  # in which their sockets close
-
-    def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
-        super().connection_made(handler, transport)
-        _, client_port = transport.get_extra_info("peername")
-        _opener.set(self._recipients.claim(client_port))  # the connection's task starts next, and inherits it
-
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
-        opener = _opener.get()
-        concerned: list[Recipient] = []
+    async def serve(self, listener: socket.socket, backlog: int) -> None:
+        """Serve until cancelled."""
+        accepting = await asyncio.get_running_loop().create_server(self, sock=listener, backlog=backlog)
         try:
-            if opener is not None and self._recipients.is_served(opener):
-                concerned = [opener]
-            self._check_key(request)
-            if opener is None:
-                concerned = self._recipients.running()
-            if len(concerned) > 1:
-                raise Refusal(_ANYBODYS)
-            if not concerned:
-                raise Refusal(_NOBODYS if opener is None else _TOO_LATE)
-            return await self._answer(request, concerned[0])
-        except Refusal as refusal:
-            for recipient in concerned:
-                if self._recipients.is_served(recipient):
-                    recipient.refuse(str(refusal))
-            return _error(request, str(refusal), refusal.status)
+            await asyncio.Event().wait()
+        finally:
+            accepting.close()
+            for connection in self.connections:
+                if connection.transport is not None:
+                    connection.transport.abort()
+            await asyncio.sleep(0)  # Their sockets close meanwhile.
 
-    def _check_key(self, request: web.BaseRequest) -> None:
-        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        for offered in (bearer, request.headers.get("x-api-key", "")):
-            if hmac.compare_digest(offered.encode(errors="replace"), self._key):
-                return
-        raise Refusal(_WRONG_KEY)
+    def has_open_calls(self, recipient: Recipient) -> bool:
+        return recipient in self._open
 
-    async def _answer(self, request: web.BaseRequest, recipient: Recipient) -> web.Response:
-        api = _api_for(request)
-        body = await _read_body(request)
-        headers = {name: request.headers[name] for name in _HEADERS_THAT_MATTER if name in request.headers}
-        asked = api.read(body, headers)
-        if not self._recipients.is_served(recipient):  # it ended while the body was on its way
-            raise Refusal(_TOO_LATE)
-        reply = await _relay(recipient, asked)
-        if reply.whole is None and not reply.ok:
-            return _error(request, reply.body)
+    async def settle(self, recipient: Recipient) -> None:
+        """Cut off a recipient's open calls, and wait until each is in its log."""
+        relays = self._open.get(recipient, set()).copy()
+        endings = [relay.ended for relay in relays]
+        if endings:
+            await asyncio.wait(endings, timeout=_SECONDS_TO_SEE_A_HANG_UP)
+            for relay in relays:
+                relay.cut_off(_STILL_WAITING)
+            await asyncio.wait(endings)
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        note = object_at(lenient_loads(http.headers.get(NOTE_HEADER, "")))
+        first_segment, _, rest = http.raw_path.lstrip("/").partition("/")
+        follows_variables = self._is_token(first_segment)
+        if not follows_variables and not self._is_token(note.get("token")):
+            return refusal(_NOT_OURS)
+        candidates = self._recipients.candidates(note.get("claim"))
         try:
-            return _success(api, asked, reply, body)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Refusal(f"the reply is not in the shape of {request.path}: {_describe(error)}") from None
+            if len(candidates) != 1:
+                raise BadRequestError(_ANYBODYS if candidates else _NOBODYS)
+            request = await self._read(http, note, f"http://{HOST}/{rest}" if follows_variables else None)
+            if candidates[0] not in self._recipients.candidates(note.get("claim")):
+                return refusal(_NOBODYS)  # Its case ended while the body was on its way.
+        except BadRequestError as error:
+            for recipient in candidates:
+                recipient.refuse(str(error))
+            return refusal(str(error))
+        return await self._relay(http, request, candidates[0], is_hooked=bool(note))
+
+    def _is_token(self, text: object) -> bool:
+        return hmac.compare_digest(str(text).encode(errors="replace"), self._token.encode())
+
+    async def _read(self, http: web.BaseRequest, note: dict[str, Any], url_of_ours: str | None) -> Request:
+        """Read a request. `url_of_ours` is its URL without the token, if the SDKs' variables sent it to us."""
+        body = await _body_of(http)
+        url = url_of_ours or note["url"]
+        headers = {name.lower(): ", ".join(http.headers.getall(name)) for name in http.headers}
+        ours = (NOTE_HEADER, "host") if headers.get("host", "").startswith(HOST) else (NOTE_HEADER,)
+        headers = {name: value for name, value in headers.items() if name not in ours}
+        self._redactor.protect_request(url, headers)
+        app, messages, options = read_request(http.method, url, headers, body)
+        app = replace(app, follows_variables=bool(url_of_ours), timeout=note.get("timeout"))
+        if not url_of_ours:
+            app = replace(app, proxy=note["proxy"], tls=tls_contexts.get(note["tls"] or ""))
+        return Request(Caller(), messages, options, step=tuple(note.get("step", ())), app=app)
+
+    async def _relay(
+        self, http: web.BaseRequest, request: Request, recipient: Recipient, *, is_hooked: bool
+    ) -> web.StreamResponse:
+        beside = self._open.setdefault(recipient, set())
+        relay = Relay(http, request, recipient, beside, is_hooked=is_hooked)
+        beside.add(relay)
+
+        def forget(ended: object) -> None:
+            beside.discard(relay)
+            if not beside and self._open.get(recipient) is beside:
+                del self._open[recipient]
+
+        relay.ended.add_done_callback(forget)
+        return await relay.respond()
 
 
-def _api_for(request: web.BaseRequest) -> Api:
-    if request.method != "POST" or request.path not in _APIS:
-        asked = one_line(f"{request.method} {request.path}")
-        raise Refusal(f"--lcdl-intercept does not serve {asked}, only a POST to {listing(_APIS)}")
-    return _APIS[request.path]
-
-
-async def _read_body(request: web.BaseRequest) -> Json:
+async def _body_of(http: web.BaseRequest) -> bytes:
+    if "expect" in http.headers and http.transport:
+        http.transport.write(CONTINUE)
     data = bytearray()
     try:
-        async for chunk in request.content.iter_any():
+        async for chunk in http.content.iter_any():
             data += chunk
-            if len(data) > MAX_REQUEST_BYTES:
-                raise Refusal("the request is over the limit of 32 MiB", status=413)
-    except Refusal:
-        raise
-    except Exception as error:  # aiohttp has several, for a lost connection, a bad chunk and a bad encoding
-        raise Refusal(f"the request's body could not be read: {_describe(error)}") from None
-    try:
-        body = loads(data.decode())
-    except ValueError as error:
-        raise Refusal(f"the request's body is not JSON: {error}") from None
-    if not isinstance(body, dict):
-        raise Refusal("the request's body is not a JSON object")
-    return body
-
-
-async def _relay(recipient: Recipient, asked: AppRequest) -> Response:
-    try:
-        return await recipient.relay(asked)
-    except Exception as error:
-        raise Refusal(f"the request could not be passed on: {_describe(error)}") from None
-    except asyncio.CancelledError:
-        task = asyncio.current_task()
-        if task is not None and task.cancelling():  # the process is exiting
-            raise
-        raise Refusal("the call was cancelled") from None
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
-
-
-def _success(api: Api, asked: AppRequest, reply: Response, body: Json) -> web.Response:
-    if reply.whole is None:
-        whole = api.build(asked, reply)
-    else:
-        whole = dict(reply.whole)
-    if body.get("stream"):
-        return _response(200, "".join(api.stream(whole, body)), "text/event-stream")
-    return _response(200, json.dumps(whole), "application/json")
-
-
-def _error(request: web.BaseRequest, message: str, status: int = 400) -> web.Response:
-    if request.path.startswith("/v1/messages") or "anthropic-version" in request.headers:
-        error = messages.error(message)
-    else:
-        error = openai_error(message)
-    response = _response(status, json.dumps(error), "application/json")
-    response.headers["x-should-retry"] = "false"
-    return response
-
-
-def _response(status: int, text: str, content_type: str) -> web.Response:
-    # A connection tells whose request it carries only if it is never used again.
-    headers = {"Content-Type": content_type, "Connection": "close"}
-    response = web.Response(status=status, body=text.encode(), headers=headers)
-    response.force_close()
-    return response
+            if len(data) > MAX_BODY_BYTES:
+                break
+    except Exception as error:  # aiohttp has several kinds, for a bad chunk and a bad encoding.
+        raise BadRequestError(f"the request's body could not be read: {error}") from None
+    if len(data) > MAX_BODY_BYTES:
+        raise BadRequestError("the request is over the limit of 256 MiB")
+    return bytes(data)

@@ -1,9 +1,8 @@
-"""Whose doing a gateway's error is, and whether to try again. Nothing here depends on one API."""
+"""Reading a gateway's error: whose doing it is, whether to try again, and how long to wait. No one API is assumed."""
 
 import json
 import math
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,9 +10,11 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
+from forge_lcdl._util.clock import epoch_seconds
 from forge_lcdl._util.secrets import Redactor, masked_text, public_url
 from forge_lcdl._util.text import one_line
 from forge_lcdl.core.exchange import HttpResponse, Response, failed
+from forge_lcdl.providers.api import object_at, objects_in
 
 _DEEPEST = 5
 _LONGEST = 8000
@@ -37,6 +38,7 @@ class Complaint:
         messages: list[str] = []
         for layer in reversed(layers):
             self.labels += [str(layer[key]).lower() for key in ("code", "type", "status") if layer.get(key)]
+            self.labels += [label.lower() for label in _detailed_codes(layer)]
             self.param = self.param or str(layer.get("param") or "")
         for layer in layers:
             message = _as_text(layer.get("message") or "")
@@ -48,14 +50,14 @@ class Complaint:
         self._request = _plain(json.dumps(sent, ensure_ascii=False))
 
     def says(self, pattern: str) -> re.Match[str] | None:
-        """The first match in the message that is the gateway's own wording, and not ours quoted back."""
+        """Find the first match in the message that is the gateway's own wording, and not ours quoted back."""
         for match in re.finditer(pattern, self._words):
             if not self._is_quoted(match):
                 return match
         return None
 
     def mentions(self, pattern: str) -> bool:
-        """Whether the pattern is in a code, a type, the blamed field or the gateway's own wording."""
+        """Tell whether the pattern is in a code, a type, the blamed field or the gateway's own wording."""
         fields = " ".join([*self.labels, self.param.lower()])
         return bool(re.search(pattern, fields) or self.says(pattern))
 
@@ -72,6 +74,16 @@ class Complaint:
             if len(passage) == length and passage in self._request:
                 return True
         return False
+
+
+def _detailed_codes(error: Mapping[str, Any]) -> Iterator[str]:
+    """List the codes that OpenRouter, Anthropic and Gemini put in an error's details."""
+    for code in (object_at(error.get("metadata")).get("error_type"), object_at(error.get("details")).get("error_code")):
+        if code:
+            yield str(code)
+    for detail in objects_in(error.get("details")):
+        for violation in objects_in(detail.get("violations")):
+            yield f"quota {violation.get('quotaId')}"
 
 
 def _unwrap(error: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -103,13 +115,13 @@ def _as_text(message: Any) -> str:
 
 
 def _plain(text: str) -> str:
-    """Text without the case, quotes and escapes that change when it is echoed."""
+    """Strip text of the case, quotes and escapes that change when it is echoed."""
     spaced = re.sub(r"\\+[nrt]", " ", text).lower()
     return " ".join(re.sub(r"[\\\"'`]", "", spaced).split())
 
 
 def _our_texts(value: Any) -> Iterator[str]:
-    """The names and texts in a request that we or the user chose. The API's own vocabulary is left out."""
+    """List the names and texts in a request that we or the user chose, without the API's own vocabulary."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -124,16 +136,23 @@ def _our_texts(value: Any) -> Iterator[str]:
 
 
 class _Sign(NamedTuple):
+    """How to recognise one kind of failure.
+
+    `label` is matched against an error's codes and types, and against its message, where a proxy may repeat them.
+    `words` is matched against the message only.
+    """
+
     kind: str
-    label: str | None  # matched against an error's code and type, and its message, where a proxy may repeat them
-    words: str  # matched against the message only
+    label: str | None
+    words: str
 
 
-# In order: the account's and the provider's troubles come before anything that would be scored.
+# The order matters: the account's and the provider's troubles come before anything that would be scored.
 _SIGNS = (
     _Sign(
         "no_quota",
-        r"insufficient_(user_)?quota|budget_exceeded|billing_(hard_limit|not_active|error)",
+        r"insufficient_(user_)?quota|budget_exceeded|billing_(hard_limit|not_active|error)"
+        r"|spend_limit_(reached|exceeded)|credit_balance_exhausted|servicequotaexceeded|^quota .*perday",
         r"budget has been exceeded|credit balance|insufficient (balance|credits?)|api usage limits?|spending limit",
     ),
     _Sign(
@@ -143,23 +162,24 @@ _SIGNS = (
         r" (has been|was|is) (\w+ly )?(flagged|suspended|deactivated|disabled|banned|blocked|terminated|restricted)",
     ),
     _Sign("request_too_large", r"tokens_limit_reached", r"request too large.{0,200}\b(per min|per day|tpm|tpd)"),
-    _Sign("rate_limited", r"rate_?limit", r"rate limit (reached|exceeded)"),
+    _Sign("rate_limited", r"rate_?limit|throttlingexception", r"rate limit (reached|exceeded)"),
     _Sign("overloaded", r"overloaded|insufficient_system_resource|content_filter_error", r"(over|at) capacity"),
     _Sign("not_json", r"json_validate_failed", r"failed to generate json"),
     _Sign(
         "filtered",
         r"content_?filter|content_?policy(?!_fallback)|moderation|prohibited_content|safety_check_type"
-        r"|responsibleaipolicyviolation|data_inspection_failed",
+        r"|responsibleaipolicyviolation|data_inspection_failed|bio_policy|invalid_prompt$",
         r"(input|prompt|content) (was|is) flagged|flagged|content management policy|content exists risk"
         r"|(content|prompt|input) violates|blocked (this|the|your) prompt|(prompt|content) (was |is )?blocked"
-        r"|(rejected|blocked).{0,30}\bsafety",
+        r"|(rejected|blocked).{0,30}\bsafety|blocked by content filter",
     ),
     _Sign(
         "prompt_too_long",
         r"exceed_context_size|context_?(length|window)_?exceeded|string_above_max_length",
         r"maximum (context|prompt) length|prompt is too long|exceeds? (the )?(available |models )?context"
         r"|input token count.{0,40} exceeds|longer than the (context|maximum model) length"
-        r"|must have less than \d+ tokens|context (size|length|window) (has been |was |is )?exceeded",
+        r"|must have less than \d+ tokens|context (size|length|window) (has been |was |is )?exceeded"
+        r"|too many (input )?tokens(?!,? (per|please wait))|input is too long",
     ),
     _Sign("cut_off", None, r"could not finish the message|output limit was reached"),
     _Sign(
@@ -173,8 +193,8 @@ _SIGNS = (
 # Gateways label these as rate limits, but no wait lifts them.
 _LASTING_LIMITS = ("no_quota", "request_too_large")
 _STATUSES_OF_A_REFUSAL = (200, 400, 422, 500, 501)
-_CONTEXT_SIZE = r"(?:context length is|\d >) (\d{1,12})"
-_PROMPT_SIZE = r"(\d{1,12}) (?:in the messages|in your prompt|of text input|input tokens|\+ \d)"
+_CONTEXT_SIZE = r"(?:context length (?:is|of)(?: only)?|max_model_len ?=|\d >) ?(\d{1,12})"
+_PROMPT_SIZE = r"(\d{1,12}) (?:in the messages|in your prompt|of text input|input tokens|prompt tokens|\+ \d)"
 
 
 @dataclass(frozen=True)
@@ -188,8 +208,9 @@ class Refusal:
 def read_error(
     error: Mapping[str, Any], response: HttpResponse, redactor: Redactor, sent: Mapping[str, Any]
 ) -> Response | Refusal:
-    """What an error means. `sent` is the request's body, whose words are never taken for the gateway's."""
-    complaint = Complaint(error, sent)
+    """Work out what an error means. `sent` is the request's body, whose words are never taken for the gateway's."""
+    # Bedrock names an error's type in a header.
+    complaint = Complaint({"type": response.headers.get("x-amzn-errortype"), **error}, sent)
     status = response.status
     if status == 200 and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
         status = int(error["code"])
@@ -201,12 +222,14 @@ def read_error(
 
     wait = wait_in_headers(response.headers) or wait_in_body(response.body, complaint)
     kind = _kind(status, complaint, wait)
+    if kind in ("wrong_url", "unknown_model") and status == 404:
+        return failed(kind, message, may_be_one_off=True)
     if kind == "overloaded":
         may_retry = response.headers.get("x-should-retry") != "false"
         return failed("gateway_error", message, retry_after=wait, retry="backoff" if may_retry else None)
     reply = failed(kind, message, retry_after=wait)
     if kind == "forbidden":
-        return replace(reply, failure_kind="bad_key", may_be_firewall=True)
+        return replace(reply, failure_kind="bad_key", may_be_one_off=True)
     if kind == "not_json":
         return replace(reply, generated=masked_text(str(error.get("failed_generation") or ""), redactor))
     if kind not in ("gateway_error", "rate_limited"):
@@ -245,7 +268,7 @@ def _kind(status: int, complaint: Complaint, wait: float | None) -> str:
     if status == 403:
         return "forbidden"
     if status == 413:
-        return "prompt_too_long"
+        return "request_too_large"  # It is a limit on bytes, which is the gateway's and not the model's.
     if status == 404 and complaint.mentions("model"):
         return "unknown_model"
     if status in (404, 405) or 300 <= status < 400 or (status == 200 and complaint.mentions("endpoint")):
@@ -254,7 +277,7 @@ def _kind(status: int, complaint: Complaint, wait: float | None) -> str:
 
 
 def _sign(complaint: Complaint) -> str | None:
-    """The kind that the error's code or type shows, or else its message. Gateways disagree on statuses."""
+    """Find the kind that the error's code or type shows, or else its message. Gateways disagree on statuses."""
     labelled = _labelled_kind(complaint.labels)
     if labelled and labelled != "rate_limited":
         return labelled
@@ -273,7 +296,7 @@ def _labelled_kind(labels: list[str]) -> str | None:
 
 
 def _prompt_alone_fits(complaint: Complaint) -> bool:
-    """Whether it is only the room kept for the reply that overflows the context."""
+    """Tell whether it is only the room kept for the reply that overflows the context."""
     context = complaint.says(_CONTEXT_SIZE)
     prompt = complaint.says(_PROMPT_SIZE)
     if not context or not prompt:
@@ -322,4 +345,4 @@ def _seconds_until(date: str) -> float:
     except (ValueError, OverflowError):
         return 0
     # HTTP's dates are in GMT, even in the form that names no zone.
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - epoch_seconds()

@@ -13,11 +13,16 @@ _CACHED = (
     "cache_read_input_tokens",
     "prompt_cache_hit_tokens",
 )
-_REASONING = ("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens")
+_REASONING = (
+    "completion_tokens_details.reasoning_tokens",
+    "output_tokens_details.reasoning_tokens",
+    "output_tokens_details.thinking_tokens",
+    "thinking_tokens",
+)
 
 
 def read_usage(usage: Any) -> Usage | None:
-    """The tokens in a response's `usage`, with cached ones in the prompt's and reasoning in the completion's."""
+    """Read a response's `usage`, with cached tokens among the prompt's and reasoning among the completion's."""
     prompt = _prompt_tokens(usage)
     completion = _count(usage, "completion_tokens", "output_tokens")
     if not prompt and not completion:
@@ -41,7 +46,7 @@ def read_usage(usage: Any) -> Usage | None:
 
 
 def total_usage(usages: Sequence[Usage]) -> Usage | None:
-    """The sum of each figure that any of them has."""
+    """Add up each figure that any of them has."""
     if not usages:
         return None
     totals = {}
@@ -54,12 +59,12 @@ def total_usage(usages: Sequence[Usage]) -> Usage | None:
 
 
 def cache_writes(usage: Any) -> int:
-    """The prompt's tokens that were written to a cache, which some providers charge more for."""
+    """Count the prompt's tokens that were written to a cache, which some providers charge more for."""
     return _count(usage, "cache_creation_input_tokens", "prompt_tokens_details.cache_write_tokens") or 0
 
 
 def stated_cost(usage: Any, headers: Mapping[str, str]) -> float | None:
-    """The gateway's own figure for a call, in US dollars."""
+    """Read the gateway's own figure for a call, in US dollars."""
     cost = _dollars(_at(usage, "cost"))
     if cost is None:
         # LiteLLM says 0 for a model whose price it doesn't know.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from forge_lcdl._util import clock  # noqa: F401 (It has to be loaded before a test can freeze the time.)
 from forge_lcdl.pytest_plugin import hookspecs, options
 from forge_lcdl.pytest_plugin.fixtures import (
     _lcdl_environment,
@@ -45,8 +46,9 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
     # A conftest may import an app that builds its clients at once, so interception has to start first.
-    if early_config.known_args_namespace.lcdl_intercept:
-        start_interceptor(early_config)
+    given = early_config.known_args_namespace
+    if given.lcdl_intercept:
+        start_interceptor(early_config, is_live=bool(given.lcdl_live or given.lcdl_dry_run or "--live" in args))
     yield
     options.translate_live_flag(parser, args)
 

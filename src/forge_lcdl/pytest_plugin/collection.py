@@ -12,7 +12,16 @@ from forge_lcdl._util.text import quote
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.contexts import ENVIRONMENT_FIXTURE, Contexts
 from forge_lcdl.pytest_plugin.link import ControllerLink, Manifest, SuiteManifest
-from forge_lcdl.pytest_plugin.nodes import TRIAL, Anchor, CaseItem, CollectedSuite, Suite, SuiteFile, is_skipped
+from forge_lcdl.pytest_plugin.nodes import (
+    TRIAL,
+    Anchor,
+    CaseItem,
+    CollectedSuite,
+    Suite,
+    SuiteFile,
+    is_skipped,
+    runs_users_code,
+)
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE, is_worker
 from forge_lcdl.pytest_plugin.selection import Selection
 from forge_lcdl.reports.rerun import node_name
@@ -178,7 +187,7 @@ class Collection:
         for item in items:
             if self._options.live and (TRIAL in item.stash or _is_ordinary_test_with_chat(item)):
                 item.add_marker("enable_socket")
-            elif self._options.intercept and TRIAL in item.stash and self._config.getoption("disable_socket"):
+            elif runs_users_code(item) and self._config.getoption("disable_socket"):
                 item.add_marker(pytest.mark.allow_hosts(["127.0.0.1"]))
 
     def _put_in_running_order(self, items: list[pytest.Item]) -> None:

@@ -1,10 +1,10 @@
 """Giving each test and fixture its context, so that every call is known to belong to one of them."""
 
-from collections.abc import Generator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import pytest
 
@@ -13,17 +13,14 @@ from forge_lcdl.client.chain import mode_of, pick_client
 from forge_lcdl.client.endpoint import protect_profile
 from forge_lcdl.client.fake import FakeChat
 from forge_lcdl.core.exchange import FIXTURE_REPEAT, Caller, Response, Scope
-from forge_lcdl.core.settings import SettingsBook
+from forge_lcdl.core.settings import SettingsBook, read_settings
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile
-from forge_lcdl.pytest_plugin.nodes import TRIAL, is_direct_parameter, is_marked_test, pasteable_id
+from forge_lcdl.pytest_plugin.nodes import TRIAL, is_marked_test, pasteable_id
 from forge_lcdl.runner.context import CaseChat, CaseContext
 from forge_lcdl.runner.plan import Arm, Resources, known_model_id, models_to_run
-from forge_lcdl.runner.trial import first_fault
 from forge_lcdl.runner.trial_runner import Overrides
+from forge_lcdl.runner.user_code import name_in_a_step
 from forge_lcdl.types import Chat
-
-if TYPE_CHECKING:
-    from forge_lcdl.intercept.interceptor import Interceptor
 
 ENVIRONMENT_FIXTURE = "_lcdl_environment"
 ORDINARY_TESTS = "lcdl-tests"  # This is the suite id of the tests that belong to no suite.
@@ -53,13 +50,24 @@ class Contexts:
         self._settings = SettingsBook(Path.cwd())
         self._environment_profile: LlmEnvProfile | None = None
         recording = path_for(options.recording, ORDINARY_TESTS) if options.recording else None
-        self._ordinary_scope = Scope(ORDINARY_TESTS, mode_of(options, recording), recording)
+        self._resources = resources
+        self._ordinary_scope = Scope(
+            ORDINARY_TESTS,
+            mode_of(options, recording),
+            recording,
+            replaces=bool(options.model),
+            swap=options.swap,
+            step=options.step,
+            volatile=tuple(read_settings(Path.cwd()).volatile),
+        )
 
     @cached_property
     def _ordinary_arm(self) -> Arm:
-        """Pick the first of the run's models, since ordinary tests run only once."""
-        options = self._options
-        return Arm(models_to_run(self._ordinary_scope, options.model, self._run_client, has_app=options.intercept)[0])
+        """Pick the first of the run's models for the tests that use `lcdl_chat`, since they run only once."""
+        return self._first_arm(self._ordinary_scope)
+
+    def _first_arm(self, scope: Scope) -> Arm:
+        return Arm(models_to_run(scope, self._options.model, self._resources, has_app=self._options.intercept)[0])
 
     @property
     def chat_caller(self) -> Caller:
@@ -102,12 +110,17 @@ class Contexts:
     def context_of(self, item: pytest.Item) -> CaseContext:
         """Give the context of a test that runs in its turn. It lasts from the test's set-up to its teardown."""
         if _CONTEXT not in item.stash:
-            item.stash[_CONTEXT] = self._new_context(self._caller(item), self.fake_chat(item))
+            item.stash[_CONTEXT] = self._new_context(self.caller_of(item), self.fake_chat(item))
+            item.stash[_CONTEXT].test_name = name_in_a_step(getattr(item, "function", None))
         return item.stash[_CONTEXT]
 
-    def fixture_context(self, item: pytest.Item, name: str) -> CaseContext:
-        """Make a context for a fixture that `item` needs. No model is under test there, so the app keeps its own."""
-        caller = Caller(self._caller(item).scope, case_id=name, repeat=FIXTURE_REPEAT, is_app=True)
+    def fixture_context(self, name: str, scopes: Sequence[Scope]) -> CaseContext:
+        """Make a context for a fixture that these suites use. No model is under test there, so none is replaced."""
+        recorded = [scope for scope in scopes if scope.mode != "fake"]
+        first, *others = recorded or scopes[:1]
+        caller = Caller(
+            first, case_id=f"fixture {name}", repeat=FIXTURE_REPEAT, is_app=True, other_scopes=tuple(others)
+        )
         return self._new_context(caller, FakeChat())
 
     def _new_context(self, caller: Caller, fake: FakeChat) -> CaseContext:
@@ -116,7 +129,7 @@ class Contexts:
     def chat(self, item: pytest.Item, fake: FakeChat, profile: LlmEnvProfile) -> Chat:
         """Make the value of `lcdl_chat`, from the values of `lcdl_fake_chat` and `lcdl_profile`."""
         own_profile = self.own_profile(profile)
-        caller = self._caller(item)._replace(profile=own_profile)
+        caller = self.caller_of(item)._replace(profile=own_profile)
         client = pick_client(caller, self._run_client, fake)
         chat: Chat
         if is_marked_test(item):
@@ -148,100 +161,11 @@ class Contexts:
                 return overrides
         return Overrides(chat=chat)
 
-    def _caller(self, item: pytest.Item) -> Caller:
+    def caller_of(self, item: pytest.Item) -> Caller:
         if TRIAL in item.stash:
             suite, trial = item.stash[TRIAL]
             return suite.plan.info.caller(trial)
-        scope = replace(self._ordinary_scope, selector=(pasteable_id(item),))
-        return Caller(scope, self._ordinary_arm.name, item.nodeid, is_app=self._ordinary_arm.is_app)
-
-
-_Result = TypeVar("_Result")
-
-
-class Interception:
-    """Sends an app's requests to the context of the test or fixture that pytest is running.
-
-    A trial's body is not covered here, because it may run on another thread. `run_trial` does the same for it.
-    """
-
-    def __init__(self, interceptor: "Interceptor", contexts: Contexts) -> None:
-        self._interceptor = interceptor
-        self._contexts = contexts
-        self._being_set_up: pytest.Item | None = None  # A wider fixture's request does not name it.
-        self._fixture_contexts: dict[str, CaseContext] = {}  # These are the shared fixtures', by name.
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._being_set_up = item
-        result: object
-        if _has_calls_of_its_own(item):
-            # What goes wrong in a marked test's fixtures is found with the rest, when its row is made.
-            result = yield from self._serve(self._contexts.context_of(item), fails=TRIAL not in item.stash)
-        else:
-            result = yield
-        # pytest keeps the value of a fixture that swallowed a fault, so each test that needs it has to be failed.
-        for name in getattr(item, "fixturenames", ()):
-            if name in self._fixture_contexts:
-                _fail_on_a_fault(self._fixture_contexts[name], 0)
-        return result
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        if TRIAL in item.stash:
-            return (yield)
-        return (yield from self._serve(self._contexts.context_of(item)))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
-        if not _has_calls_of_its_own(item):
-            return (yield)
-        return (yield from self._serve(self._contexts.context_of(item)))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
-        """Give a shared fixture a context of its own, so that its replies are found whichever test comes first."""
-        item = self._being_set_up
-        is_shared = fixturedef.scope != "function"
-        if item is None or (not is_shared and (_has_calls_of_its_own(item) or _is_a_parameter(item, fixturedef))):
-            return (yield)
-        context = self._contexts.fixture_context(item, f"fixture {fixturedef.argname}")
-        if is_shared:
-            self._fixture_contexts[fixturedef.argname] = context
-        return (yield from self._serve(context))
-
-    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
-        self._fixture_contexts.pop(fixturedef.argname, None)
-
-    def _serve(self, context: CaseContext, *, fails: bool = True) -> Generator[None, _Result, _Result]:
-        """Run one phase of a test. A failed call fails it, even where the app swallowed the error."""
-        __tracebackhide__ = True
-        earlier = len(context.responses)
-        try:
-            with self._interceptor.serving(context):
-                result = yield
-        except (Exception, pytest.skip.Exception):
-            if fails:
-                _fail_on_a_fault(context, earlier)
-            raise
-        if fails:
-            _fail_on_a_fault(context, earlier)
-        return result
-
-
-def _fail_on_a_fault(context: CaseContext, earlier: int) -> None:
-    fault = first_fault(context.responses[earlier:])
-    if fault:
-        raise pytest.fail.Exception(fault.message, pytrace=False) from None
-
-
-def _has_calls_of_its_own(item: pytest.Item) -> bool:
-    """Tell whether the item's function-scoped fixtures surround its body, so that their calls are the test's."""
-    if TRIAL not in item.stash:
-        return True
-    plan = item.stash[TRIAL].suite.plan
-    return plan.info.is_marked_test and not plan.suite.concurrent
-
-
-def _is_a_parameter(item: pytest.Item, fixturedef: pytest.FixtureDef[Any]) -> bool:
-    return isinstance(item, pytest.Function) and is_direct_parameter(item, fixturedef.argname)
+        uses_chat = "lcdl_chat" in getattr(item, "fixturenames", ())
+        scope = replace(self._ordinary_scope, selector=(pasteable_id(item),), uses_chat=uses_chat)
+        arm = self._ordinary_arm if uses_chat else self._first_arm(scope)
+        return Caller(scope, arm.name, item.nodeid, is_app=arm.is_app)

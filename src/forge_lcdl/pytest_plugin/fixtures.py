@@ -17,12 +17,14 @@ _SESSION = pytest.StashKey["LcdlSession"]()
 _INTERCEPTOR = pytest.StashKey["Interceptor"]()
 
 
-def start_interceptor(config: pytest.Config) -> "Interceptor":
+def start_interceptor(config: pytest.Config, *, is_live: bool) -> "Interceptor":
+    """Start intercepting for `--lcdl-intercept`. Called again, it takes in the variables that a conftest has loaded."""
     if _INTERCEPTOR not in config.stash:
-        from forge_lcdl.intercept.interceptor import Interceptor
+        from forge_lcdl._util.secrets import Redactor
+        from forge_lcdl.pytest_plugin.interception import new_interceptor
 
-        config.stash[_INTERCEPTOR] = Interceptor()
-        config.add_cleanup(config.stash[_INTERCEPTOR].close)
+        config.stash[_INTERCEPTOR] = new_interceptor(config, Redactor(), has_flag=True)
+    config.stash[_INTERCEPTOR].set_variables(is_live=is_live)
     return config.stash[_INTERCEPTOR]
 
 
@@ -31,7 +33,9 @@ def activate(config: pytest.Config) -> "LcdlSession":
     if _SESSION not in config.stash:
         from forge_lcdl.pytest_plugin.session import LcdlSession
 
-        interceptor = start_interceptor(config) if config.option.lcdl_intercept else None
+        interceptor = (
+            start_interceptor(config, is_live=bool(config.option.lcdl_live)) if config.option.lcdl_intercept else None
+        )
         config.stash[_SESSION] = LcdlSession(config, interceptor)
     return config.stash[_SESSION]
 

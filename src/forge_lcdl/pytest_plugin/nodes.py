@@ -52,6 +52,11 @@ def is_marked_test(item: pytest.Item) -> bool:
     return TRIAL in item.stash and item.stash[TRIAL].suite.plan.info.is_marked_test
 
 
+def runs_users_code(item: pytest.Item) -> bool:
+    """Tell whether the item is a marked test or a target's case, whose model calls are always intercepted."""
+    return TRIAL in item.stash and item.stash[TRIAL].suite.plan.suite.target is not None
+
+
 def fixture_module(item: pytest.Function, name: str) -> str:
     """Name the module that defines the fixture which an item gets under this name."""
     definition = fixture_definition(item, name)

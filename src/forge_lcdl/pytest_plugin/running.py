@@ -15,7 +15,7 @@ from forge_lcdl.pytest_plugin.link import ControllerLink, ReportPayload
 from forge_lcdl.pytest_plugin.nodes import TRIAL, CaseItem, CollectedSuite, is_marked_test
 from forge_lcdl.reports.terminal import failure_text
 from forge_lcdl.runner.plan import Resources, Trial
-from forge_lcdl.runner.rows import as_error, as_rerun
+from forge_lcdl.runner.rows import as_error
 from forge_lcdl.runner.scheduler import Host, Scheduler
 from forge_lcdl.runner.transcripts import TrialDiagnostics
 from forge_lcdl.runner.trial_runner import TrialRunner
@@ -238,8 +238,7 @@ class Running:
         if earlier and earlier.outcome in MISSES:
             state.row = earlier  # The first answer stands, so asking again would only cost money.
         else:
-            row = self._take(item, state)
-            state.row = as_rerun(row, earlier) if earlier else row
+            state.row = self._take(item, state)
         return state.row
 
     def _take(self, item: pytest.Function, state: _TrialState) -> CaseResult:

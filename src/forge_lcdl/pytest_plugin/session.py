@@ -13,10 +13,10 @@ import pytest
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.core.config import BenchmarkRunConfig, given_options
 from forge_lcdl.pytest_plugin.collection import Collection
-from forge_lcdl.pytest_plugin.contexts import Contexts, Interception
+from forge_lcdl.pytest_plugin.contexts import Contexts
 from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.link import ControllerLink, mistakes_as_usage_errors
-from forge_lcdl.pytest_plugin.nodes import TRIAL, is_marked_test
+from forge_lcdl.pytest_plugin.nodes import TRIAL, CollectedSuite, is_marked_test
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, has_workers, is_worker
 from forge_lcdl.pytest_plugin.running import Reordering, Running
 from forge_lcdl.pytest_plugin.selection import Sampling
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class LcdlSession:
     def __init__(self, config: pytest.Config, interceptor: "Interceptor | None") -> None:
         self._config = config
-        self._redactor = Redactor()
+        self._redactor = interceptor.redactor if interceptor else Redactor()
         with mistakes_as_usage_errors():
             self._options = BenchmarkRunConfig(**given_options(config.option, "lcdl_"))
             link = self._link_to_controller()
@@ -51,8 +51,21 @@ class LcdlSession:
             self._register("dry-run", DryRun(self.collection, resources))
         if self._options.sample:
             self._register("sampling", Sampling(self._options))
-        if interceptor:
-            self._register("interception", Interception(interceptor, self.contexts))
+        self._register("session", self)
+
+    # By now it is known whether any suite runs users' code, and no fixture has started a mock of its own.
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self) -> None:
+        suites = [suite for suite in self.collection.suites if suite.plan.suite.target and suite.items]
+        if suites or self._resources.interceptor:
+            self._intercept(suites)
+
+    def _intercept(self, suites: list[CollectedSuite]) -> None:
+        from forge_lcdl.pytest_plugin.interception import Interception, new_interceptor
+
+        resources = self._resources
+        resources.interceptor = resources.interceptor or new_interceptor(self._config, self._redactor, has_flag=False)
+        self._register("interception", Interception(resources.interceptor, self.contexts, suites, self._options))
 
     @cached_property
     def marked_tests(self) -> "MarkedTests":

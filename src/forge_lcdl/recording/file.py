@@ -1,4 +1,4 @@
-"""A recording's format: a header, and then one reply a line."""
+"""A recording's file: a header and then one reply a line. It survives a kill, a full disk and two runs at once."""
 
 import codecs
 import errno
@@ -9,76 +9,51 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from io import FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.files import check_writable, display_path, write_atomically
-from forge_lcdl._util.json import canonical, dumps
+from forge_lcdl._util.files import check_writable, display_path, refuse_if_too_large, write_atomically
+from forge_lcdl._util.json import dumps
 from forge_lcdl._util.problems import validator
 from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl._util.text import quote
-from forge_lcdl.recording.entries import Entry
+from forge_lcdl.recording.upgrade import Entry, upgraded
 
-VERSION = 1
-HEADER = json.dumps({"lcdl_recording": VERSION}).encode()
+VERSION = 2
+_HEADERS = [json.dumps({"lcdl_recording": version}).encode() for version in range(1, VERSION + 1)]
+HEADER = _HEADERS[-1]
+_LONGEST_HEADER = 4096
 _CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
-_ENTRY_START = b'{"suite": '
+_ENTRY_START = re.compile(rb'(?=\{"(?:suite|shared)": )')
 _LINE_SEPARATOR = re.compile("[\x85\u2028\u2029]")
 
 
-class Identity(NamedTuple):
-    """Equal for two replies to one request. It is also the order of the file."""
-
-    suite: str
-    model: str
-    case: str
-    variant: str
-    repeat: int
-    turns: int
-    request: str
-    occurrence: int
-
-    @property
-    def trial(self) -> tuple[str, str, str, str, int]:
-        return self.suite, self.model, self.case, self.variant, self.repeat
-
-
-def identity_of(entry: Entry) -> Identity:
-    request = entry["request"]
-    whose = (entry["suite"], entry["model"], entry["case"], entry.get("variant", ""), entry["repeat"])
-    return Identity(*whose, len(request["messages"]), canonical(request), entry["occurrence"])
-
-
 def line_of(entry: Entry) -> bytes:
-    """The entry as a line, without its newline."""
+    """Write an entry as a line, without its newline."""
     # Line separators stay escaped, for the sake of tools that split on them.
     text = _LINE_SEPARATOR.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(entry))
-    return text.encode(errors="replace")
+    return text.encode(errors="backslashreplace")
 
 
-def text_of(lines: Iterable[bytes]) -> Iterator[str]:
-    """The whole file that holds these lines."""
-    yield f"{HEADER.decode()}\n"
+def text_of(lines: Iterable[bytes], *, is_all_old: bool) -> Iterator[str]:
+    """Write the whole file. It keeps the first format's header while it holds only lines of that format."""
+    yield f"{_HEADERS[0 if is_all_old else -1].decode()}\n"
     for line in lines:
         yield f"{line.decode(errors='replace')}\n"
 
 
-def is_whole(line: bytes) -> bool:
-    """Whether the line was written to its end."""
-    return bool(_entries_in(line))
-
-
 def read_entries(path: Path) -> Iterator[tuple[bytes, Entry]]:
-    """Each entry after its line, one at a time, as a recording may be large. Raises SetupError."""
+    """List each line with its entry, one at a time, as a recording may be large. Raises SetupError."""
     if not path.exists():
         return
     if not path.is_file():
         raise SetupError(f"the recording {display_path(path)} is not a regular file")
     try:
+        refuse_if_too_large(path, f"the recording {display_path(path)}")
         with path.open("rb") as file:
-            first = file.readline().removeprefix(codecs.BOM_UTF8)
-            if not first.endswith(b"\n") and HEADER.startswith(first.strip()):
-                return  # empty, or torn in its header
+            first = file.readline(_LONGEST_HEADER).removeprefix(codecs.BOM_UTF8)
+            if not first.endswith(b"\n") and any(header.startswith(first.strip()) for header in _HEADERS):
+                return  # It is empty, or torn in its header.
             _check_header(path, first)
             yield from _checked_entries(path, file)
     except OSError as error:
@@ -87,22 +62,22 @@ def read_entries(path: Path) -> Iterator[tuple[bytes, Entry]]:
 
 def _checked_entries(path: Path, lines: Iterable[bytes]) -> Iterator[tuple[bytes, Entry]]:
     is_entry = validator(shipped_schema("recording")).is_valid
-    torn_at = None  # a kill may have torn the last line, but no other
+    torn_at = None  # A kill may have torn the last line, but no other.
     for number, line in enumerate(map(bytes.strip, lines), 2):
         if not line:
             continue
         _refuse_conflict(path, number, line)
         if torn_at:
             raise _damaged(path, torn_at)
-        if line == HEADER:
-            continue  # both sides of a merge had made the file
+        if line in _HEADERS:
+            continue  # Both sides of a merge had made the file.
         entries = _entries_in(line)
         if not entries:
             torn_at = number
         for own_line, entry in entries:
             if not is_entry(entry):
                 raise _damaged(path, number)
-            yield own_line, entry
+            yield own_line, entry if "shared" in entry else upgraded(entry)
 
 
 def _damaged(path: Path, number: int) -> SetupError:
@@ -123,16 +98,16 @@ def _check_header(path: Path, line: bytes) -> None:
     if not isinstance(header, dict) or "lcdl_recording" not in header:
         raise SetupError(f"{display_path(path)} is not a recording of replies, so it is left alone")
     version = header["lcdl_recording"]
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise SetupError(f"{display_path(path)} is a recording of format {quote(version)}: it needs a newer forge-lcdl")
 
 
 def _entries_in(line: bytes) -> list[tuple[bytes, Any]]:
-    """One, unless a run was cut off in mid-line and another run carried on from there."""
+    """Read a line's entries. It has several if a run was cut off in mid-line and another carried on from there."""
     whole = _parsed(line)
     if whole is not None:
         return [(line, whole)]
-    pieces = [_ENTRY_START + rest for rest in line.split(_ENTRY_START)[1:]]
+    pieces = _ENTRY_START.split(line)[1:]
     parsed = [(piece, _parsed(piece)) for piece in pieces]
     return [(piece, entry) for piece, entry in parsed if entry]
 
@@ -149,16 +124,14 @@ if sys.platform != "win32":
 
 
 class Journal:
-    """Each writer holds a shared lock while the file is open, so that a line costs one system call and no wait.
+    """Appends to a file that other runs append to as well, and rewrites it if it is the last to finish.
 
-    Windows needs no lock: it refuses to replace a file that another process has open.
+    Each writer holds a shared lock while the file is open, so that a line costs one system call and no wait. Windows
+    needs no lock, since it refuses to replace a file that another process has open.
     """
 
-    def __init__(self, path: Path, header: bytes, is_whole: Callable[[bytes], bool]) -> None:
-        """`header` is a new file's first line. `is_whole` tells a complete line from a torn one."""
+    def __init__(self, path: Path) -> None:
         self._path = path
-        self._header = header
-        self._is_whole = is_whole
         self._file: FileIO | None = None
 
     def open(self) -> None:
@@ -171,13 +144,14 @@ class Journal:
         self._file = self._locked(exclusive=False)
 
     def append(self, line: bytes) -> None:
-        """Add a line, which brings its own newline. Raises OSError if it cannot be written whole."""
+        """Add a line. Raises OSError if it cannot be written whole."""
+        line += b"\n"
         try:
             if self._file:
                 _write(self._file, line)
                 return
         except ValueError:
-            pass  # closed meanwhile: a reply that comes after its run has ended is saved all the same
+            pass  # It was closed meanwhile. A reply that comes after its run has ended is saved all the same.
         late = self._locked(exclusive=False)
         if late:
             with late:
@@ -197,7 +171,7 @@ class Journal:
                 write_atomically(self._path, rewritten())
 
     def _locked(self, *, exclusive: bool) -> FileIO | None:
-        """The open file. None if it is wanted alone, but another run has it."""
+        """Open and lock the file. Return None if it is wanted alone, but another run has it."""
         while True:
             file = FileIO(self._path, "a+")
             try:
@@ -222,11 +196,11 @@ class Journal:
         file.seek(0)
         data = file.readall()
         before, newline, last = data.rstrip().rpartition(b"\n")
-        if not self._is_whole(last):
+        if not _entries_in(last):
             file.truncate(len(before + newline))
             data = before + newline
         if not data:
-            _write(file, self._header + b"\n")
+            _write(file, HEADER + b"\n")
         elif not data.endswith(b"\n"):
             _write(file, b"\n")
 

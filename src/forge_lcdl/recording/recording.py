@@ -1,265 +1,374 @@
-"""Saved replies: a JSON Lines file that survives a kill, a full disk and a second run."""
+"""A recording: finding a request's reply in it, saving new replies, and leaving the file tidy when a run ends.
+
+A new reply is appended as it arrives, so that nothing paid for is lost. Which lines stay is settled at the end.
+"""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from forge_lcdl._util.clock import utc_now
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
-from forge_lcdl.core.exchange import FIXTURE_REPEAT, Response
-from forge_lcdl.recording.entries import (
-    Entry,
-    differ,
-    disagree,
-    has_lost_calls,
-    lacks_what_is_asked,
-    reply_of,
-    says_the_same,
-    with_reply,
-)
-from forge_lcdl.recording.file import HEADER, Identity, Journal, identity_of, is_whole, line_of, read_entries, text_of
-from forge_lcdl.recording.key import Conditions, Fingerprint, changed_conditions, changes, is_same
+from forge_lcdl._util.json import digest, map_texts
+from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.core.exchange import FIXTURE_REPEAT, Request, Response
+from forge_lcdl.providers.api import without
+from forge_lcdl.recording.file import Journal, line_of, read_entries, text_of
+from forge_lcdl.recording.key import Lookup, Slot, changed_conditions, key_of, outline_of
+from forge_lcdl.recording.miss import Miss, TextCache, why_missing
+from forge_lcdl.recording.replies import restored, same_answer, stored
+from forge_lcdl.recording.upgrade import Entry, is_old, lacks_what_is_asked, old_conditions, old_key, upgraded
+
+# A request is indexed by its hash and by which time the case is making it.
+_Asked = tuple[str, int]
 
 
-class Slot(NamedTuple):
-    """Whose call it is. `occurrence` tells apart equal requests within one case."""
+class Line(NamedTuple):
+    """A reply's line. It is parsed again when it is needed, since a parsed line takes six times the room."""
 
-    suite: str
-    model: str
-    case: str
-    repeat: int
-    occurrence: int
-    variant: str | None = None
-
-
-class Lookup(NamedTuple):
-    """All that a reply is saved under, and found by."""
-
+    at: str
     slot: Slot
-    request: Fingerprint
-    conditions: Conditions
-    chat_model: str | None = None  # the model that a chat chose, where the slot does not name it
-    reads_tool_calls: bool = True
+    asked: _Asked
+    number: int
+    text: bytes
+
+    @classmethod
+    def of(cls, text: bytes, entry: Entry) -> "Line":
+        slot = Slot(entry["suite"], entry["model"], entry["case"], entry.get("variant", ""), entry["repeat"])
+        request = entry["request"]
+        return cls(entry["at"], slot, (request["key"], request["occurrence"]), request["number"], text)
+
+    @property
+    def entry(self) -> Entry:
+        return upgraded(json.loads(self.text))
+
+    @property
+    def age(self) -> tuple[str, bytes]:
+        """Order replies by time, and then so that it does not matter which side of a merge came first."""
+        return self.at, self.text if self.at else b""
+
+
+@dataclass
+class _Take:
+    """The replies that one trial got in this run.
+
+    Attributes:
+        lines: Those that it was given, whether they are new or were found.
+        as_before: The same, but with the earlier line for each new one. It is None once an answer has differed.
+        old_ids: For each id in the new replies, the id that the earlier reply had there.
+        has_strayed: Whether a part of the suite asked it again and got another answer, which must not be kept.
+    """
+
+    lines: dict[_Asked, Line] = field(default_factory=dict)
+    as_before: dict[_Asked, Line] | None = field(default_factory=dict)
+    old_ids: dict[str, str] = field(default_factory=dict)
+    has_strayed: bool = False
 
 
 class Recording:
-    """Replies are found among those that were there when it was opened, so a rerun calls afresh."""
+    """One file of replies. `cache` is the git-ignored file for the texts that explain a miss."""
 
-    def __init__(self, path: Path, *, tracks_use: bool = False) -> None:
-        self._tracks_use = tracks_use
+    def __init__(self, path: Path, cache: Path, redactor: Redactor) -> None:
         self.path = path
         self._exists = path.exists()
-        self._journal = Journal(path, HEADER, is_whole)
-        # By model, case and repeat. A line is parsed again when it is needed: parsed, it is six times the size.
-        self._lines: dict[tuple[str, str, int], list[bytes]] = {}
-        self._models_of_suite: dict[str, set[str]] = defaultdict(set)
-        # The hashes of the identities that this run saved, and found.
-        self._saved: set[int] = set()
-        self._found: set[int] = set()
-        for line, entry in read_entries(path):
-            self._lines.setdefault((entry["model"], entry["case"], entry["repeat"]), []).append(line)
-            if entry["repeat"] != FIXTURE_REPEAT:
-                self._models_of_suite[entry["suite"]].add(entry["model"])
+        self._redactor = redactor
+        self._journal = Journal(path)
+        self._texts = TextCache(cache, redactor)
+        self._takes: dict[Slot, _Take] = defaultdict(_Take)
+        self._ended: set[Slot] = set()
+        self._appended: set[bytes] = set()
+        # The rest is what the file held when it was opened. Only shared bodies are added to it.
+        self._bodies: dict[str, bytes] = {}
+        self._of_case: dict[tuple[str, str, int], list[Line]] = defaultdict(list)
+        self._own: dict[tuple[str, str, int, _Asked], list[Line]] = defaultdict(list)
+        self._exact: dict[tuple[str, _Asked], list[Line]] = defaultdict(list)
+        self._latest = ""
+        self._has_old_lines = False
+        for text, entry in read_entries(path):
+            self._index(text, entry)
+
+    def _index(self, text: bytes, entry: Entry) -> None:
+        if "shared" in entry:
+            self._bodies[entry["shared"]] = text
+            return
+        line = Line.of(text, entry)
+        suite, model, case, _, repeat = line.slot
+        exact = tuple(entry["request"].get("exact", line.asked))
+        self._of_case[model, case, repeat].append(line)
+        self._own[model, case, repeat, line.asked].append(line)
+        self._exact[suite, exact].append(line)
+        self._latest = max(self._latest, line.at)
+        self._has_old_lines |= is_old(entry)
 
     def models(self, suite: str) -> list[str]:
-        """The models that answered this suite, or else, as it may have been renamed, any suite."""
-        if suite in self._models_of_suite:
-            return sorted(self._models_of_suite[suite])
-        return sorted(set[str]().union(*self._models_of_suite.values()))
+        """List the models that answered this suite, or else, as it may have been renamed, any suite."""
+        slots = {line.slot for lines in self._of_case.values() for line in lines if line.slot.repeat != FIXTURE_REPEAT}
+        return sorted({slot.model for slot in slots if slot.suite == suite} or {slot.model for slot in slots})
 
-    def chat_models(self, model: str, case: str, repeat: int) -> list[str]:
-        """The models that a chat chose for this case, where its replies are filed under another name."""
-        entries = self._entries(model, case, repeat)
-        return sorted({entry["chat_model"] for entry in entries if "chat_model" in entry})
+    def entries(self, of_case: Slot | None = None) -> Iterator[Entry]:
+        """List the entries of the whole file, or those of one case, model and repeat in any suite and variant."""
+        groups = [self._lines_of(of_case)] if of_case else self._of_case.values()
+        return (line.entry for lines in groups for line in lines)
 
-    def replies_of(self, model: str, case: str, repeat: int, variant: str | None) -> list[Response]:
-        """One trial's replies, whatever was asked."""
-        entries = self._entries(model, case, repeat)
-        return [reply_of([entry]) for entry in entries if entry.get("variant") == variant]
+    def _lines_of(self, slot: Slot) -> list[Line]:
+        return self._of_case.get((slot.model, slot.case, slot.repeat), [])
 
-    def has_only_unpriced(self, model: str) -> bool:
-        """Whether some replies count to this model under test, and none of them has a cost."""
-        has_replies = False
-        for entry in self._all():
-            if entry["model"] == model and "judge" not in entry["request"]:
-                if entry["reply"].get("cost_usd") is not None:
-                    return False
-                has_replies = True
-        return has_replies
+    def find(self, lookup: Lookup) -> Line | None:
+        """Find the reply that the file held for a request when it was opened."""
+        for line in self._candidates(lookup):
+            entry = line.entry
+            sent = old_conditions(entry, lookup.conditions) if is_old(entry) else entry["sent"]
+            has_body = self._has_body(entry)
+            if (
+                has_body
+                and not any(changed_conditions(sent, lookup.conditions))
+                and not lacks_what_is_asked(entry, lookup)
+            ):
+                return line
+        return None
 
-    def replies_to(self, suite: str, model: str | None, *, of_judge: bool) -> list[Response]:
-        """The replies to a suite's requests for this model, or for any."""
-        return [
-            reply_of([entry])
-            for entry in self._all()
-            if entry["suite"] == suite
-            and model in (None, entry["request"]["model"])
-            and ("judge" in entry["request"]) == of_judge
+    def _candidates(self, lookup: Lookup) -> Iterator[Line]:
+        """List the lines for a request, the best first: the case's own, and then those that are exactly equal."""
+        slot, request = lookup.slot, lookup.request
+        loose = [(request.key.loose, request.occurrence)]
+        exact = [(request.key.exact, request.exact_occurrence)]
+        if self._has_old_lines:
+            loose.append(old_key(lookup))
+            exact += [] if request.caller.scope.volatile else loose[1:]
+        equal = [line for asked in exact for line in self._exact.get((slot.suite, asked), ())]
+        own = [line for asked in loose for line in self._own.get((slot.model, slot.case, slot.repeat, asked), ())]
+        # Calls that differ only in a UUID may come in another order each time, so the very same request comes first.
+        own_equal = (
+            [line for line in equal if line.slot == slot and self._is_current(line)] if request.key.values else []
+        )
+
+        def rank(line: Line) -> tuple[object, ...]:
+            # The suite's id and the variant only break ties, so that renaming either loses nothing.
+            return line.slot.suite == slot.suite, line.slot.variant == slot.variant, line.age
+
+        for lines in (own_equal, own):
+            yield from sorted(lines, key=rank)[::-1]
+        is_shared = request.is_embedding or slot.repeat == FIXTURE_REPEAT
+        trial = (slot.model, slot.repeat)
+        others = [
+            line
+            for line in equal
+            if is_shared or line.slot.repeat == FIXTURE_REPEAT or (line.slot.model, line.slot.repeat) == trial
         ]
+        yield from sorted(others, key=rank)[::-1]
 
-    def _all(self) -> Iterator[Entry]:
-        for lines in self._lines.values():
-            yield from map(json.loads, lines)
+    def _has_body(self, entry: Entry) -> bool:
+        return "shared" not in entry["reply"] or entry["reply"]["shared"] in self._bodies
 
-    def _lines_of(self, model: str, case: str, repeat: int) -> list[bytes]:
-        return self._lines.get((model, case, repeat), [])
+    def _is_current(self, line: Line) -> bool:
+        """Tell whether no newer line, as from the other side of a merge, has taken this one's place."""
+        _, model, case, _, repeat = line.slot
+        return all(
+            rival.age <= line.age for rival in self._own[model, case, repeat, line.asked] if rival.slot == line.slot
+        )
 
-    def _entries(self, model: str, case: str, repeat: int) -> list[Entry]:
-        return [json.loads(line) for line in self._lines_of(model, case, repeat)]
+    def reply(self, line: Line, lookup: Lookup) -> Response:
+        """Give a line's reply as today's request should get it. Raises SetupError."""
+        saved = line.entry["reply"]
+        try:
+            if "shared" in saved:
+                saved["json"] = json.loads(self._bodies[saved["shared"]])["json"]
+            return restored(saved, lookup.request)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            cause = f"a reply to {line.slot.case} is damaged; delete that case's lines, and record it again"
+            raise SetupError(f"{display_path(self.path)}: {cause}") from None
 
-    def find(self, lookup: Lookup) -> Response | None:
-        entries = self._with_same_request(lookup)
-        hits = [entry for entry in entries if not any(changed_conditions(entry.get("sent"), lookup.conditions))]
-        if not hits or lacks_what_is_asked(hits[-1], lookup.reads_tool_calls):
-            return None
-        if self._tracks_use:
-            self._found.add(hash(identity_of(hits[-1])))
-        return reply_of(hits)
-
-    def _with_same_request(self, lookup: Lookup) -> list[Entry]:
-        slot = lookup.slot
-        entries = [
-            entry
-            for entry in self._of_case(slot)
-            if entry["occurrence"] == slot.occurrence and is_same(entry["request"], lookup.request)
-        ]
-        # The suite's id and the variant only break ties, so that renaming either loses nothing.
-        entries = [entry for entry in entries if entry["suite"] == slot.suite] or entries
-        return [entry for entry in entries if entry.get("variant") == slot.variant] or entries
-
-    def why_missing(self, lookup: Lookup) -> str:
-        slot = lookup.slot
+    def why_missing(self, lookup: Lookup) -> Miss:
         if not self._exists:
-            return "the file does not exist"
-        same_request = self._with_same_request(lookup)
-        if same_request and has_lost_calls(same_request[-1]):
-            return "the reply was recorded without its tool calls, by an earlier forge-lcdl"
-        if same_request:
-            changed = changed_conditions(same_request[-1].get("sent"), lookup.conditions)
-            return f"{' and '.join(changed)} since it was recorded"
-        is_judges = "judge" in lookup.request
-        entries = [entry for entry in self._of_case(slot) if ("judge" in entry["request"]) == is_judges]
-        if is_judges and not entries:
-            return "it was not asked about this case then"
-        of_variant = [entry for entry in entries if entry.get("variant") == slot.variant]
-        if entries and slot.variant and not of_variant:
-            return f"the variant {slot.variant} was never recorded"
-        entries = of_variant or entries
-        if entries:
-            fewest = min((list(changes(entry["request"], lookup.request)) for entry in entries), key=len)
-            if fewest:
-                return f"{' and '.join(fewest)} since it was recorded"
-            return "it was asked fewer times then"
-        if slot.repeat == FIXTURE_REPEAT:
-            return "this fixture's calls were never recorded"
-        models = self.models(slot.suite)
-        if slot.model not in models:
-            return f"the model {slot.model} is not in it (it has {', '.join(models) or 'no replies'})"
-        if slot.repeat > 1:
-            return f"repeat {slot.repeat} of this case was never recorded"
-        return "this case was never recorded"
+            return Miss("the file does not exist")
+        same_request = next((line.entry for line in self._candidates(lookup)), None)
+        if same_request and not self._has_body(same_request):
+            return Miss("the line with its vectors is gone, as after a merge")
+        of_case = list(self.entries(lookup.slot))
+        return why_missing(
+            lookup, same_request, of_case, [] if of_case else self.models(lookup.slot.suite), self._texts
+        )
 
-    def _of_case(self, slot: Slot) -> list[Entry]:
-        return self._entries(slot.model, slot.case, slot.repeat)
+    def given(self, lookup: Lookup) -> Line | None:
+        """Find the reply that this trial has already been given in this run, as before a plugin reran it."""
+        take = self._takes.get(lookup.slot)
+        return take.lines.get((lookup.request.key.loose, lookup.request.occurrence)) if take else None
 
-    def prepare(self) -> None:
+    def _has_given_any(self, slot: Slot) -> bool:
+        return slot in self._takes and bool(self._takes[slot].lines)
+
+    def keep(self, lookup: Lookup, line: Line, source: "Recording") -> None:
+        """Note that a trial used a line of `source`. Another case's is copied, so that it outlasts that case."""
+        request = lookup.request
+        if source is not self:
+            self._bodies |= source._bodies
+        if line.slot != lookup.slot:
+            entry = json.loads(line.text)
+            entry = {**_whose(lookup), **without(entry, "suite", "model", "case", "variant", "repeat")}
+            if line.at:
+                entry["request"] |= _place_of(request)
+            line = Line.of(line_of(entry), upgraded(entry))
+        take = self._takes[lookup.slot]
+        take.lines[request.key.loose, request.occurrence] = line
+        if take.as_before is not None:
+            take.as_before[request.key.loose, request.occurrence] = line
+
+    def open(self) -> None:
         """Make sure, before any call, that replies can be saved."""
         try:
             self._journal.open()
         except OSError as error:
-            raise SetupError(
-                f"cannot write the recording {display_path(self.path)}: {error.strerror or error}"
-            ) from None
+            cause = error.strerror or error
+            raise SetupError(f"cannot write the recording {display_path(self.path)}: {cause}") from None
 
-    def save(self, lookup: Lookup, reply: Response, *, in_selection: bool) -> None:
-        """`in_selection` says that only some of the suite's cases are being asked. Raises OSError."""
-        entry = {**lookup.slot._asdict(), "request": lookup.request, "sent": lookup.conditions}
-        if lookup.slot.variant is None:
-            del entry["variant"]
-        if lookup.chat_model:
-            entry["chat_model"] = lookup.chat_model
-        entry = with_reply(entry, reply)
-        key = hash(identity_of(entry))
-        if key in self._saved or (in_selection and self._replaces_another(lookup, entry)):
-            entry["asked_again"] = True
-        self._saved.add(key)
-        self._journal.append(line_of(entry) + b"\n")
+    def save(self, lookup: Lookup, reply: Response) -> Line:
+        """Save a reply of a whole suite's run. It replaces the trial's earlier one, unless they say the same."""
+        take = self._takes[lookup.slot]
+        asked = (lookup.request.key.loose, lookup.request.occurrence)
+        if take.as_before is not None:
+            earlier, is_same = self._compare(_with_old_ids(lookup, take), reply, take)
+            if (
+                earlier
+                and is_same
+                and earlier.slot == lookup.slot
+                and earlier.at
+                and not lookup.request.caller.scope.gates_time
+            ):
+                take.as_before[asked] = earlier
+            else:
+                take.as_before = None
+        take.lines[asked] = self._append(lookup, reply)
+        return take.lines[asked]
 
-    def _replaces_another(self, lookup: Lookup, entry: Entry) -> bool:
-        earlier = [old for old in self._with_same_request(lookup) if old.get("variant") == lookup.slot.variant]
-        return any(old.get("asked_again") or differ(old, entry) for old in earlier)
+    def save_if_new(self, lookup: Lookup, reply: Response) -> Line | None:
+        """Save a reply of a partial run, unless the file has one: asking only some again would flatter a model."""
+        take = self._takes[lookup.slot]
+        if take.has_strayed:
+            return None
+        # A replay will make this request with the ids of the replies that stay.
+        as_replayed = _with_old_ids(lookup, take)
+        earlier, is_same = self._compare(as_replayed, reply, take)
+        take.has_strayed = bool(earlier) and not is_same
+        if earlier:
+            return None
+        take.as_before = None
+        line = take.lines[lookup.request.key.loose, lookup.request.occurrence] = self._append(as_replayed, reply)
+        return line
+
+    def _compare(self, lookup: Lookup, reply: Response, take: _Take) -> tuple[Line | None, bool]:
+        earlier = self.find(lookup)
+        if earlier is None:
+            return None, False
+        ids = None
+        with suppress(SetupError):  # A damaged reply differs from any new one.
+            ids = same_answer(self.reply(earlier, lookup), reply, lookup.request)
+        take.old_ids |= {new: old for new, old in (ids or {}).items() if new and new != old}
+        return earlier, ids is not None
+
+    def _append(self, lookup: Lookup, reply: Response) -> Line:
+        """Raises OSError."""
+        request = lookup.request
+        saved = stored(reply, request, self._redactor)
+        if request.is_embedding and "json" in saved:
+            body = saved.pop("json")
+            saved["shared"] = name = digest(body)
+            if name not in self._bodies:
+                self._journal.append(text := line_of({"shared": name, "json": body}))
+                self._bodies[name] = text
+        outline, parts = outline_of(request)
+        self._texts.add(parts)
+        # The reply comes before the hashes, so that the start of a line in a diff says which case says what.
+        entry = {**_whose(lookup), "reply": saved, "request": _place_of(request) | outline, "sent": lookup.conditions}
+        # A new reply must come first even if another machine's clock was ahead of ours.
+        entry["at"] = max(utc_now(), self._latest and f"{self._latest}+")
+        self._journal.append(text := line_of(entry))
+        self._appended.add(text)
+        return Line.of(text, entry)
+
+    def end(self, slot: Slot, *, is_sound: bool, has_passed: bool) -> None:
+        """Note how a trial of a whole suite ended. Only one without a fault has its earlier lines replaced.
+
+        One that made no call keeps them, unless it passed: it may have failed before it came to its call.
+        """
+        if is_sound and (has_passed or self._has_given_any(slot)):
+            self._ended.add(slot)
+        else:
+            self._ended.discard(slot)
+
+    def end_fixtures(self, suite: str) -> None:
+        """Note that a whole suite has ended without a fault, so its fixtures' earlier lines can be replaced."""
+        self._ended.update(slot for slot in self._takes if (slot.suite, slot.repeat) == (suite, FIXTURE_REPEAT))
 
     def close(self) -> None:
-        self._journal.close(lambda: text_of([line for _, line in self._tidied()]))
+        self._journal.close(lambda: self._rewritten(self._ended.__contains__))
 
-    def prune(self, suite: str, models: Collection[str], repeats: int) -> int | None:
-        """Drop what this run left unused of its own. Returns how many, or None if another run has the file."""
-        dropped = None
+    def prune(self, is_replaced: Callable[[Slot], bool]) -> int | None:
+        """Drop these trials' lines that the run did not use. Return how many, or None if another run has the file."""
+        counts: list[int] = []
+        self.open()
+        self._journal.close(lambda: self._rewritten(lambda slot: slot in self._ended or is_replaced(slot), counts))
+        return counts[0] if counts else None
 
-        used = self._saved | self._found
+    def _rewritten(self, is_replaced: Callable[[Slot], bool], counts: list[int] | None = None) -> Iterator[str]:
+        """Give the file's text with one reply to each request, sorted. It is read again, as others may add to it."""
+        chosen = {slot: take.as_before or take.lines for slot, take in self._takes.items()}
+        kept = {line.text: line for lines in chosen.values() for line in lines.values()}
+        known = {line.text for lines in self._of_case.values() for line in lines} | self._appended
+        lines = []
+        bodies = dict(self._bodies)
+        for text, entry in read_entries(self.path):
+            if "shared" in entry:
+                bodies[entry["shared"]] = text
+            else:
+                lines.append(Line.of(text, entry))
 
-        def is_stale(identity: Identity) -> bool:
-            is_this_runs = identity.suite == suite and identity.model in models and 1 <= identity.repeat <= repeats
-            return is_this_runs and hash(identity) not in used
+        def stays(line: Line) -> bool:
+            if line.text in kept or line.text not in known:
+                return True
+            take = self._takes.get(line.slot)
+            says_nothing_new = line.text in self._appended and take and take.as_before
+            return not is_replaced(line.slot) and not says_nothing_new
 
-        def pruned() -> Iterator[str]:
-            nonlocal dropped
-            lines = dict(self._tidied())
-            kept = [line for identity, line in lines.items() if not is_stale(identity)]
-            dropped = len(lines) - len(kept)
-            return text_of(kept)
-
-        self.prepare()
-        self._journal.close(pruned)
-        return dropped
-
-    def _tidied(self) -> Iterator[tuple[Identity, bytes]]:
-        return tidied(self.path, self._lines_of, self._saved)
-
-
-_Lines = dict[Identity, bytes]
-# The lines that a recording had when it was opened, for a model, a case and a repeat.
-LinesBefore = Callable[[str, str, int], list[bytes]]
-
-
-def tidied(path: Path, lines_before: LinesBefore, saved: Container[int]) -> Iterator[tuple[Identity, bytes]]:
-    """The lines to keep, in order. `saved` holds the hash of each identity that this run has saved.
-
-    The file is read again, as another run may have added to it.
-    """
-    latest = {identity_of(entry): line for line, entry in read_entries(path)}
-    for _, identities in groupby(sorted(latest), key=lambda identity: identity.trial):
-        lines = {identity: latest[identity] for identity in identities}
-        first = next(iter(lines))
-        before = lines_before(first.model, first.case, first.repeat)
-        if len(before) > 1 or (before and before != list(lines.values())):
-            lines = _reconciled(lines, before, saved)
-        yield from lines.items()
+        newest = {(line.slot, line.asked): line for line in sorted(filter(stays, lines), key=lambda line: line.age)}
+        # What a trial was given in this run wins over a newer line that it could not use, such as another gateway's.
+        newest |= {(line.slot, line.asked): line for line in kept.values()}
+        texts = [line.text for line in sorted(newest.values(), key=lambda line: (line.slot, line.number, line.asked))]
+        if counts is not None:
+            counts.append(max(len(lines) - len(texts), 0))
+        self._texts.save(texts)
+        used = {name.decode() for text in texts for name in re.findall(rb'"shared": "(\w+)"', text)}
+        shared = [bodies[name] for name in sorted(used & bodies.keys())]
+        return text_of([*texts, *shared], is_all_old=bool(texts) and not any(line.at for line in newest.values()))
 
 
-def _reconciled(lines: _Lines, before: list[bytes], saved: Container[int]) -> _Lines:
-    """One trial's lines, given those that were there before this run."""
-    rivals: dict[Identity, list[Entry]] = defaultdict(list)
-    old_lines = {}
-    for line in before:
-        entry = json.loads(line)
-        identity = identity_of(entry)
-        rivals[identity].append(entry)
-        old_lines[identity] = line
+def _whose(lookup: Lookup) -> Entry:
+    whose = {name: value for name, value in lookup.slot._asdict().items() if name != "variant" or value}
+    return {**whose, "chat_model": lookup.chat_model} if lookup.chat_model else whose
 
-    def is_as_before(identity: Identity) -> bool:
-        return identity in old_lines and says_the_same(rivals[identity][-1], json.loads(lines[identity]))
 
-    kept = dict(lines)
-    asked = [identity for identity in lines if hash(identity) in saved]
-    # A trial's old lines are kept all or none, since a later request may hold the ids in an earlier reply.
-    if all(map(is_as_before, asked)):
-        kept.update({identity: old_lines[identity] for identity in asked})
-    for identity, line in lines.items():
-        is_untouched = identity not in asked and line == old_lines.get(identity)
-        if is_untouched and disagree(rivals[identity]):
-            kept[identity] = line_of({**rivals[identity][-1], "had_rival": True})
-    return kept
+def _place_of(request: Request) -> Entry:
+    """Give the keys of an entry's `request` by which it is indexed and ordered."""
+    place: Entry = {"key": request.key.loose, "occurrence": request.occurrence, "number": request.number}
+    if request.key.values:
+        place["exact"] = [request.key.exact, request.exact_occurrence]
+    if request.app:
+        place["api"] = request.app.api
+    if request.role == "judge":
+        place["judge"] = True
+    return place
+
+
+def _with_old_ids(lookup: Lookup, take: _Take) -> Lookup:
+    """Make the request that the app would have made, had the provider given its replies the same ids as last time."""
+    if not take.old_ids:
+        return lookup
+    request = lookup.request
+    messages, options = map_texts([request.messages, dict(request.options)], lambda text: take.old_ids.get(text, text))
+    request = request._replace(messages=messages, options=options)
+    return lookup._replace(request=request._replace(key=key_of(request)))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.files import StrPath, display_path, write_atomically
+from forge_lcdl._util.files import StrPath, display_path, refuse_if_too_large, write_atomically
 from forge_lcdl._util.problems import problems
 from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl._util.text import quote
@@ -68,6 +68,7 @@ def _read(path: StrPath, name: str) -> SuiteResult:
 
 def _load(path: StrPath, name: str) -> Any:
     try:
+        refuse_if_too_large(path, name)
         return json.loads(Path(path).read_bytes())
     except OSError as error:
         raise SetupError(f"cannot read {name}: {error.strerror}") from None

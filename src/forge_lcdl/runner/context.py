@@ -7,17 +7,29 @@ made it. The case's outcome, cost, time and transcript are all read from the log
 import json
 import math
 import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.json import dumps
+from forge_lcdl._util.text import quote
 from forge_lcdl.client.fake import ChatCall, FakeChat
-from forge_lcdl.core.exchange import AppRequest, Caller, Client, Exchange, Request, Response, failed, merge_options
-from forge_lcdl.recording.key import strip_volatile
+from forge_lcdl.core.exchange import (
+    Caller,
+    Client,
+    Exchange,
+    Request,
+    Response,
+    Role,
+    failed,
+    merge_options,
+)
+from forge_lcdl.intercept.hooks.origins import origin_here
+from forge_lcdl.providers.wire import APIS
+from forge_lcdl.recording.key import key_of
 from forge_lcdl.result import Failure
 from forge_lcdl.suites.expect import Rubric
 from forge_lcdl.types import ChatResult, Message
@@ -30,7 +42,7 @@ class Clock:
         self.limit = limit
         self._lock = threading.Lock()
         self._pauses = 0  # A case's code may make several calls at once.
-        self._running_since = time.perf_counter()
+        self._running_since = monotonic()
         self._counted = 0.0
         self._replayed = 0.0
 
@@ -57,7 +69,7 @@ class Clock:
         """Forget the time that a test's fixtures took, apart from their replayed calls."""
         with self._lock:
             self._counted = 0.0
-            self._running_since = time.perf_counter()
+            self._running_since = monotonic()
 
     def seconds(self) -> float:
         with self._lock:
@@ -72,12 +84,12 @@ class Clock:
     def _used(self) -> float:
         if self._pauses:
             return self._counted
-        return self._counted + time.perf_counter() - self._running_since
+        return self._counted + monotonic() - self._running_since
 
     def _change_pauses(self, change: int) -> None:
         with self._lock:
             self._counted = self._used()
-            self._running_since = time.perf_counter()
+            self._running_since = monotonic()
             self._pauses += change
 
 
@@ -137,6 +149,30 @@ class Judgement:
         return [ruling for ruling in self.rulings if not ruling.is_as_wanted]
 
 
+class _Occurrences:
+    """Numbers the times that a case makes one request, so that each gets a reply of its own.
+
+    A call that came to nothing gives its number back. A replay, in which it does not fail, then finds the next try.
+    """
+
+    def __init__(self) -> None:
+        self._taken: dict[str, set[int]] = defaultdict(set)
+        self._lock = threading.Lock()
+
+    def take(self, key: str) -> int:
+        with self._lock:
+            taken = self._taken[key]
+            number = len(taken) + 1
+            if number in taken:
+                number = min(set(range(1, number)) - taken)
+            taken.add(number)
+            return number
+
+    def give_back(self, key: str, number: int) -> None:
+        with self._lock:
+            self._taken[key].discard(number)
+
+
 class CaseContext:
     """One running case, ordinary test or shared fixture. Any thread may send through it.
 
@@ -146,6 +182,8 @@ class CaseContext:
         exchanges: Its calls, in the order in which they were made.
         expectations: What it has told `lcdl_case`, if it is a marked test.
         judgement: The judge's work on it, if its suite has a judge.
+        test_name: The test function, as `module:name`, which is left out of each call's step.
+        runs_users_code: Whether a target or a marked test makes its calls. These have steps, and can be run again.
     """
 
     def __init__(self, caller: Caller, client: Client, fake: FakeChat, timeout: float | None = None) -> None:
@@ -156,48 +194,83 @@ class CaseContext:
         self.exchanges: list[Exchange] = []
         self.expectations: Expectations | None = None
         self.judgement: Judgement | None = None
-        self._times_asked = Counter[str]()
-        self._counting = threading.Lock()
+        self.test_name: str | None = None
+        self.runs_users_code = False
+        self._is_fresh = False
+        self._occurrences = _Occurrences()
+        self._embedded: dict[str, int] = {}  # For each exact key, this is the occurrence that all its requests share.
+        self._unanswered: dict[str, list[Exchange]] = {}  # These are the calls that failed, by their loose key.
+        self._replaced_model: str | None = None
 
     @property
     def responses(self) -> list[Response]:
-        """List the responses so far, without the judge's."""
-        return [each.response for each in self.exchanges if each.response and not each.request.judge]
+        return responses_in(self.exchanges)
 
     def send(self, request: Request) -> Response:
         with self._logged(request) as exchange:
-            exchange.response = exchange.response or self.client_for(request).send(exchange.request)
-            return exchange.response
+            exchange.response = response = exchange.response or self.client_for(request).send(exchange.request)
+        return response
 
     async def send_async(self, request: Request) -> Response:
         with self._logged(request) as exchange:
-            exchange.response = exchange.response or await self.client_for(request).send_async(exchange.request)
-            return exchange.response
+            response = exchange.response or await self.client_for(request).send_async(exchange.request)
+            fault = request.link and request.link.hang_up.done() and request.link.hang_up.result()
+            if fault and response.source == "live" and response.is_from_model:  # It came just too late for the app.
+                response = failed("abandoned", fault, source="live", seconds=response.seconds)
+            exchange.response = response
+        return response
 
-    async def relay(self, request: AppRequest) -> Response:
-        """Pass on what an app's SDK asked for."""
-        return await self.send_async(Request(self.caller, request.messages, request.options, app=request))
+    async def relay(self, request: Request) -> Response:
+        """Pass on what an app asked for, to the model under test if that takes the place of the app's own."""
+        assert request.app
+        model = request.app.model
+        request = request._replace(caller=self.caller, step=self.step_without_test(request.step))
+        role, is_replaced = role_of(request)
+        if is_replaced and not self.caller.scope.swap and not self.caller.scope.step:
+            if self._replaced_model not in (None, model):
+                cause = (
+                    f"the case asks both {quote(self._replaced_model)} and {quote(model)}, and one may be its grader"
+                )
+                return self.refuse(f'{cause}: name the one to replace with swap or --lcdl-swap, or all with "*"')
+            self._replaced_model = model
+        return await self.send_async(request._replace(role=role, kept_model=None if is_replaced else model))
 
-    def refuse(self, message: str) -> None:
+    def refuse(self, message: str, kind: str = "bad_request") -> Response:
         """Log a request that was turned away. That fails the case, whatever the app makes of the error."""
-        self.exchanges.append(Exchange(Request(self.caller, [], {}), failed("bad_request", message)))
+        response = failed(kind, message)
+        self.exchanges.append(Exchange(Request(self.caller, [], {}), response))
+        return response
 
-    def forget(self, exchanges: list[Exchange]) -> None:
+    def step_without_test(self, step: tuple[str, ...]) -> tuple[str, ...]:
+        return step[step.index(self.test_name) + 1 :] if self.test_name in step else step
+
+    def forget(self, exchanges: Sequence[Exchange]) -> None:
         """Take calls out of the log, so that asking them again replaces their replies in the recording."""
         for exchange in exchanges:
             self.exchanges.remove(exchange)
-            self._count(exchange.request, -1)
+            self._give_back(exchange.request)
+
+    def start_afresh(self, calls_to_keep: int) -> None:
+        """Prepare for the case's code to run again, and this time to be given no recorded reply."""
+        self.forget(self.exchanges[calls_to_keep:])
+        self._is_fresh = True
+        self._embedded.clear()
+        self.clock = Clock(self.clock.limit)
+        if self.expectations:
+            vars(self.expectations).update(vars(Expectations()))  # The test's `lcdl_case` holds this very object.
+        if self.judgement:
+            self.judgement = replace(self.judgement, rulings=[], failure=None)
 
     def client_for(self, request: Request) -> Client:
-        return self.judgement.client if self.judgement and request.judge else self.client
+        return self.judgement.client if self.judgement and request.role == "judge" else self.client
 
     @contextmanager
     def _logged(self, request: Request) -> Iterator[Exchange]:
         """Log a call and time it. It comes with its response already if the case has no time left for it."""
         is_recorded = self.client_for(request).is_recorded
-        is_timed = not request.judge  # The judge's time is not the model's.
+        is_timed = request.role != "judge"  # The judge's time is not the model's.
         if is_recorded:
-            request = request._replace(occurrence=self._count(request, +1))
+            request = self._numbered(request)
             if is_timed and self.clock.limit:
                 request = request._replace(timeout=self.clock.seconds_left())
         exchange = Exchange(request)
@@ -207,21 +280,90 @@ class CaseContext:
         if not is_recorded:
             yield exchange
             return
+        if request.link:
+            # An app that has timed out may ask again at once, before the first call has come to its end here.
+            request.link.hang_up.add_done_callback(
+                lambda fault: self._note_failure(exchange) if fault.result() else None
+            )
         with self.clock.paused():
             yield exchange
-            if is_timed and exchange.response:
+            assert exchange.response
+            if is_timed:
                 self.clock.add(exchange.response)
+        self._close(exchange, exchange.response)
 
-    def _count(self, request: Request, change: int) -> int:
-        """Count how often the case has made this very request."""
-        lasting = strip_volatile(request)
-        parts: list[object] = [lasting.messages, lasting.options, request.judge]
+    def _numbered(self, request: Request) -> Request:
+        key = key_of(request)
+        if request.is_embedding:  # Equal embeddings have equal replies, so they count as one.
+            if key.exact not in self._embedded:
+                self._embedded[key.exact] = self._occurrences.take(key.loose)
+            occurrence, exact_occurrence = self._embedded[key.exact], 1
+        else:
+            occurrence = self._occurrences.take(key.loose)
+            exact_occurrence = self._occurrences.take(key.exact) if key.values else occurrence
+        return request._replace(
+            key=key,
+            number=len(self.exchanges) + 1,
+            occurrence=occurrence,
+            exact_occurrence=exact_occurrence,
+            is_fresh=request.is_fresh or self._is_fresh,
+            is_apps_retry=key.loose in self._unanswered,
+            may_restart=self.runs_users_code and not self._is_fresh,
+        )
+
+    def _give_back(self, request: Request) -> None:
+        if not request.is_embedding:
+            self._occurrences.give_back(request.key.loose, request.occurrence)
+            self._occurrences.give_back(request.key.exact, request.exact_occurrence)
+
+    def _note_failure(self, exchange: Exchange) -> None:
+        failures = self._unanswered.setdefault(exchange.request.key.loose, [])
+        if exchange not in failures and not exchange.is_moot:
+            failures.append(exchange)
+            self._give_back(exchange.request)
+
+    def _close(self, exchange: Exchange, response: Response) -> None:
+        request = exchange.request
+        if not response.is_from_model:
+            self._note_failure(exchange)
+        elif response.is_unfinished and not response.http:
+            exchange.is_moot = True
+        else:
+            for earlier in self._unanswered.pop(request.key.loose, ()):
+                earlier.is_moot = earlier is not exchange
         if request.app:
-            parts += [request.app.api, request.kept_model or self.caller.model]
-        key = json.dumps(parts, sort_keys=True)
-        with self._counting:
-            self._times_asked[key] += change
-            return self._times_asked[key]
+            # An agent sends its whole conversation each time. The log shares what is equal, and keeps no raw bytes.
+            before = self.exchanges[max(len(self.exchanges) - 2, 0)].request
+            shared = [old if old == new else new for old, new in zip(before.messages, request.messages, strict=False)]
+            messages = [*shared, *request.messages[len(shared) :]]
+            options = before.options if before.options == request.options else request.options
+            app = replace(request.app, body=b"")
+            exchange.request = request._replace(messages=messages, options=options, app=app, link=None)
+            exchange.response = replace(response, http=None)
+
+
+def role_of(request: Request) -> tuple[Role, bool]:
+    """Say what an app's request is for, and whether the model under test takes the place of the app's own."""
+    assert request.app
+    caller, scope, kind = request.caller, request.caller.scope, APIS[request.app.api].kind
+    if kind in ("side", "embedding"):
+        return "side" if kind == "side" else "auxiliary", False
+    if caller.is_app or scope.mode == "fake":
+        return "test", False
+    is_picked = scope.swap in (None, "*", request.app.model) and scope.step in (None, *request.step)
+    if scope.replaces and kind == "generation" and is_picked:
+        return "test", True
+    return "auxiliary", False
+
+
+def responses_in(exchanges: Sequence[Exchange]) -> list[Response]:
+    """List the responses that bear on a case's outcome: not the judge's, a moot call's or a sound side call's."""
+    return [
+        each.response
+        for each in exchanges
+        if each.response and not each.is_moot and each.request.role != "judge"
+        if each.request.role != "side" or not each.response.ok
+    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -261,7 +403,11 @@ class CaseChat:
         request = Request(context.caller, messages, options)
         if self.is_judge and context.judgement:
             judgement = context.judgement
-            request = request._replace(caller=judgement.caller, judge=judgement.model, is_fresh=self.is_fresh)
+            request = request._replace(
+                caller=judgement.caller, role="judge", kept_model=judgement.model, is_fresh=self.is_fresh
+            )
+        elif context.runs_users_code:
+            request = request._replace(step=context.step_without_test(origin_here().step))
         if not context.client_for(request).is_recorded:
             return request
         timeout = options.pop("timeout", None)

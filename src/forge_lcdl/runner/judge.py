@@ -43,7 +43,7 @@ def _ask(context: CaseContext, model: str, payload: Mapping[str, Any]) -> Ok[Any
         return Err(failure_of("replay_miss", _how_to_record(scope.selector)))
     earlier = len(context.exchanges)
     result = Conversation(_TASK, payload, {}, _ATTEMPTS).run(CaseChat(context, is_judge=True))
-    asked = [exchange for exchange in context.exchanges[earlier:] if exchange.request.judge]
+    asked = [exchange for exchange in context.exchanges[earlier:] if exchange.request.role == "judge"]
     was_resumed = scope.mode == "live" and all(each.response and each.response.source == "replay" for each in asked)
     if isinstance(result, Err) and was_resumed:
         # A recorded verdict that cannot be read would otherwise fail every later run that resumes.

@@ -3,14 +3,13 @@
 A ledger judges nothing itself. It hands its rows and facts to `verdicts.summary.summarize`.
 """
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forge_lcdl._util.clock import monotonic, utc_now
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
 from forge_lcdl._util.secrets import Redactor
@@ -30,6 +29,7 @@ from forge_lcdl.runner.refusals import (
     check_some_baseline,
     check_stopping,
     check_variant_names,
+    prepare_own_model,
 )
 from forge_lcdl.runner.stopping import Choose, StopRule, StopWhenClear
 from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics
@@ -47,6 +47,8 @@ _FLAGS_IN_SNAPSHOT = (
     "stop_early",
     "seed",
     "intercept",
+    "swap",
+    "step",
     "choose",
     "sample",
 )
@@ -86,7 +88,8 @@ class Ledger:
         self._rows: dict[int, CaseResult] = {}  # The keys are the trials' numbers.
         self._skipped = {trial.number for trial in agenda.skipped}
         self._notes: dict[str, None] = {}
-        self._may_lack_interception = self.info.is_marked_test and not config.intercept
+        self._is_whole = len(agenda.trials) == agenda.total
+        self._has_fault = False
         self._arms_called: set[Arm] = set()
         self._check_returned_none: dict[str, set[bool]] = defaultdict(set)
         self._trials: dict[Arm, list[Trial]] = defaultdict(list)
@@ -97,30 +100,28 @@ class Ledger:
         self._baseline: SuiteResult | None = None
         baseline = self.info.gate.baseline
         self._makes_first_baseline = bool(config.update_baseline and baseline and not baseline.exists())
-        self._started_at = _now()
-        self._started = time.monotonic()
+        self._started_at = utc_now()
+        self._started = monotonic()
 
     def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
         check_stopping(self.info, self._unskipped_trials(), self._config)
         if self.info.gate.baseline and not self._makes_first_baseline:
             self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
-        check_renewal(self.info, self._config, is_whole=len(self._agenda.trials) == self._agenda.total)
+        check_renewal(self.info, self._config, is_whole=self._is_whole)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
-            for mistake in self._client.settings_mistakes(self.info.scope):
-                self.note(f"warning: a live run would refuse this: {mistake}")
             return
-        if len(self._agenda.trials) < self._agenda.total:
+        if not self._is_whole:
             self._client.note_selection(self.info.scope)
         for arm in self._trials:
             if not (self._agenda.uses_run_client and arm.asks_a_model and self._has_entry(arm)):
                 continue
             caller = Caller(self.info.scope, arm.name, is_app=arm.is_app)
-            self._prepare_client(caller)
+            self._client.prepare(caller)
             self._model_ids[arm] = resolve_model_id(arm, self._client, caller)
             if self.info.judge:
-                self._client.prepare(Caller(self.info.scope, self.info.judge))
+                prepare_own_model(self._client, self.info.scope, self.info.judge, "the judge")
             if self._baseline and self._config.live:
                 check_pairing(self.info, self._trials[arm], self._baseline, self.model_id(arm), self._config)
             if self._config.choose and not self._client.knows_cost(caller):
@@ -128,17 +129,6 @@ class Ledger:
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
         if self._baseline:
             check_models_are_kept(self.info, self._config, self._baseline, list(map(self.model_id, self._trials)))
-
-    def _prepare_client(self, caller: Caller) -> None:
-        try:
-            self._client.prepare(caller)
-        except SetupError as error:
-            if not self._may_lack_interception:
-                raise
-            # An app names its own model, so without this hint its user would mend the wrong thing.
-            raise SetupError(
-                f"{error}\nif {self.info.suite_id} tests code that uses an SDK, add --lcdl-intercept"
-            ) from None
 
     def _unskipped_trials(self) -> list[Trial]:
         return [trial for trial in self._agenda.trials if trial.number not in self._skipped]
@@ -164,6 +154,18 @@ class Ledger:
         self._rows[trial.number] = row
         self._skipped.discard(trial.number)
         self._model_ids.setdefault(trial.arm, row.model_id)
+        if self._is_whole and self.info.scope.mode != "fake" and trial.arm.asks_a_model:
+            self._tell_recording(trial, row)
+
+    def _tell_recording(self, trial: Trial, row: CaseResult) -> None:
+        """Say that a trial has ended, so that its new replies can take the place of all its earlier ones."""
+        is_sound = row.outcome not in FAULTS
+        self._has_fault |= not is_sound
+        self._client.end_trial(
+            self.info.caller(trial), self.model_id(trial.arm) or "", is_sound=is_sound, has_passed=row.ok
+        )
+        if len(self._rows) == self._agenda.total and not self._has_fault and not self._config.variant:
+            self._client.recording_of(self.info.scope).end_fixtures(self.info.suite_id)
 
     def skip(self, trial: Trial) -> None:
         if trial.number not in self._skipped and trial.number not in self._rows:
@@ -207,8 +209,8 @@ class Ledger:
             suite_id=self.info.suite_id,
             suite_name=self.info.name,
             started_at_utc=self._started_at,
-            finished_at_utc=_now(),
-            total_elapsed_seconds=round(time.monotonic() - self._started, 6),
+            finished_at_utc=utc_now(),
+            total_elapsed_seconds=round(monotonic() - self._started, 6),
             config_snapshot=self._snapshot(),
             deselected=self._agenda.total - len(self._agenda.trials),
             skipped=len(self._skipped),
@@ -236,7 +238,7 @@ class Ledger:
     def _run_facts(self, arms: Sequence[Arm], has_ended: bool) -> RunFacts:
         info, mode = self.info, self.info.scope.mode
         # Only these runs turn red on a replay without calls, or on a cache. Other suites get a warning.
-        tests_an_app = info.is_marked_test or self._config.intercept
+        tests_an_app = info.is_marked_test or self._config.intercept or not info.scope.uses_chat
         ranking = None
         if isinstance(self.stop_rule, Choose):
             ranked = [arm for arm in self.stop_rule.ranking or () if arm in arms]
@@ -247,15 +249,16 @@ class Ledger:
             has_selection=len(self._agenda.trials) - len(self._skipped) < self._agenda.total,
             # The rows' own names are masked, so these must be masked to match them.
             planned_names={kind: self._redactor.data(sorted(names)) for kind, names in info.planned_names.items()},
-            expects_calls=mode != "fake" or self._may_lack_interception,
+            expects_calls=mode != "fake",
             requires_calls=bool(info.named_models) and (mode == "live" or (mode == "replay" and tests_an_app)),
             forbids_cache=tests_an_app,
             is_intercepted=self._config.intercept,
             swap=info.scope.swap,
+            step=info.scope.step,
             human_labels=None if info.labels is None else {str(key): says_yes for key, says_yes in info.labels},
             ranking=ranking,
             setup_notes=[*self._selection_notes(), *self._suite_warnings()],
-            run_notes=[*self._jobs_warnings(), *self._notes],
+            run_notes=[*self._jobs_warnings(), *self._notes, *self._client.notes(info.scope)],
         )
 
     def _arm_facts(self, arm: Arm) -> ArmFacts:
@@ -387,7 +390,3 @@ def _why_not_renewed(result: SuiteResult) -> str | None:
 
 def _has_only_fakes(result: SuiteResult) -> bool:
     return all(row.model_id in (FAKE_MODEL, None) for row in result.case_results)
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

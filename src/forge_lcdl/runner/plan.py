@@ -11,14 +11,15 @@ from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forge_lcdl._util.errors import Mistakes
+from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path, path_for
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.client.chain import mode_of
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import APP_MODEL, Caller, Client, Scope
+from forge_lcdl.core.settings import read_settings
 from forge_lcdl.env import variable
-from forge_lcdl.runner.user_code import SharedLoop
+from forge_lcdl.runner.user_code import SharedLoop, uses_its_chat
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, judge_of, suite_file_of, task_id_of
 from forge_lcdl.suites.validation import Names, check_suite, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.variants import variant_suites
@@ -29,6 +30,9 @@ from forge_lcdl.verdicts.results import FAKE_MODEL
 
 if TYPE_CHECKING:
     from forge_lcdl.intercept.interceptor import Interceptor
+
+
+_MOST_ROWS = 10_000_000
 
 
 class Unnamed(Enum):
@@ -76,9 +80,12 @@ class Trial(NamedTuple):
     number: int  # Its place in the report.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resources:
-    """What the suites of one run share, in one process. `client` gives every reply that is not faked."""
+    """What the suites of one run share, in one process.
+
+    `client` gives every reply that is not faked. `interceptor` is set once it is known that the run needs one.
+    """
 
     config: BenchmarkRunConfig
     client: Client
@@ -138,11 +145,18 @@ def make_plan(suite: BenchmarkSuite, resources: Resources, *, is_registered: boo
     """Check a suite and plan its run. Raises SetupError."""
     config = resources.config
     suite = check_suite(suite)
-    info = resolve_settings(suite, config, _selector(suite, is_registered))
+    uses_chat = suite.target is None or uses_its_chat(suite.target)
+    info = resolve_settings(suite, config, _selector(suite, is_registered), uses_chat=uses_chat)
     info = with_planned_names(info, suite)
     arms = arms_of(suite, info, resources, has_own_chat=has_own_chat)
+    refuse_too_many_rows(suite.suite_id, len(suite.cases) * len(arms) * config.repeat)
     variants = variant_suites(suite)
     return Plan(suite, info, _make_trials(suite, variants, arms, config.repeat), variants)
+
+
+def refuse_too_many_rows(suite_id: str, rows: int) -> None:
+    if rows > _MOST_ROWS:
+        raise SetupError(f"{suite_id}: {rows:,} rows are over the limit of {_MOST_ROWS:,}; use fewer cases or repeats")
 
 
 def with_planned_names(info: SuiteInfo, suite: BenchmarkSuite, marker_place: str | None = None) -> SuiteInfo:
@@ -161,8 +175,9 @@ def with_planned_names(info: SuiteInfo, suite: BenchmarkSuite, marker_place: str
 
 
 def arms_of(suite: BenchmarkSuite, info: SuiteInfo, resources: Resources, *, has_own_chat: bool = False) -> list[Arm]:
-    has_app = resources.config.intercept and suite.target is not None
-    models = models_to_run(info.scope, info.named_models, resources.client, has_own_chat=has_own_chat, has_app=has_app)
+    models = models_to_run(
+        info.scope, info.named_models, resources, has_own_chat=has_own_chat, has_app=bool(suite.target)
+    )
     variants: Sequence[str | None] = picked_variants(info.variants, resources.config) or [None]
     return [Arm(model, variant) for model in models for variant in variants]
 
@@ -182,22 +197,32 @@ def _selector(suite: BenchmarkSuite, is_registered: bool) -> tuple[str, ...]:
     return ()
 
 
-def resolve_settings(suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[str, ...]) -> SuiteInfo:
+def resolve_settings(
+    suite: BenchmarkSuite, config: BenchmarkRunConfig, selector: tuple[str, ...], *, uses_chat: bool
+) -> SuiteInfo:
     """Work out the settings in force, where a flag wins over the suite's own. Raises SetupError."""
     suite_file = suite_file_of(suite)
     named_recording = config.recording or suite.recording
     recording = path_for(named_recording, suite.suite_id) if named_recording else None
+    folder = suite_file and suite_file.parent
+    of_project = [
+        pattern for each in dict.fromkeys([Path.cwd(), folder]) if each for pattern in read_settings(each).volatile
+    ]
+    gate = _settle_gate(suite, config)
     scope = Scope(
         suite_id=suite.suite_id,
         mode=mode_of(config, recording),
         recording=recording,
-        folder=suite_file and suite_file.parent,
+        folder=folder,
         selector=selector,
-        swap=suite.swap,
-        volatile=tuple(suite.volatile),
+        replaces=bool(config.model or suite.models),
+        swap=config.swap or suite.swap,
+        step=config.step or suite.step,
+        volatile=tuple(dict.fromkeys([*suite.volatile, *of_project])),
+        uses_chat=uses_chat,
+        gates_time=gate.max_p95_seconds is not None,
         reads_tool_calls=bool(suite.target) or any(case.expect_calls is not None for case in suite.cases),
     )
-    gate = _settle_gate(suite, config)
     info = SuiteInfo(
         scope=scope,
         name=suite.name,
@@ -258,23 +283,22 @@ def _make_trials(
 
 
 def models_to_run(
-    scope: Scope, named: Sequence[str], run_client: Client, *, has_own_chat: bool = False, has_app: bool = False
+    scope: Scope, named: Sequence[str], resources: Resources, *, has_own_chat: bool = False, has_app: bool = False
 ) -> Sequence[str | Unnamed]:
     """Decide which models a suite runs on. `named` are those of the flags, or else of the suite.
 
-    A conftest's own chat may ask them even offline. `has_app` says that intercepted requests name their own model.
+    A conftest's own chat may ask them even offline. `has_app` says that users' code may name models of its own.
     """
     if scope.mode == "fake" and not (named and has_own_chat):
         return [Unnamed.FAKE]
-    if named:
-        return named
-    if variable("LLM_MODEL"):
+    if not named and not scope.uses_chat:
+        return [Unnamed.APP]
+    if not named and variable("LLM_MODEL"):
         return [variable("LLM_MODEL") if scope.mode == "replay" else Unnamed.DEFAULT]
-    if scope.mode == "replay":
-        recorded = run_client.recorded_models(scope)
-        if recorded:
-            return [Unnamed.APP if has_app and name == APP_MODEL else name for name in recorded]
-    return [Unnamed.APP if has_app else Unnamed.DEFAULT]
+    names = named or (resources.client.recorded_models(scope) if scope.mode == "replay" else ())
+    if names:
+        return [Unnamed.APP if has_app and name == APP_MODEL else name for name in names]
+    return [Unnamed.APP if has_app and resources.config.intercept else Unnamed.DEFAULT]
 
 
 def known_model_id(arm: Arm) -> str | None:

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.text import listing, quote, suggestion
+from forge_lcdl.client.endpoint import NoGatewayError
 from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.core.exchange import Caller, Client, Scope
 from forge_lcdl.reports.files import check_outputs
 from forge_lcdl.runner.plan import SuiteInfo, Trial
 from forge_lcdl.verdicts.compare import BaselineRows
@@ -105,3 +108,14 @@ def check_some_baseline(infos: Sequence[SuiteInfo], config: BenchmarkRunConfig) 
         raise SetupError("--lcdl-update-baseline needs a path: set `baseline` in the gate, or give --lcdl-baseline")
     if config.update_baseline and len(set(paths)) < len(paths):
         raise SetupError("several suites cannot share a baseline: put {suite} in its path")
+
+
+def prepare_own_model(client: Client, scope: Scope, model: str, role: str) -> None:
+    """Connect a judge or a helper, whose server no app names. Raises SetupError with the entry to add."""
+    try:
+        client.prepare(Caller(replace(scope, uses_chat=True), model))
+    except NoGatewayError:
+        entry = f'[tool.lcdl.models.{quote(model)}]\nbase_url = "https://HOST/v1"\napi_key_env = "ITS_KEY_VARIABLE"'
+        raise SetupError(
+            f"{role} {model} has no server: set LLM_BASE_URL, or add this to pyproject.toml:\n{entry}"
+        ) from None

@@ -37,7 +37,6 @@ def make_row(
     failure = scored.failure
     replies = attempt.replies
     every_reply = [*replies, *attempt.judge_replies]
-    warnings = [*scored.warnings, *(reply.warning for reply in every_reply if reply.warning)]
     outcome = outcome_of(failure) if failure else "passed"
     asked = [reply for reply in replies if reply.failure_kind not in _NEVER_ASKED]
     answered = [reply for reply in asked if reply.ok or reply.usage]
@@ -84,7 +83,7 @@ def make_row(
         raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
         case_digest=_case_digest(case),
         location=case.location,
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(scored.warnings)),
         scores=figures.scores,
         tags=figures.tags,
         fields=figures.fields,
@@ -117,23 +116,6 @@ def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResul
     """Turn a row into an error, because something outside the trial ended it, such as a fixture."""
     row = without_answer(row)
     return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
-
-
-def as_rerun(row: CaseResult, earlier: CaseResult) -> CaseResult:
-    """Add to a row what its earlier try spent, where a plugin ran the trial again after an error."""
-    if not earlier.usage and earlier.raw_output is None:
-        return row
-    usage = None
-    if row.usage and earlier.usage:
-        usage = {name: known_total([count, earlier.usage.get(name)]) for name, count in row.usage.items()}
-    has_answer = row.usage or row.raw_output is not None
-    return replace(
-        row,
-        attempts=row.attempts + earlier.attempts,
-        usage=usage if has_answer else earlier.usage,
-        cost_usd=known_total([row.cost_usd, earlier.cost_usd]) if has_answer else earlier.cost_usd,
-        warnings=[*row.warnings, "the case was rerun after the model had answered, so it had a second chance"],
-    )
 
 
 def _case_digest(case: BenchmarkCase) -> str:

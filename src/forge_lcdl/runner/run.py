@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forge_lcdl._util.secrets import Redactor
@@ -42,13 +43,20 @@ def run_benchmark_suite(suite: BenchmarkSuite, config: BenchmarkRunConfig | None
 
 @contextmanager
 def interception(config: BenchmarkRunConfig) -> Iterator["Interceptor | None"]:
-    """Start the loopback server if the run asks for it. It must start before an app builds its clients."""
+    """Start intercepting now if the run has the flag, so that an app can build its clients as it is imported."""
     if not config.intercept:
         yield None
         return
+    with _intercepting([Path.cwd()], config, Redactor()) as interceptor:
+        yield interceptor
+
+
+@contextmanager
+def _intercepting(folders: Sequence[Path], config: BenchmarkRunConfig, redactor: Redactor) -> Iterator["Interceptor"]:
     from forge_lcdl.intercept.interceptor import Interceptor
 
-    with closing(Interceptor()) as interceptor:
+    with closing(Interceptor(folders, redactor, has_flag=config.intercept)) as interceptor:
+        interceptor.set_variables(is_live=config.live)
         yield interceptor
 
 
@@ -91,7 +99,7 @@ class Run:
     def __init__(
         self, suites: Sequence[BenchmarkSuite], config: BenchmarkRunConfig, interceptor: "Interceptor | None"
     ) -> None:
-        redactor = Redactor()
+        redactor = interceptor.redactor if interceptor else Redactor()
         self._config = config
         self._client = open_run_client(config, redactor)
         self._resources = Resources(config, self._client, redactor, interceptor)
@@ -108,6 +116,11 @@ class Run:
             open_ledgers(self.ledgers, self._config)
             stack.callback(self._finish)
             stack.enter_context(sigterm_as_interrupt())
+            targets = [suite.plan.info.scope for suite in self._suites if suite.plan.suite.target]
+            if targets and not self._resources.interceptor:
+                folders = [Path.cwd(), *(scope.folder for scope in targets if scope.folder)]
+                intercepting = _intercepting(folders, self._config, self._resources.redactor)
+                self._resources.interceptor = stack.enter_context(intercepting)
             for suite in self._suites:
                 suite.run_trials(advance)
             self._client.close(at_once=False)

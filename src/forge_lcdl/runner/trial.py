@@ -11,7 +11,7 @@ from forge_lcdl._util.text import quote
 from forge_lcdl.core.exchange import CUT_OFF, Exchange, Response
 from forge_lcdl.core.failures import failure_of, outcome_of
 from forge_lcdl.result import Err, Failure, Ok
-from forge_lcdl.runner.context import CaseContext, Expectations, Judgement
+from forge_lcdl.runner.context import CaseContext, Expectations, Judgement, responses_in
 from forge_lcdl.runner.user_code import failure_from, is_skip, is_xfail, within_time
 from forge_lcdl.tasks.run import chat_failure
 from forge_lcdl.verdicts.results import FAULTS
@@ -51,16 +51,16 @@ class Attempt(NamedTuple):
     @property
     def replies(self) -> list[Response]:
         """List the responses that the case's code got."""
-        return [each.response for each in self.exchanges if each.response and not each.request.judge]
+        return responses_in(self.exchanges)
 
     @property
     def judge_replies(self) -> list[Response]:
-        return [each.response for each in self.exchanges if each.response and each.request.judge]
+        return [each.response for each in self.exchanges if each.response and each.request.role == "judge"]
 
     @property
     def tested(self) -> list[Exchange]:
         """List the calls that went to the model under test."""
-        return [each for each in self.exchanges if not each.request.is_auxiliary]
+        return [each for each in self.exchanges if each.request.role == "test" and not each.is_moot]
 
     @property
     def last_messages(self) -> Any:
@@ -83,9 +83,17 @@ class Attempt(NamedTuple):
 
 def run_trial(body: Body, context: CaseContext, interceptor: "Interceptor | None") -> Attempt:
     """Run the body within its timeout, and with its app's requests sent through its context."""
-    if not body.is_users:
-        interceptor = None
+    context.runs_users_code = body.is_users
+    calls_of_fixtures = len(context.exchanges)
+    attempt = _run_once(body, context, interceptor if body.is_users else None)
+    # A live run meets a miss only when it resumes, and finds that the case's recorded replies cannot be built on.
+    if context.caller.scope.mode == "live" and any(reply.failure_kind == "replay_miss" for reply in attempt.replies):
+        context.start_afresh(calls_of_fixtures)
+        attempt = _run_once(body, context, interceptor if body.is_users else None)
+    return attempt
 
+
+def _run_once(body: Body, context: CaseContext, interceptor: "Interceptor | None") -> Attempt:
     def run() -> Ok[Any] | Err:
         with interceptor.serving(context) if interceptor else nullcontext():
             return body.run()
@@ -99,12 +107,13 @@ def run_trial(body: Body, context: CaseContext, interceptor: "Interceptor | None
         raised = error
         result = Err(body.explain(error))
 
+    is_left_behind = has_timed_out(result) and bool(context.clock.limit) and not raised
+    if interceptor:
+        interceptor.settle(context, for_good=is_left_behind)
     if body.is_users or raised:
         result = blame(result, context.responses)
     if has_timed_out(result) and context.clock.limit and not raised:
         result = Err(failure_of("timeout", f"the case did not finish within its timeout of {context.clock.limit:g} s"))
-        if interceptor:
-            interceptor.release(context)
     return attempt_of(context, result, raised)
 
 

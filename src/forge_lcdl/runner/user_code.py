@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import datetime
+import dis
 import enum
 import inspect
 import json
@@ -23,6 +24,9 @@ from forge_lcdl.runner.context import Clock
 
 if TYPE_CHECKING:
     import asyncio
+
+
+_ON_A_VARIABLE = {*dis.haslocal, *dis.hasfree}
 
 
 class SharedLoop:
@@ -78,6 +82,25 @@ def call_user_code(function: Callable[..., Any], *arguments: Any, loop: SharedLo
     import asyncio
 
     return asyncio.run(result)
+
+
+def name_in_a_step(function: Any) -> str | None:
+    return function and f"{function.__module__}:{function.__qualname__}"
+
+
+def uses_its_chat(target: Callable[..., Any]) -> bool:
+    """Tell whether a target may call the `chat` that it is given. One that only calls an SDK never reads it."""
+    function = inspect.unwrap(target)
+    if not inspect.isfunction(function) or function.__code__.co_argcount < 2:
+        return True
+    name = function.__code__.co_varnames[1]
+    # An instruction may name two variables at once.
+    named = [
+        each.argval if isinstance(each.argval, tuple) else (each.argval,)
+        for each in dis.get_instructions(function)
+        if each.opcode in _ON_A_VARIABLE
+    ]
+    return any(name in names for names in named)
 
 
 def within_time(work: Callable[[], Ok[Any] | Err], clock: Clock) -> Ok[Any] | Err:

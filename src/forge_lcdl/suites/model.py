@@ -66,6 +66,7 @@ class BenchmarkSuite:
     marks: Sequence[str] = ()
     timeout: float | None = None
     swap: str | None = None
+    step: str | None = None
     volatile: Sequence[str] = ()
     concurrent: bool = False
     judge: str | Mapping[str, Any] | None = None

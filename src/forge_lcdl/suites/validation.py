@@ -4,7 +4,6 @@ This file checks a suite's settings and the names in its gate. `case_validation`
 """
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
@@ -14,7 +13,7 @@ from typing import Any
 
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path
-from forge_lcdl._util.problems import Problem, problems
+from forge_lcdl._util.problems import Problem, problems, regex_problems
 from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.suites.case_validation import case_problems
@@ -42,6 +41,7 @@ _KEYS_NOT_NEEDED_BY_CASES = {
     "recording",
     "gate",
     "swap",
+    "step",
     "volatile",
     "concurrent",
     "judge",
@@ -50,8 +50,6 @@ _KEYS_NOT_NEEDED_BY_CASES = {
 _MOST_PROBLEMS = 5000
 _FUNCTION_KEYS = {"target", "check", "score"}
 _TARGET_KEYS = ("concurrent", "raises")
-# A volatile regex that is found in all of these would leave nothing to tell one request from another.
-_UNLIKE_TEXTS = ("a", "Z", "7", "é", "Two words, 10%.")
 
 
 def check_suite(suite: BenchmarkSuite) -> BenchmarkSuite:
@@ -133,7 +131,7 @@ def _key_problems(key: str, value: Any) -> list[Problem]:
         return list(_raises_problems(value, may_be_names=True))
     found = list(_schema_problems(key, value))
     if key == "volatile" and not found:
-        return list(_volatile_problems(value))
+        return list(regex_problems("volatile", value))
     return found
 
 
@@ -150,20 +148,6 @@ def _raises_problems(given: Any, *, may_be_names: bool) -> Iterator[Problem]:
                 yield Problem(path, f"{item.__name__} is not a subclass of Exception")
         elif not (may_be_names and isinstance(item, str)):
             yield Problem(path, f"must be an exception class, not {quote(item, 60)}")
-
-
-def _volatile_problems(patterns: Any) -> Iterator[Problem]:
-    for position, pattern in enumerate(patterns):
-        path = ("volatile", position)
-        try:
-            regex = re.compile(pattern)
-        except (re.error, OverflowError) as error:
-            yield Problem(path, f"the regex {quote(pattern)} is not valid: {error}")
-            continue
-        if regex.search(""):
-            yield Problem(path, f"the regex {quote(pattern)} matches empty text; name only the text that changes")
-        elif all(regex.search(text) for text in _UNLIKE_TEXTS):
-            yield Problem(path, f"the regex {quote(pattern)} matches any text; name only the text that changes")
 
 
 def _schema_problems(key: str, value: Any) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from typing import Any
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.client.endpoint import protect_profile
-from forge_lcdl.core.exchange import CUT_OFF, merge_options
+from forge_lcdl.core.exchange import CUT_OFF, TOKEN_CAPS, Response, merge_options
 from forge_lcdl.core.failures import failure_of, reduce_failure_to_repair
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.result import ConfigFailure, Err, Failure, Ok, TransportFailure
@@ -93,7 +93,7 @@ def _without_secrets(failure: Failure, profile: LlmEnvProfile) -> Failure:
 def _gateway_chat(profile: LlmEnvProfile | None) -> Chat:
     if profile is None:
         raise SetupError("there is nothing to ask: pass chat=, or profile= to call a gateway")
-    from forge_lcdl.client.live import chat_for_profile
+    from forge_lcdl.client.connections import chat_for_profile
 
     return chat_for_profile(profile)
 
@@ -117,6 +117,7 @@ class Conversation:
         if not task.is_text:
             defaults["response_format"] = task.response_format(payload)
         self._options = merge_options(defaults, params)
+        self._has_our_cap = not any(name in params for name in TOKEN_CAPS)
 
     def run(self, chat: Chat) -> Ok[Any] | Err:
         """Ask until there is a result."""
@@ -138,6 +139,9 @@ class Conversation:
     def _take(self, reply: object) -> Ok[Any] | Err | None:
         """Read a reply. If the model is to be asked again, add the re-ask to the messages and return None."""
         result = _read(self._task, self._payload, reply, self._calls_suffice)
+        if isinstance(result, Err) and result.error.kind == "cut_off" and self._has_our_cap and _only_reasoned(reply):
+            cause = f"the model's reasoning used up the default max_tokens of {DEFAULT_PARAMS['max_tokens']}"
+            return Err(failure_of("cap_used_up", f"{cause}: raise it in the model's or the suite's `params`"))
         self._attempts_left -= 1
         if isinstance(result, Ok) or self._attempts_left < 1 or result.error.raw is None:
             return result
@@ -148,6 +152,14 @@ class Conversation:
         said = result.error.raw if result.error.raw.strip() else "(nothing)"
         self._messages = [*self._messages, {"role": "assistant", "content": said}, {"role": "user", "content": reask}]
         return None
+
+
+def _only_reasoned(reply: object) -> bool:
+    """Tell whether a reply that was cut off had spent most of its tokens on reasoning, hidden or not."""
+    if not isinstance(reply, Response) or reply.has_models_cap or not reply.usage or not reply.usage.completion_tokens:
+        return False
+    has_no_answer = not without_reasoning(reply.body).strip() and not reply.tool_calls
+    return has_no_answer or 2 * (reply.usage.reasoning_tokens or 0) > reply.usage.completion_tokens
 
 
 def _reask(task: Task, failure: Failure) -> str | None:

@@ -6,9 +6,9 @@ Each rule is a function from `Evidence` to findings. To add one, write it here a
 
 from collections.abc import Callable, Iterator
 
-from forge_lcdl._util.text import plural
+from forge_lcdl._util.text import plural, quote
 from forge_lcdl.verdicts.gates import Evidence, gate_findings, worst
-from forge_lcdl.verdicts.results import FAULTS, Finding, Verdict
+from forge_lcdl.verdicts.results import FAULTS, Finding, RunFacts, Verdict
 
 _Rule = Callable[[Evidence], Iterator[Finding]]
 
@@ -51,7 +51,13 @@ def _no_case_met_a_fault(evidence: Evidence) -> Iterator[Finding]:
 
 def _the_model_was_called(evidence: Evidence) -> Iterator[Finding]:
     if evidence.run.requires_calls and was_never_called(evidence):
-        yield "incomplete", "no case called this model through `chat`, so it was not tested"
+        yield "incomplete", f"no case made a call {_that_is_replaced(evidence.run)}, so this model was not tested"
+
+
+def _that_is_replaced(run: RunFacts) -> str:
+    if run.step:
+        return f"under the step {run.step}"
+    return f"to {quote(run.swap)}, which `swap` names" if run.swap not in (None, "*") else "that could go to it"
 
 
 def _no_answer_came_from_a_cache(evidence: Evidence) -> Iterator[Finding]:

@@ -276,6 +276,7 @@ class RunFacts:
         forbids_cache: Whether a model is incomplete if a case made no call for it, but made one for another.
         is_intercepted: Whether the run had `--lcdl-intercept`.
         swap: The app's model that the model under test replaces, if the suite names one.
+        step: The function under which it replaces the app's model, if the suite names one.
         human_labels: People's yes or no for each key of the judge's label sheet. None if the suite has no sheet.
         ranking: With `--lcdl-choose`, the "model_id" and "variant" of each arm, cheapest first. Otherwise None.
         setup_notes: Notes on the suite and its selection, which come first among the result's `notes`.
@@ -291,6 +292,7 @@ class RunFacts:
     forbids_cache: bool = False
     is_intercepted: bool = False
     swap: str | None = None
+    step: str | None = None
     human_labels: Mapping[str, bool | None] | None = None
     ranking: Sequence[Mapping[str, str | None]] | None = None
     setup_notes: Sequence[str] = field(default_factory=list)

@@ -11,6 +11,7 @@ from forge_lcdl._util.schema import ANY_SHAPE
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import quote
 from forge_lcdl.client.fake import ChatCall
+from forge_lcdl.core.exchange import Exchange
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
 from forge_lcdl.result import Failure
 from forge_lcdl.runner.context import CaseContext, Expectations, Ruling
@@ -46,6 +47,23 @@ class JudgeVerdict:
         return f"<the judge says {'yes' if self._is_met else 'no'}: {quote(self.reason, 200)}>"
 
 
+class CaseCall(ChatCall):
+    """One of a test's calls: its `messages` and `options`, the `step` that made it, its `reply` and `tool_calls`."""
+
+    step: str
+    reply: str | None
+    tool_calls: list[ToolCall]
+
+    @classmethod
+    def of(cls, exchange: Exchange) -> "CaseCall":
+        request, response = exchange.request, exchange.response
+        call = cls(list(request.messages), dict(request.options))
+        call.step = " > ".join(request.step)
+        call.reply = response.text if response else None
+        call.tool_calls = list(response.tool_calls) if response else []
+        return call
+
+
 class LcdlCase:
     """The case that a marked test is running."""
 
@@ -56,10 +74,10 @@ class LcdlCase:
         self._redactor = redactor
 
     @property
-    def calls(self) -> list[ChatCall]:
-        """What this test has asked so far, through `lcdl_chat` or an SDK. Each has `messages` and `options`."""
-        requests = [exchange.request for exchange in self._context.exchanges if not exchange.request.judge]
-        return [ChatCall(list(request.messages), dict(request.options)) for request in requests]
+    def calls(self) -> list[CaseCall]:
+        """What this test has asked so far, through `lcdl_chat` or an SDK."""
+        asked = [each for each in self._context.exchanges if each.request.role not in ("judge", "side")]
+        return [CaseCall.of(exchange) for exchange in asked if not exchange.is_moot]
 
     @property
     def tool_calls(self) -> list[ToolCall]:

@@ -1,5 +1,6 @@
 """Collecting a marked test: from the marker's keywords to a planned suite, whose trials are pytest's own items."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ from forge_lcdl.runner.plan import (
     arms_of,
     known_model_id,
     picked_variants,
+    refuse_too_many_rows,
     resolve_settings,
     with_planned_names,
 )
@@ -36,7 +38,18 @@ from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 from forge_lcdl.suites.warnings import suite_warnings
 
-_SUITE_KEYS = ("id", "models", "recording", "swap", "volatile", "raises", "concurrent", "judge", "variant_param")
+_SUITE_KEYS = (
+    "id",
+    "models",
+    "recording",
+    "swap",
+    "step",
+    "volatile",
+    "raises",
+    "concurrent",
+    "judge",
+    "variant_param",
+)
 # These tell pytest or a plugin how to run a test, and say nothing of the case.
 _TOOLS_MARKS = {
     "parametrize",
@@ -79,6 +92,7 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
         recording=path_from(folder, settings["recording"]) if "recording" in settings else None,
         gate=gate,
         swap=settings.get("swap"),
+        step=settings.get("step"),
         volatile=tuple(settings.get("volatile", ())),
         raises=tuple(raises) if is_list(raises) else (raises,),
         concurrent=settings.get("concurrent", False),
@@ -160,8 +174,13 @@ class MarkedTests:
         test = metafunc.definition
         try:
             suite = suite_of(test)
-            info = resolve_settings(suite, self._resources.config, selector=(pasteable_id(test),))
-            askings = _askings(arms_of(suite, info, self._resources), self._resources.config.repeat)
+            config = self._resources.config
+            info = resolve_settings(
+                suite, config, (pasteable_id(test),), uses_chat="lcdl_chat" in metafunc.fixturenames
+            )
+            arms = arms_of(suite, info, self._resources)
+            refuse_too_many_rows(suite.suite_id, _parameter_sets(test) * len(arms) * config.repeat)
+            askings = _askings(arms, config.repeat)
         except SetupError as error:
             raise pytest.Collector.CollectError(str(error)) from None
         assert test.parent
@@ -187,6 +206,12 @@ class MarkedTests:
             report.outcome = "failed"
             report.longrepr = str(error)
             report.result = []
+
+
+def _parameter_sets(test: pytest.Function) -> int:
+    """Count the parameter sets that the test's own marks list."""
+    lists = [mark.args[1] for mark in test.iter_markers("parametrize") if len(mark.args) > 1]
+    return math.prod(len(values) for values in lists if hasattr(values, "__len__"))
 
 
 def _askings(arms: Sequence[Arm], repeats: int) -> list[_Asking]:

@@ -18,6 +18,7 @@ from forge_lcdl.runner.user_code import as_json_data
 
 TRIAL_PARAMETER = "_lcdl_trial"  # It gives the model and the repeat, where there are several.
 
+_LONGEST_IN_AN_ID = 100  # Since 9.2, pytest numbers a longer text.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -48,7 +49,9 @@ def case_id_of(item: pytest.Function, parts: Sequence[str], parameters: Mapping[
 
 
 def _names_itself(value: object) -> bool:
-    return value is None or isinstance(value, str | bytes | int | float | enum.Enum)
+    if isinstance(value, str | bytes):
+        return len(value) <= _LONGEST_IN_AN_ID
+    return value is None or isinstance(value, int | float | enum.Enum)
 
 
 def as_data(value: Any, depth: int = 0) -> Any:

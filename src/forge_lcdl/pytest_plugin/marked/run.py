@@ -23,7 +23,7 @@ from forge_lcdl.runner.scoring import read_result
 from forge_lcdl.runner.transcripts import TrialDiagnostics
 from forge_lcdl.runner.trial import Attempt, Body, blame
 from forge_lcdl.runner.trial_runner import TrialRunner
-from forge_lcdl.runner.user_code import failure_of_test
+from forge_lcdl.runner.user_code import failure_of_test, name_in_a_step
 from forge_lcdl.suites.model import raises_of
 from forge_lcdl.tasks import TaskRunner
 from forge_lcdl.verdicts.results import CaseResult
@@ -123,6 +123,7 @@ class MarkedTestRunner(TrialRunner):
         item = self._item(trial)
         context = self.new_context(trial, timeout, FakeChat())
         context.expectations = Expectations()
+        context.test_name = name_in_a_step(item.function)
         chat = CaseChat(context)
         ours = {
             "lcdl_case": LcdlCase(context, self._resources.redactor),
@@ -155,7 +156,7 @@ class MarkedTestRunner(TrialRunner):
     def ended_by(self, trial: Trial, failure: Failure) -> Attempt:
         """Look for a failed call first, which is the real cause if a fixture called the app."""
         context = self._contexts.context_of(self._item(trial))
-        calls = [exchange for exchange in context.exchanges if not exchange.request.judge]
+        calls = [exchange for exchange in context.exchanges if exchange.request.role != "judge"]
         return Attempt(blame(Err(failure), context.responses), calls, expectations=Expectations())
 
     def _body(

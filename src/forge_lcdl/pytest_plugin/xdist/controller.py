@@ -7,27 +7,19 @@ in one recording as it arrives, wherever the workers are.
 import dataclasses
 import threading
 from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.json import digest
-from forge_lcdl._util.threads import fulfil
 from forge_lcdl.core.config import flags
-from forge_lcdl.core.exchange import Request, Response
+from forge_lcdl.core.exchange import AppLink, Request, Response
 from forge_lcdl.pytest_plugin.compat import chunk_scheduler
 from forge_lcdl.pytest_plugin.controller import Controller
 from forge_lcdl.pytest_plugin.link import Manifest
 from forge_lcdl.pytest_plugin.xdist import remote_calls
-
-
-class _Asked(NamedTuple):
-    worker: str
-    reply: Future[Response]
 
 
 class WorkerServer:
@@ -43,7 +35,7 @@ class WorkerServer:
         self._keeps_chunks_whole = False
         self._lock = threading.Lock()
         self._chunk_owners: dict[int, str] = {}
-        self._asked: dict[str, _Asked] = {}
+        self._links: dict[tuple[str, int], AppLink] = {}  # The keys are a worker and its number for the link.
 
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
         """Join our flags to their values, since xdist refuses a relative path as a remote worker's argument."""
@@ -58,10 +50,14 @@ class WorkerServer:
         client = self._controller.client
         channel = node.gateway.newchannel()
         node.workerinput[remote_calls.CHANNEL] = channel
-        remote_calls.serve(
-            channel,
-            self._config.rootpath,
-            quick={"announce": self._announce, "claim_chunk": partial(self._claim_chunk, worker)},
+        remote = remote_calls.Answerer(channel, self._config.rootpath)
+        remote.serve(
+            quick={
+                "announce": self._announce,
+                "claim_chunk": partial(self._claim_chunk, worker),
+                "link": partial(self._link, worker, remote),
+                "hang_up": partial(self._hang_up, worker),
+            },
             slow={
                 "recorded_models": client.recorded_models,
                 "prepare": client.prepare,
@@ -97,27 +93,20 @@ class WorkerServer:
         with self._lock:
             return self._keeps_chunks_whole and self._chunk_owners.setdefault(chunk, worker) == worker
 
-    def _send(self, worker: str, call: Request) -> Response:
-        """Send a worker's request, unless a worker that has since died already paid for it."""
-        send = partial(self._controller.client.send, call)
-        if not self._controller.options.live:
-            return send()
-        key = _call_key(call)
-        with self._lock:
-            asked = self._asked.get(key)
-            if asked is None or asked.worker == worker:
-                asked = self._asked[key] = _Asked(worker, Future())
-        if asked.worker == worker:
-            fulfil(asked.reply, send)
-        return asked.reply.result()
+    def _link(self, worker: str, remote: remote_calls.Answerer, number: int) -> None:
+        """Make this end of a link to a worker's app, for the live call that it is about to send."""
+        self._links[worker, number] = AppLink(partial(remote.notify, number))
 
+    def _hang_up(self, worker: str, number: int, fault: str | None) -> None:
+        link = self._links.get((worker, number))
+        if link:
+            link.hang_up.set_result(fault)
 
-def _call_key(call: Request) -> str:
-    caller = call.caller
-    whose = [caller.scope.suite_id, caller.model, caller.variant, caller.case_id, caller.repeat, call.occurrence]
-    if call.app:
-        whose += [call.app.api, call.app.model]
-    return digest([whose, call.messages, call.options], 32)
+    def _send(self, worker: str, request: Request, link_number: int = 0) -> Response:
+        try:
+            return self._controller.client.send(request._replace(link=self._links.get((worker, link_number))))
+        finally:
+            self._links.pop((worker, link_number), None)
 
 
 def _with_values_joined(args: Iterable[object], *, is_synced: bool) -> tuple[str, ...]:

@@ -49,31 +49,45 @@ class _Link:
         return Unpickler(io.BytesIO(data)).load()
 
 
-def serve(channel: Any, root: Path, quick: Functions, slow: Functions) -> None:
-    """Answer a worker's calls. Quick ones run in the order of its other messages, and each slow one gets a thread."""
-    link = _Link(channel, root)
+class Answerer:
+    """The controller's end of one worker's channel."""
 
-    def answer(number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        outcome: tuple[Any, Exception | None]
+    def __init__(self, channel: Any, root: Path) -> None:
+        self._channel = channel
+        self._link = _Link(channel, root)
+
+    def serve(self, quick: Functions, slow: Functions) -> None:
+        """Answer the worker's calls. Quick ones run in the order of its messages, and each slow one gets a thread."""
+
+        def receive(data: bytes) -> None:
+            number, name, arguments = self._link.read(data)
+            if name in quick:
+                self._answer(number, quick[name], arguments)
+            else:
+                threading.Thread(target=self._answer, args=(number, slow[name], arguments), daemon=True).start()
+
+        self._channel.setcallback(receive)
+
+    def notify(self, listener: int, news: object) -> None:
+        """Hand something to one of the worker's `listeners`."""
+        self._send((None, listener, news))
+
+    def _answer(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         try:
-            outcome = (function(*arguments), None)
+            self._send((number, function(*arguments), None))
         except Exception as error:
-            outcome = (None, error)
+            self._send((number, None, error))
+
+    def _send(self, message: object) -> None:
         with suppress(OSError):  # The worker has gone.
-            link.send((number, *outcome))
-
-    def receive(data: bytes) -> None:
-        number, name, arguments = link.read(data)
-        if name in quick:
-            answer(number, quick[name], arguments)
-        else:
-            threading.Thread(target=answer, args=(number, slow[name], arguments), daemon=True).start()
-
-    channel.setcallback(receive)
+            self._link.send(message)
 
 
 class RemoteCalls:
+    """A worker's end of the channel."""
+
     def __init__(self, channel: Any, root: Path) -> None:
+        self.listeners: dict[int, Callable[[Any], object]] = {}
         self._link = _Link(channel, root)
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
@@ -104,7 +118,12 @@ class RemoteCalls:
                 _, future = self._waiting.popitem()
                 future.set_exception(EOFError("the controller has gone"))
             return
-        number, result, error = self._link.read(data)
+        number, result, error = message = self._link.read(data)
+        if number is None:
+            _, listener, news = message
+            if listener in self.listeners:
+                self.listeners[listener](news)
+            return
         future = self._waiting.pop(number)
         if error:
             future.set_exception(error)

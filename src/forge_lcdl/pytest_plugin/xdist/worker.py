@@ -1,6 +1,8 @@
 """A worker's side under xdist, which reaches the controller and its client by remote calls."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pytest
 
@@ -22,6 +24,7 @@ class RemoteClient(Client):
 
     def __init__(self, calls: RemoteCalls) -> None:
         self._calls = calls
+        self._link_numbers = itertools.count(1)
 
     def send(self, request: Request) -> Response:
         try:
@@ -33,10 +36,20 @@ class RemoteClient(Client):
     async def send_async(self, request: Request) -> Response:
         import asyncio
 
+        number = next(self._link_numbers)
+        link = request.link
         try:
-            reply: Response = await asyncio.wrap_future(self._calls.submit("send", request))
+            if link and request.caller.scope.mode == "live":
+                self._calls.listeners[number] = link.tell
+                self._calls.submit("link", number)
+                link.hang_up.add_done_callback(lambda fault: self._calls.submit("hang_up", number, fault.result()))
+            # Neither a link nor a TLS context can be sent to another process.
+            portable = request._replace(link=None, app=request.app and replace(request.app, tls=None))
+            reply: Response = await asyncio.wrap_future(self._calls.submit("send", portable, number))
         except EOFError:
             return failed("stopped", "the run has ended")
+        finally:
+            self._calls.listeners.pop(number, None)
         return reply
 
     def prepare(self, caller: Caller) -> str | None:

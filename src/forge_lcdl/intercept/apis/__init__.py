@@ -1,1 +1,0 @@
-"""One module for each API that the server speaks. Each offers what `common.Api` describes."""

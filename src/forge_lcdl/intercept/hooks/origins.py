@@ -1,0 +1,117 @@
+"""Where a call comes from: its case, and the project's own functions that made it.
+
+Both are handed on to the tasks, threads and pool workers that a case starts.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+Wrap = Callable[[type, str, Callable[[Any], Any]], None]
+
+_STANDARD_LIBRARY = str(Path(threading.__file__).parent)
+_OUR_SOURCE = str(Path(__file__).parents[2])
+# What called a test or a target is no part of a call's step.
+_CALLERS = ("_pytest.", "forge_lcdl.runner.trial")
+
+
+class Origin(NamedTuple):
+    """`claim` is the number of a case, and `step` lists functions as `module:name`, the outermost first."""
+
+    claim: int | None = None
+    step: tuple[str, ...] = ()
+
+
+current_claim: ContextVar[int | None] = ContextVar("lcdl_claim", default=None)
+# This holds the origin of what started a task or a thread. That of a subprocess is kept under its main thread.
+started_from: WeakKeyDictionary[object, Origin] = WeakKeyDictionary()
+
+
+def claim_here() -> int | None:
+    return current_claim.get() or started_from.get(threading.current_thread(), Origin()).claim
+
+
+def origin_here() -> Origin:
+    claim = claim_here()
+    task = _running_task()
+    of_task = started_from.get(task) if task else None
+    inherited = of_task or started_from.get(threading.current_thread(), Origin())
+    names = []
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        # A task's creator stands in for whatever runs the event loop.
+        if module.startswith(_CALLERS) or (of_task and module == "asyncio.events"):
+            break
+        code = frame.f_code
+        if _is_projects_own(code.co_filename) and not code.co_name.startswith("<"):
+            names.append(f"{module}:{getattr(code, 'co_qualname', code.co_name)}")
+        frame = frame.f_back
+    # A worker that outlives its case serves others, whose calls its creator had no part in.
+    outer = inherited.step if inherited.claim == claim else ()
+    return Origin(claim, (*outer, *reversed(names)))
+
+
+def _running_task() -> object:
+    try:
+        return sys.modules["asyncio"].current_task()
+    except (KeyError, AttributeError, RuntimeError):  # asyncio is not imported, or no loop is running.
+        return None
+
+
+@cache
+def _is_projects_own(filename: str) -> bool:
+    is_installed = "site-packages" in filename or "dist-packages" in filename
+    return not is_installed and not filename.startswith(("<", _STANDARD_LIBRARY, _OUR_SOURCE))
+
+
+def _patch_threads(module: Any, wrap: Wrap) -> None:
+    def noting(start: Any) -> Any:
+        def wrapper(self: threading.Thread) -> Any:
+            started_from[self] = origin_here()
+            return start(self)
+
+        return wrapper
+
+    wrap(module.Thread, "start", noting)
+
+
+def _patch_pools(module: Any, wrap: Wrap) -> None:
+    def noting(submit: Any) -> Any:
+        def wrapper(self: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            origin = origin_here()
+
+            def work() -> Any:
+                started_from[threading.current_thread()] = origin
+                current_claim.set(origin.claim)
+                return function(*arguments, **keywords)
+
+            return submit(self, work)
+
+        return wrapper
+
+    wrap(module.ThreadPoolExecutor, "submit", noting)
+
+
+def _patch_tasks(module: Any, wrap: Wrap) -> None:
+    def noting(create_task: Any) -> Any:
+        def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            task = create_task(self, *arguments, **keywords)
+            if claim_here():
+                started_from[task] = origin_here()
+            return task
+
+        return wrapper
+
+    wrap(module.BaseEventLoop, "create_task", noting)
+
+
+PATCHERS = {"threading": _patch_threads, "concurrent.futures.thread": _patch_pools, "asyncio.base_events": _patch_tasks}
