@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import importlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -16,7 +17,7 @@ import yaml
 
 from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
 
-from support import ROOT, answer, published_schema, report, write
+from support import KEY, ROOT, answer, published_schema, report, write
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
@@ -55,7 +56,8 @@ def shell(project, reset_registries):
 
     def shell(line):
         program, *arguments = shlex.split(line, comments=True)
-        if program == "pytest":
+        # An app's own provider is left alone if it is in the same process as the tests.
+        if program == "pytest" and "LLM_BASE_URL" in os.environ:
             reset_registries()
             done = project.runpytest(*arguments)
         else:
@@ -81,7 +83,7 @@ def without_times(text):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_a_page_works_from_top_to_bottom(reader, provider, shell, monkeypatch, page):
+def test_a_page_works_from_top_to_bottom(reader, gateway, provider, shell, monkeypatch, page):
     if page.name in ("README.md", "TUTORIAL.md"):
         # Both test the tutorial's app, on the model that it asks for.
         monkeypatch.delenv("LLM_MODEL")
@@ -89,6 +91,13 @@ def test_a_page_works_from_top_to_bottom(reader, provider, shell, monkeypatch, p
         write(name, app)
     printed = ""
     for language, name, text in BLOCK.findall(page.read_text()):
+        if (page.name, name) in (("README.md", "pytest.ini"), ("README.md", "tickets.csv")):
+            # The README's app needs no variable of ours, and its suite file does.
+            monkeypatch.setenv("OPENAI_BASE_URL", gateway.url)
+            monkeypatch.setenv("OPENAI_API_KEY", KEY)
+            monkeypatch.setenv("LLM_BASE_URL", gateway.url)
+            if name == "pytest.ini":
+                monkeypatch.delenv("LLM_BASE_URL")
         if language == "diff":
             apply_diff(name, text)
         elif name:

@@ -24,7 +24,7 @@ from support import (
 )
 
 pytestmark = pytest.mark.usefixtures("project")
-NEVER_CALLED = "no case called this model through `chat`, so it was not tested"
+NEVER_CALLED = "no case made a call that could go to it, so this model was not tested"
 PRICES = "[tool.lcdl.models.a]\nprice = {input = 1, output = 0}\n[tool.lcdl.models.b]\nprice = {input = 9, output = 0}"
 
 
