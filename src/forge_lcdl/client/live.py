@@ -31,9 +31,8 @@ class LiveClient(ReplayClient):
         super().__init__(config, redactor)
         self._connections = Connections(config, self._settings, redactor)
         self._partial_suites: set[str] = set()
-        self._set_aside = Counter[
-            str
-        ]()  # By suite, these are the replies that a partial run kept out of its recording.
+        # By suite, these are the replies that a partial run kept out of its recording.
+        self._set_aside = Counter[str]()
         self._sent: set[Slot] = set()
         self._resumed: set[Slot] = set()
         self._embeddings: dict[object, tuple[Recording, Line]] = {}

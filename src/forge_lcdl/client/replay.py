@@ -79,12 +79,12 @@ class ReplayClient(Client):
         """Tell whether any call of this caller has gone to a gateway."""
         return False
 
-    def end_trial(self, caller: Caller, model_id: str, *, is_sound: bool, has_passed: bool) -> None:
+    def end_trial(self, caller: Caller, model_id: str, *, is_sound: bool, has_passed: bool = False) -> None:
         """Note how a trial of a whole suite ended, which decides whether its earlier replies are replaced."""
         if self._config.live or self._config.prune:
             slot = slot_of(caller, model_id)
             self._ended.add(slot)
-            self.recording_of(caller.scope).end(slot, is_sound=is_sound, has_passed=has_passed and self._config.live)
+            self.recording_of(caller.scope).end(slot, is_sound=is_sound)
 
     def prune(self, scope: Scope, models: Collection[str], repeats: int) -> int | None:
         """Drop the replies that a whole run of these models did not use, and count them. Raises SetupError."""
@@ -132,8 +132,7 @@ class ReplayClient(Client):
         if caller.profile and caller.profile.model:
             return [caller.profile.model]
         # A chat asks the default model, which only the recording knows.
-        entries = self.recording_of(caller.scope).entries(slot_of(caller, model_id))
-        return sorted({entry["chat_model"] for entry in entries if "chat_model" in entry}) or [model_id]
+        return self.recording_of(caller.scope).chat_models(slot_of(caller, model_id)) or [model_id]
 
     def _lookup(self, request: Request, model_id: str, asked: str, gateway_url: str | None = None) -> Lookup:
         """Describe a request that is filed under `model_id`, and goes to the model `asked`."""

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ _ONLY_A_DATE = (
 )
 _ONLY_THE_ORDER = (
     "only the order of its parts changed. If your code takes them from a set or from threads, sort them, or it will "
-    "miss again"
+    "miss again. If the order is now as you want it, record it once more"
 )
 
 
@@ -87,7 +87,7 @@ def _is_middle(part: Any) -> bool:
 def why_missing(
     lookup: Lookup, same_request: Entry | None, of_case: Sequence[Entry], models: Sequence[str], texts: TextCache
 ) -> Miss:
-    """Explain a miss, given the recorded entry of the same request, if any, and all those of the case."""
+    """Explain a miss, given the recorded entry of the same request, if any, and those of the case near it."""
     slot, request = lookup.slot, lookup.request
     if same_request:
         sent = old_conditions(same_request, lookup.conditions) if is_old(same_request) else same_request["sent"]
@@ -130,7 +130,8 @@ def _nearest_change(lookup: Lookup, entries: Sequence[Entry], texts: TextCache) 
 
     nearest = min(entries, key=lambda entry: (entry["request"].get("api") != _api_of(lookup), distance(entry)))
     changes = list(_changed_parts(nearest, new, lookup))
-    if changes and _differs_only_in_order(nearest["request"], new):
+    has_same_receiver = not any(change.is_of_receiver for change in changes)
+    if changes and has_same_receiver and _differs_only_in_order(nearest["request"], new):
         return Miss(which + _ONLY_THE_ORDER, needs_only_recording=False)
     if not changes:
         return Miss(f"{which}it was asked fewer times then, or other UUIDs in it were equal, or `volatile` has changed")
@@ -147,6 +148,11 @@ class _Change(NamedTuple):
     old: Any = MISSING
     new: Any = MISSING
     name_hash: str | None = None
+
+    @property
+    def is_of_receiver(self) -> bool:
+        """Tell whether it is the API or the model that changed, which the title says in full."""
+        return self.old is MISSING and self.new is MISSING
 
 
 def _api_of(lookup: Lookup) -> str | None:
@@ -195,7 +201,7 @@ def _in_words(change: _Change, parts: Mapping[str, Any], texts: TextCache) -> st
     if change.name_hash:
         name = parts.get(change.name_hash) or texts.earlier.get(change.name_hash)
         title = f"the tool {name}" if name else "a tool"
-    if change.old is MISSING and change.new is MISSING:
+    if change.is_of_receiver:
         return title
     if all(value is MISSING or is_plain(value) for value in change[1:3]):
         before, now = ("unset" if value is MISSING else quote(value) for value in change[1:3])
@@ -210,6 +216,7 @@ def _in_words(change: _Change, parts: Mapping[str, Any], texts: TextCache) -> st
     return f"{title} changed, and is now {quote(today, _SHOWN)}"
 
 
+@lru_cache(maxsize=16)  # A changed prompt makes every case miss in the same way.
 def _word_diff(before: str, now: str) -> str:
     """Show what was [-removed-] and {+added+}, with a few words around each change."""
     from difflib import SequenceMatcher

@@ -5,6 +5,7 @@ A new reply is appended as it arrives, so that nothing paid for is lost. Which l
 
 import json
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -27,6 +28,8 @@ from forge_lcdl.recording.upgrade import Entry, is_old, lacks_what_is_asked, old
 
 # A request is indexed by its hash and by which time the case is making it.
 _Asked = tuple[str, int]
+# A miss is compared with this many of the case's requests on either side of it, as a fixture may have thousands.
+_NEIGHBOURS = 12
 
 
 class Line(NamedTuple):
@@ -85,39 +88,58 @@ class Recording:
         self._appended: set[bytes] = set()
         # The rest is what the file held when it was opened. Only shared bodies are added to it.
         self._bodies: dict[str, bytes] = {}
-        self._of_case: dict[tuple[str, str, int], list[Line]] = defaultdict(list)
+        self._of_case: dict[tuple[str, str, int], dict[Slot, list[Line]]] = defaultdict(dict)
         self._own: dict[tuple[str, str, int, _Asked], list[Line]] = defaultdict(list)
-        self._exact: dict[tuple[str, _Asked], list[Line]] = defaultdict(list)
+        self._own_exact: dict[tuple[Slot, _Asked], list[Line]] = defaultdict(list)
+        self._exact: dict[tuple[str, _Asked], dict[object, Line]] = defaultdict(dict)
+        self._models: dict[str, set[str]] = defaultdict(set)
+        self._chat_models: dict[tuple[str, str, int], set[str]] = defaultdict(set)
         self._latest = ""
         self._has_old_lines = False
         for text, entry in read_entries(path):
             self._index(text, entry)
+        for lines in self._trials():
+            lines.sort(key=lambda line: line.number)
 
     def _index(self, text: bytes, entry: Entry) -> None:
         if "shared" in entry:
             self._bodies[entry["shared"]] = text
             return
         line = Line.of(text, entry)
-        suite, model, case, _, repeat = line.slot
+        suite, model, case, variant, repeat = line.slot
         exact = tuple(entry["request"].get("exact", line.asked))
-        self._of_case[model, case, repeat].append(line)
+        self._of_case[model, case, repeat].setdefault(line.slot, []).append(line)
         self._own[model, case, repeat, line.asked].append(line)
-        self._exact[suite, exact].append(line)
+        if "exact" in entry["request"]:
+            self._own_exact[line.slot, exact].append(line)
+        # Every case may make the same request. Of the lines that would serve another case alike, the newest is enough.
+        alike = (model, variant, repeat, repr(entry["sent"]), entry.get("lost_calls"))
+        equal = self._exact[suite, exact]
+        if alike not in equal or equal[alike].age <= line.age:
+            equal[alike] = line
+        if repeat != FIXTURE_REPEAT:
+            self._models[suite].add(model)
+        if "chat_model" in entry:
+            self._chat_models[model, case, repeat].add(entry["chat_model"])
         self._latest = max(self._latest, line.at)
         self._has_old_lines |= is_old(entry)
 
     def models(self, suite: str) -> list[str]:
         """List the models that answered this suite, or else, as it may have been renamed, any suite."""
-        slots = {line.slot for lines in self._of_case.values() for line in lines if line.slot.repeat != FIXTURE_REPEAT}
-        return sorted({slot.model for slot in slots if slot.suite == suite} or {slot.model for slot in slots})
+        return sorted(self._models.get(suite) or {model for models in self._models.values() for model in models})
+
+    def chat_models(self, slot: Slot) -> list[str]:
+        """List the models that a case's chat chose, where the slot names only `app`."""
+        return sorted(self._chat_models.get((slot.model, slot.case, slot.repeat), ()))
 
     def entries(self, of_case: Slot | None = None) -> Iterator[Entry]:
         """List the entries of the whole file, or those of one case, model and repeat in any suite and variant."""
-        groups = [self._lines_of(of_case)] if of_case else self._of_case.values()
-        return (line.entry for lines in groups for line in lines)
+        return (line.entry for lines in self._trials(of_case) for line in lines)
 
-    def _lines_of(self, slot: Slot) -> list[Line]:
-        return self._of_case.get((slot.model, slot.case, slot.repeat), [])
+    def _trials(self, of_case: Slot | None = None) -> Iterator[list[Line]]:
+        """List each trial's lines, in the order of its requests."""
+        for key in [(of_case.model, of_case.case, of_case.repeat)] if of_case else self._of_case:
+            yield from self._of_case.get(key, {}).values()
 
     def find(self, lookup: Lookup) -> Line | None:
         """Find the reply that the file held for a request when it was opened."""
@@ -141,12 +163,10 @@ class Recording:
         if self._has_old_lines:
             loose.append(old_key(lookup))
             exact += [] if request.caller.scope.volatile else loose[1:]
-        equal = [line for asked in exact for line in self._exact.get((slot.suite, asked), ())]
+        equal = [line for asked in exact for line in self._exact.get((slot.suite, asked), {}).values()]
         own = [line for asked in loose for line in self._own.get((slot.model, slot.case, slot.repeat, asked), ())]
         # Calls that differ only in a UUID may come in another order each time, so the very same request comes first.
-        own_equal = (
-            [line for line in equal if line.slot == slot and self._is_current(line)] if request.key.values else []
-        )
+        own_equal = list(filter(self._is_current, self._own_exact.get((slot, exact[0]), ())))
 
         def rank(line: Line) -> tuple[object, ...]:
             # The suite's id and the variant only break ties, so that renaming either loses nothing.
@@ -190,10 +210,17 @@ class Recording:
         same_request = next((line.entry for line in self._candidates(lookup)), None)
         if same_request and not self._has_body(same_request):
             return Miss("the line with its vectors is gone, as after a merge")
-        of_case = list(self.entries(lookup.slot))
-        return why_missing(
-            lookup, same_request, of_case, [] if of_case else self.models(lookup.slot.suite), self._texts
-        )
+        near = [line.entry for line in self._near(lookup)]
+        return why_missing(lookup, same_request, near, self.models(lookup.slot.suite), self._texts)
+
+    def _near(self, lookup: Lookup) -> Iterator[Line]:
+        """List the case's lines that may explain a miss: an equal request, those around its place, and the last."""
+        slot, request = lookup.slot, lookup.request
+        yield from self._own.get((slot.model, slot.case, slot.repeat, (request.key.loose, 1)), ())
+        for lines in self._trials(slot):
+            place = bisect_left(lines, request.number, key=lambda line: line.number)
+            yield from lines[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+            yield from lines[-1:] if place + _NEIGHBOURS < len(lines) else ()
 
     def given(self, lookup: Lookup) -> Line | None:
         """Find the reply that this trial has already been given in this run, as before a plugin reran it."""
@@ -207,7 +234,7 @@ class Recording:
         """Note that a trial used a line of `source`. Another case's is copied, so that it outlasts that case."""
         request = lookup.request
         if source is not self:
-            self._bodies |= source._bodies
+            self._bodies |= {name: source._bodies[name] for name in _bodies_named(line.text) if name in source._bodies}
         if line.slot != lookup.slot:
             entry = json.loads(line.text)
             entry = {**_whose(lookup), **without(entry, "suite", "model", "case", "variant", "repeat")}
@@ -291,12 +318,12 @@ class Recording:
         self._appended.add(text)
         return Line.of(text, entry)
 
-    def end(self, slot: Slot, *, is_sound: bool, has_passed: bool) -> None:
+    def end(self, slot: Slot, *, is_sound: bool) -> None:
         """Note how a trial of a whole suite ended. Only one without a fault has its earlier lines replaced.
 
-        One that made no call keeps them, unless it passed: it may have failed before it came to its call.
+        One that made no call keeps them: it may have failed before its call, or the app may have had a cache.
         """
-        if is_sound and (has_passed or self._has_given_any(slot)):
+        if is_sound and self._has_given_any(slot):
             self._ended.add(slot)
         else:
             self._ended.discard(slot)
@@ -319,7 +346,7 @@ class Recording:
         """Give the file's text with one reply to each request, sorted. It is read again, as others may add to it."""
         chosen = {slot: take.as_before or take.lines for slot, take in self._takes.items()}
         kept = {line.text: line for lines in chosen.values() for line in lines.values()}
-        known = {line.text for lines in self._of_case.values() for line in lines} | self._appended
+        known = {line.text for lines in self._trials() for line in lines} | self._appended
         lines = []
         bodies = dict(self._bodies)
         for text, entry in read_entries(self.path):
@@ -342,9 +369,13 @@ class Recording:
         if counts is not None:
             counts.append(max(len(lines) - len(texts), 0))
         self._texts.save(texts)
-        used = {name.decode() for text in texts for name in re.findall(rb'"shared": "(\w+)"', text)}
+        used = {name for text in texts for name in _bodies_named(text)}
         shared = [bodies[name] for name in sorted(used & bodies.keys())]
         return text_of([*texts, *shared], is_all_old=bool(texts) and not any(line.at for line in newest.values()))
+
+
+def _bodies_named(text: bytes) -> list[str]:
+    return [name.decode() for name in re.findall(rb'"shared": "(\w+)"', text)]
 
 
 def _whose(lookup: Lookup) -> Entry:

@@ -24,7 +24,9 @@ _FIELDS = ("ok", "body", "finish_reason", "model", "failure_kind", "generated", 
 # These keys of a stored reply hold what was said. The others are figures and our own words.
 _SAID = ("body", "generated", "tool_calls", "json", "text", "events")
 _AS_REQUESTED = "[as requested]"
-_SECRET_IN_REQUEST = re.compile(r"\[redacted:(\d+):(\d+)\]")
+# A reply that spells the start of this mark itself is stored with a second colon.
+_MARK = "[redacted:"
+_SECRET_IN_REQUEST = re.compile(r"\[redacted:(?::|(\d+):(\d+)\])")
 # A stream's events hold pieces of text under these keys.
 _PIECE_KEYS = {
     *("content", "text", "delta", "response", "refusal", "transcript"),
@@ -50,10 +52,18 @@ def stored(reply: Response, request: Request, redactor: Redactor) -> Json:
     saved = {name: value for name, value in saved.items() if value is not None}
 
     said = {name: saved[name] for name in _SAID if name in saved}
-    if request.key.values:
-        saved |= _repeated_values(dumps(said), request.key.values)
-    if redactor.finds_any(dumps(said)) or "\\u" in dumps(said):
-        saved |= map_texts(said, lambda text: masked_text(text, redactor, mask_for(request)), keys=True)
+    text = dumps(said)
+    repeats = _repeated_values(text, request.key.values)
+    # A changing value may be a secret too. It is then stored under a name, in whose place a replay puts today's value.
+    names = {value: f"[redacted value {places[0]}]" for value, places in repeats.items() if redactor.finds_any(value)}
+    if repeats:
+        saved["repeats"] = {names.get(value, value): places for value, places in repeats.items()}
+    if _MARK in text:
+        said = map_texts(said, lambda each: each.replace(_MARK, f"{_MARK}:"), keys=True)
+    said = _swapped(said, names)
+    if redactor.finds_any(text) or "\\u" in text:
+        said = map_texts(said, lambda each: masked_text(each, redactor, mask_for(request)), keys=True)
+    saved |= said
     if "events" in saved:
         saved["events"] = base64.b64encode(zlib.compress(json.dumps(saved["events"]).encode(), 9)).decode()
     return saved
@@ -174,8 +184,9 @@ def _swap_echoes(body: Any, request: Request, *, hide: bool) -> Any:
     def swap(echo: Any, original: Any) -> Any:
         if hide and echo == original and echo and isinstance(echo, str | list | dict):
             return _AS_REQUESTED
-        if not hide and echo == _AS_REQUESTED:
-            return original
+        if isinstance(echo, str) and echo.startswith(_AS_REQUESTED):
+            # A gateway that says these very words has them stored with one more sign, to tell them from the mark.
+            return f"{echo}+" if hide else original if echo == _AS_REQUESTED else echo.removesuffix("+")
         # A provider may fill in defaults, so an echo that differs can still have equal parts.
         if isinstance(echo, dict) and isinstance(original, dict):
             return {key: swap(item, original.get(key)) for key, item in echo.items()}
@@ -197,13 +208,20 @@ def mask_for(request: Request) -> Callable[[str], str]:
     return mask
 
 
-def _repeated_values(said: str, values: Sequence[str]) -> Json:
+def _repeated_values(said: str, values: Sequence[str]) -> dict[str, list[int]]:
     """Note the request's changing values that a reply repeats, each with its places among them."""
     repeats: dict[str, list[int]] = {}
     for place, value in enumerate(values):
         if len(value) >= _SHORTEST_REPEATED and dumps(value)[1:-1] in said:
             repeats.setdefault(value, []).append(place)
-    return {"repeats": repeats} if repeats else {}
+    return repeats
+
+
+def _swapped(said: Json, swaps: dict[str, str]) -> Json:
+    if swaps:
+        pattern = re.compile("|".join(map(_whole_value, sorted(swaps, key=len, reverse=True))))
+        said = map_texts(said, lambda text: pattern.sub(lambda found: swaps[found[0]], text), keys=True)
+    return said
 
 
 def _with_todays_values(said: Json, saved: Json, request: Request) -> Json:
@@ -213,13 +231,13 @@ def _with_todays_values(said: Json, saved: Json, request: Request) -> Json:
         # Today's date may once have equalled a fixed date of the case's. The reply is then taken to mean the fixed one.
         if todays and old not in todays:
             swaps[old] = todays[0]
-    if swaps:
-        pattern = re.compile("|".join(map(_whole_value, sorted(swaps, key=len, reverse=True))))
-        said = map_texts(said, lambda text: pattern.sub(lambda found: swaps[found[0]], text), keys=True)
-    if "[redacted:" in dumps(said):
+    said = _swapped(said, swaps)
+    if _MARK in dumps(said):
         asked = loose_text(request)
 
         def secret(found: re.Match[str]) -> str:
+            if not found[1]:
+                return _MARK
             start, length = map(int, found.groups())
             return str(lenient_loads(f'"{asked[start : start + length]}"') or found[0])
 
