@@ -27,7 +27,8 @@ def test_an_apps_request_still_finds_its_reply(api, field):
     assert "usage" in ran.value.body
 
 
-def test_an_apps_chat_still_finds_its_reply_and_its_warning():
+def test_an_apps_chat_still_finds_its_reply():
     ran = replayed(lambda chat: chat(MESSAGES))
     assert ran.value.tool_calls == (ToolCall("c1", "find", {"n": 1}),)
-    assert "two replies to one request" in ran.row.warnings[0]
+    assert ran.value.body == "howdy"
+    assert ran.row.warnings == []

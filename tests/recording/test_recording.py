@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -9,7 +10,7 @@ import pytest
 from forge_lcdl import SetupError, TaskSpec
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 
-from support import ROOT, answer, in_turn, live, outcomes, parity_model, parity_suite, run, write
+from support import ROOT, answer, in_turn, live, outcomes, parity_model, parity_suite, run, wait_until, write
 
 FILE = Path("replies.jsonl")
 
@@ -56,7 +57,7 @@ def test_asking_again_replaces_only_those_entries_and_sorts(gateway):
     ("suite", "options", "words"),
     [
         (parity_suite(1, params={"temperature": 0.9}), {}, "temperature changed from 0 to 0.9"),
-        (parity_suite(1, input={"labels": ["even", "odd", "?"]}), {}, "input changed and the output schema changed"),
+        (parity_suite(1, input={"labels": ["even", "odd", "?"]}), {}, 'output schema changed:  "odd"{+, "?"+}'),
         (parity_suite(2), {}, "this case was never recorded"),
         (parity_suite(1), {"repeat": 2}, "repeat 2 of this case was never recorded"),
         (parity_suite(1), {"model": "big"}, "the model big is not in it (it has small)"),
@@ -73,7 +74,7 @@ def test_a_miss_says_what_changed_and_how_to_record_it(gateway, suite, options, 
     assert "Record it by running the suite with live=True and resume=True" in row.error
 
 
-def test_an_older_prompts_replies_are_kept(gateway):
+def test_a_new_prompts_replies_replace_the_older_ones(gateway):
     def suite(prompt):
         task = TaskSpec("own", prompt=prompt, output_schema={})
         return BenchmarkSuite("own", cases=[BenchmarkCase("a", fake="{}")], task=task, recording=FILE)
@@ -81,7 +82,8 @@ def test_an_older_prompts_replies_are_kept(gateway):
     live(suite("number 1"))
     assert outcomes(run(suite("number 2"))) == ["error"]
     live(suite("number 2"))
-    assert run(suite("number 1")).case_results[0].output == {"label": "odd"}
+    assert "[-2-]{+1+}" in run(suite("number 1")).case_results[0].error
+    assert len(FILE.read_text().splitlines()) == 2
     assert run(suite("number 2")).case_results[0].output == {"label": "even"}
 
 
@@ -122,8 +124,12 @@ def test_a_torn_end_costs_only_its_own_reply(gateway, damage, lost):
     ("content", "words"),
     [
         ("text,label\na,b", "not a recording"),
-        ('{"lcdl_recording": 2}\n', "newer forge-lcdl"),
+        ('{"lcdl_recording": 3}\n', "newer forge-lcdl"),
         ('{"lcdl_recording": 1}\nnot JSON\n{}\n', "replies.jsonl:2: this line of the recording is damaged"),
+        ('{"lcdl_recording": 2}\n{"suite": "s", "at": "now"}\n', "replies.jsonl:2: .* damaged; mend or delete it"),
+        ('{"lcdl_recording": 2}\n\n{"shared": "\\ud83d"}\n', "replies.jsonl:3: .* damaged"),
+        pytest.param('{"lcdl_recording": 2}\n' + "[" * 10**5 + "\n{}", "replies.jsonl:2: .* damaged", id="deep"),
+        pytest.param("\0" * 10**5, "not a recording", id="zeros"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_left_alone(gateway, content, words):
@@ -132,6 +138,53 @@ def test_a_file_that_cannot_be_trusted_is_left_alone(gateway, content, words):
         live(1, recording=FILE)
     assert FILE.read_text() == content
     assert gateway.calls == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the file would take its whole size on the disk")
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_file_over_the_limit_is_refused_unread(gateway, is_live):
+    write(FILE, '{"lcdl_recording": 2}\n')
+    os.truncate(FILE, 2**30 + 1)
+    with pytest.raises(SetupError, match=r"replies\.jsonl is over the limit of 1 GiB"):
+        run(parity_suite(1), recording=FILE, live=is_live)
+    assert FILE.stat().st_size == 2**30 + 1
+    FILE.unlink()
+
+
+def test_a_kill_loses_no_reply_that_had_arrived(gateway, monkeypatch):
+    killed = threading.Event()
+
+    def respond(call):
+        if call.number == 3:
+            killed.wait(60)
+        return parity_model()(call)
+
+    live(2, recording=FILE, model="earlier")
+    gateway.respond = respond
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    script = "from support import live; live(5, recording='replies.jsonl', jobs=1)"
+    with subprocess.Popen([sys.executable, "-c", script]) as process:
+        try:
+            wait_until(lambda: 3 in gateway.numbers)
+        finally:
+            process.kill()
+    killed.set()
+    assert sources(live(5, recording=FILE, resume=True)) == ["replay"] * 3 + ["live"] * 2
+    assert run(parity_suite(2), recording=FILE, model="earlier").passed == 2
+
+
+def test_a_run_that_starts_and_ends_within_another_loses_nothing(gateway):
+    def respond(call):
+        if call.body["model"] == "outer" and call.number == 1:
+            live(3, recording=FILE, model="inner")
+        return parity_model(wrong={0})(call)
+
+    live(3, recording=FILE, model=["inner", "outer"])
+    gateway.respond = respond
+    live(3, recording=FILE, model="outer", jobs=1)
+    assert len(FILE.read_text().splitlines()) == 1 + 6
+    for model in ("inner", "outer"):
+        assert outcomes(run(parity_suite(3), recording=FILE, model=model)) == ["wrong_answer", "passed", "passed"]
 
 
 def test_two_runs_share_one_recording(gateway):

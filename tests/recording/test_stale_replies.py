@@ -1,4 +1,4 @@
-"""A stale reply is never a hit, and one that had a second chance says so."""
+"""A stale reply is never a hit."""
 
 from pathlib import Path
 
@@ -87,11 +87,26 @@ def test_a_param_that_holds_the_key_replays_without_the_key(gateway):
     assert replayed(suite).ok
 
 
-def test_two_replies_to_one_request_get_a_warning(gateway):
+@pytest.mark.parametrize("place", [1, 2])
+def test_of_two_replies_to_one_request_the_newer_stands(gateway, place):
     live(1, recording=FILE)
-    theirs = FILE.read_text().splitlines(keepends=True)[1]
+    older = FILE.read_text().splitlines(keepends=True)[1]
     gateway.respond = parity_model(wrong={0})
     live(1, recording=FILE)
-    assert replayed().warnings == []
-    write(FILE, FILE.read_text() + theirs)
-    assert "two replies to one request" in replayed().warnings[0]
+    tidy = FILE.read_text()
+    lines = tidy.splitlines(keepends=True)
+    lines.insert(place, older)
+    write(FILE, "".join(lines))
+    assert (replayed().outcome, replayed().warnings) == ("wrong_answer", [])
+    live(1, recording=FILE, resume=True)
+    assert FILE.read_text() == tidy
+
+
+def test_a_new_reply_stands_though_another_machines_clock_was_ahead(gateway):
+    live(1, recording=FILE)
+    ahead = FILE.read_text().replace('"at": "2', '"at": "3')
+    write(FILE, ahead)
+    gateway.respond = parity_model(wrong={0})
+    live(1, recording=FILE)
+    write(FILE, FILE.read_text() + ahead)
+    assert replayed().outcome == "wrong_answer"

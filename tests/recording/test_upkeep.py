@@ -59,11 +59,12 @@ def test_a_tool_loop_with_new_ids_still_replays_after_pruning(gateway):
 def test_pruning_spares_other_models_suites_and_higher_repeats(gateway):
     live(suite(1), model=["small", "other"], repeat=2)
     live(replace(suite(1), suite_id="another"))
-    edited = suite(1, params={"max_tokens": 9})
-    live(edited)
-    assert run(edited, prune=True).notes == ["pruned 1 unused line from the recording"]
+    live(suite(2))
+    edited = suite(1)
+    assert run(edited, prune=True, model="small").notes == ["pruned 1 unused line from the recording"]
     assert len(entries()) == 5
-    assert outcomes(run(edited)) == ["passed"]
+    assert outcomes(run(suite(2), model="small")) == ["passed", "error"]
+    assert outcomes(run(edited, model=["small", "other"], repeat=2)) == ["passed"] * 4
 
 
 def test_a_run_with_a_miss_prunes_nothing(gateway):
@@ -157,6 +158,7 @@ def test_several_suites_share_markdown_and_end_with_totals(project, gateway, cap
     assert Path("shown.md").read_text() == Path("all.md").read_text()
 
 
-def test_an_unknown_setting_is_a_warning_on_fakes(project):
+def test_an_unknown_setting_is_refused_even_on_fakes(project):
     write("pyproject.toml", "[tool.lcdl.models.small]\nprize = 1\n")
-    assert 'unknown key "prize"' in run(parity_suite(1)).notes[0]
+    with pytest.raises(SetupError, match='unknown key "prize"'):
+        run(parity_suite(1))

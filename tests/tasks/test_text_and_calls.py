@@ -1,5 +1,5 @@
+import hashlib
 import json
-from pathlib import Path
 
 import pytest
 
@@ -76,6 +76,10 @@ def test_calls_in_place_of_json_are_not_asked_again():
     assert len(calls) == 1
 
 
+def first_hash(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
 def replayed_without_calls(gateway, spec, body, **expectations):
     """Replay a reply from a recording of the first release, which did not keep tool calls."""
     call = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
@@ -83,9 +87,15 @@ def replayed_without_calls(gateway, spec, body, **expectations):
     case = BenchmarkCase("a", input={"text": "hi"}, **expectations)
     suite = BenchmarkSuite("s", cases=[case], task=spec, recording="r.jsonl")
     live(suite)
-    header, entry = map(json.loads, Path("r.jsonl").read_text().splitlines())
-    del entry["reply"]["tool_calls"]
-    write("r.jsonl", f"{json.dumps(header)}\n{json.dumps(entry)}\n")
+    sent = gateway.calls[-1].body
+    # That release kept a hash of each message and of each long value.
+    turns = [f"{message['role']}:{first_hash(message)}" for message in sent.pop("messages")]
+    model = sent.pop("model")
+    params = {name: f"#{first_hash(value)}" if isinstance(value, dict) else value for name, value in sent.items()}
+    entry = {"suite": "s", "model": model, "case": "a", "repeat": 1, "occurrence": 1}
+    entry["request"] = {"model": model, "messages": turns, "params": params}
+    entry["reply"] = {"ok": True, "body": body, "finish_reason": "tool_calls"}
+    write("r.jsonl", f'{{"lcdl_recording": 1}}\n{json.dumps(entry)}\n')
     (row,) = run(suite).case_results
     return row
 
