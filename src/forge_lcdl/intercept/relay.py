@@ -11,8 +11,9 @@ from forge_lcdl.intercept.recipients import Recipient
 from forge_lcdl.providers.openai_chat import is_usage_chunk
 from forge_lcdl.providers.streams import SERVER_SENT, framing_of
 
-# Every HTTP library skips this interim response, and starts its timeout again.
-CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+# Every HTTP library skips this interim response, and starts its timeout again with each byte of it.
+_INTERIM_LINE, _INTERIM_END = b"HTTP/1.1 100 Continue", b"\r\n\r\n"
+CONTINUE = _INTERIM_LINE + _INTERIM_END
 # Without us, the app would meet these failures as a broken connection.
 _NO_RESPONSE = ("unreachable", "request_timeout", "bad_certificate")
 _ABOUT_THE_CONNECTION = ("connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding")
@@ -48,6 +49,7 @@ class Relay:
         self._bytes_relayed = 0
         self._last_written = monotonic()
         self._is_overtaken = False
+        self._is_in_interim = False
         self._sending = loop.create_task(recipient.relay(request._replace(link=self._link)))
         self._sending.add_done_callback(lambda _: self._news.put_nowait(None))
 
@@ -63,6 +65,7 @@ class Relay:
             self._recipient.refuse(message)
             return refusal(message)
         finally:
+            self._end_interim()
             self._sending.add_done_callback(lambda _: self.ended.set_result(None))
 
     def cut_off(self, cause: str) -> None:
@@ -98,8 +101,15 @@ class Relay:
             if isinstance(news, HttpResponse):
                 await self._write(news)
             elif self._is_hooked and self._app.timeout and not self._stream and self._http.transport:
-                self._http.transport.write(CONTINUE)
+                # It is left unfinished until the real response, as aiohttp stops its timer at the end of one.
+                self._http.transport.write(b"." if self._is_in_interim else _INTERIM_LINE)
+                self._is_in_interim = True
                 self._last_written = monotonic()
+
+    def _end_interim(self) -> None:
+        if self._is_in_interim and self._http.transport and not self._http.transport.is_closing():
+            self._http.transport.write(_INTERIM_END)
+        self._is_in_interim = False
 
     async def _finish(self, response: Response) -> web.StreamResponse:
         http = response.http
@@ -126,6 +136,7 @@ class Relay:
     async def _write(self, piece: HttpResponse) -> None:
         """Write whole events of a stream."""
         if self._stream is None:
+            self._end_interim()
             self._stream = web.StreamResponse(status=piece.status, headers=_headers_of(piece))
             await self._stream.prepare(self._http)
         self._bytes_relayed += len(piece.body)
@@ -143,6 +154,7 @@ class Relay:
             other._is_overtaken = True
 
     def _abort(self) -> None:
+        self._end_interim()
         if self._http.transport:
             self._http.transport.close()
 

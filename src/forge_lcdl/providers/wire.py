@@ -146,7 +146,8 @@ def _answer_or_error(
     if answer is None:
         excerpt = one_line(redactor.message(_page_text(response, redactor)), 120)
         return failed("gateway_error", f"HTTP 200, but no answer in it: {excerpt}", retry="backoff")
-    return replace(answer, model=_served_model(whole, response.headers, redactor))
+    finish = answer.finish_reason and masked_text(answer.finish_reason, redactor)
+    return replace(answer, finish_reason=finish, model=_served_model(whole, response.headers, redactor))
 
 
 def _error_in(body: Json) -> Mapping[str, Any] | None:

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -52,6 +52,8 @@ def origin_here() -> Origin:
         if module.startswith(_CALLERS) or (of_task and module == "asyncio.events"):
             break
         code = frame.f_code
+        if code.co_name == _work_for.__name__:  # Beyond this, a forked worker has the frames of whoever forked it.
+            break
         if _is_projects_own(code.co_filename) and not code.co_name.startswith("<"):
             names.append(f"{module}:{getattr(code, 'co_qualname', code.co_name)}")
         frame = frame.f_back
@@ -84,21 +86,34 @@ def _patch_threads(module: Any, wrap: Wrap) -> None:
     wrap(module.Thread, "start", noting)
 
 
-def _patch_pools(module: Any, wrap: Wrap) -> None:
+def _work_for(origin: tuple[Any, ...], function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Run a piece of a pool's work, in a thread or another process, as a part of what handed it in."""
+    # A process that was spawned has its hooks under a second name.
+    for module in filter(None, map(sys.modules.get, (__name__, "forge_lcdl_hooks.origins"))):
+        module.started_from[threading.current_thread()] = Origin(*origin)
+        module.current_claim.set(origin[0])
+    return function(*arguments, **keywords)
+
+
+def _patch_executor(name: str, module: Any, wrap: Wrap) -> None:
     def noting(submit: Any) -> Any:
         def wrapper(self: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            origin = origin_here()
-
-            def work() -> Any:
-                started_from[threading.current_thread()] = origin
-                current_claim.set(origin.claim)
-                return function(*arguments, **keywords)
-
-            return submit(self, work)
+            return submit(self, partial(_work_for, tuple(origin_here()), function), *arguments, **keywords)
 
         return wrapper
 
-    wrap(module.ThreadPoolExecutor, "submit", noting)
+    wrap(getattr(module, name), "submit", noting)
+
+
+def _patch_multiprocessing(module: Any, wrap: Wrap) -> None:
+    def noting(hand_in: Any) -> Any:
+        def wrapper(self: Any, func: Any, *arguments: Any, **keywords: Any) -> Any:
+            return hand_in(self, partial(_work_for, tuple(origin_here()), func), *arguments, **keywords)
+
+        return wrapper
+
+    for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
+        wrap(module.Pool, name, noting)
 
 
 def _patch_tasks(module: Any, wrap: Wrap) -> None:
@@ -114,4 +129,10 @@ def _patch_tasks(module: Any, wrap: Wrap) -> None:
     wrap(module.BaseEventLoop, "create_task", noting)
 
 
-PATCHERS = {"threading": _patch_threads, "concurrent.futures.thread": _patch_pools, "asyncio.base_events": _patch_tasks}
+PATCHERS: dict[str, Callable[[Any, Wrap], None]] = {
+    "threading": _patch_threads,
+    "concurrent.futures.thread": partial(_patch_executor, "ThreadPoolExecutor"),
+    "concurrent.futures.process": partial(_patch_executor, "ProcessPoolExecutor"),
+    "multiprocessing.pool": _patch_multiprocessing,
+    "asyncio.base_events": _patch_tasks,
+}
