@@ -1,14 +1,19 @@
-"""Runs marked tests of apps built on LLM frameworks, under --lcdl-intercept. It needs them installed, so tox names it.
+"""Runs marked tests of apps built on LLM frameworks and providers' SDKs. It needs them installed, so tox names it.
 
-The frameworks are slow to import, so they all share one live process and one that replays.
+They are slow to import, so each group shares one live process and one that replays.
 """
 
 import json
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
+from shapes import provider_of_all
 from support import KEY, PARITY, Gateway, Http, report, write
 
 CHAT = "/v1/chat/completions"
@@ -44,6 +49,7 @@ NO_CALLS_HOME = {
     "LANGCHAIN_TRACING_V2": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "OTEL_SDK_DISABLED": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
 }
 
 # A new version of a framework may find a new reason to call home.
@@ -257,3 +263,115 @@ def test_each_framework_runs_live_and_then_replays_with_no_key(run, gateway, pro
     assert_each_case_got_its_own_reply(run("--lcdl-out={suite}.json"), "replay")
     assert gateway.calls == []
     assert provider.calls == []
+
+
+OWN_URLS_APP = """
+import boto3, litellm, ollama, openai
+from google import genai
+
+litellm.telemetry = False
+HI = [{"role": "user", "content": "hi"}]
+TURNS = [{"role": "user", "content": [{"text": "hi"}]}]
+
+google = genai.Client(http_options={"base_url": URL})
+llama = ollama.Client(URL)
+bedrock = boto3.client("bedrock-runtime", "eu-west-1", endpoint_url=URL)
+azure = openai.AzureOpenAI(azure_endpoint=URL, api_version="2025-01-01")
+
+def text_of(chunks):
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+def gemini_whole():
+    return google.models.generate_content(model="mini", contents="hi").text
+
+def gemini_streamed():
+    return "".join(chunk.text for chunk in google.models.generate_content_stream(model="mini", contents="hi"))
+
+async def gemini_async():
+    async with genai.Client(http_options={"base_url": URL}).aio as client:
+        chunks = await client.models.generate_content_stream(model="mini", contents="hi")
+        return "".join([chunk.text async for chunk in chunks])
+
+def ollama_whole():
+    return llama.chat("mini", HI).message.content
+
+def ollama_streamed():
+    return "".join(chunk.message.content for chunk in llama.chat("mini", HI, stream=True))
+
+async def ollama_async():
+    return (await ollama.AsyncClient(URL).chat("mini", HI)).message.content
+
+def bedrock_whole():
+    return bedrock.converse(modelId="mini", messages=TURNS)["output"]["message"]["content"][0]["text"]
+
+def bedrock_streamed():
+    events = bedrock.converse_stream(modelId="mini", messages=TURNS)["stream"]
+    return "".join(event.get("contentBlockDelta", {}).get("delta", {}).get("text", "") for event in events)
+
+def azure_whole():
+    return azure.chat.completions.create(model="mini", messages=HI).choices[0].message.content
+
+def azure_streamed():
+    return text_of(azure.chat.completions.create(model="mini", messages=HI, stream=True))
+
+def litellm_whole():
+    return litellm.completion("anthropic/mini", HI, api_base=URL).choices[0].message.content
+
+def litellm_streamed():
+    return text_of(litellm.completion("openai/mini", HI, api_base=URL + "/v1", stream=True))
+
+async def litellm_async():
+    chunks = await litellm.acompletion("anthropic/mini", HI, api_base=URL, stream=True)
+    return text_of([chunk async for chunk in chunks])
+"""
+CLIENTS = re.findall(r"def (\w+)\(\)", OWN_URLS_APP)
+OTHER_MODEL = "nano-v1:0"  # A URL has to escape its colon, and a signature escapes it again.
+OWN_URLS_TESTS = f"""
+import asyncio, pytest
+
+import app
+
+@pytest.mark.lcdl_eval(recording="own.jsonl", models=["app", "{OTHER_MODEL}"])
+@pytest.mark.parametrize("client", {CLIENTS})
+def test_it(client):
+    text = getattr(app, client)()
+    assert (asyncio.run(text) if client.endswith("async") else text) == "hello"
+"""
+KEY_NAMES = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "AWS_SECRET_ACCESS_KEY"]
+AWS_KEY_ID = "AKIDEXAMPLE"
+
+
+def assert_is_signed(call, origin):
+    names, signature = re.search(r"SignedHeaders=(.*), Signature=(\w+)", call.headers["authorization"]).groups()
+    request = AWSRequest("POST", origin + call.path, {name: call.headers[name] for name in names.split(";")}, call.raw)
+    request.context["timestamp"] = call.headers["x-amz-date"]
+    signer = SigV4Auth(Credentials(AWS_KEY_ID, KEY), "bedrock", "eu-west-1")
+    assert signature == signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+
+
+def test_each_client_with_its_own_url_runs_live_and_then_replays_with_no_key(run, gateway, remote, monkeypatch):
+    def run_and_check(source, *flags):
+        run("--lcdl-out=out.json", *flags).assert_outcomes(passed=2 * len(CLIENTS))
+        for row in report()["case_results"]:
+            found = (row["source"], row["attempts"], row["raw_output"], row["usage"]["prompt_tokens"])
+            assert found == (source, 1, "hello", 7), row["case_id"]
+        assert len(remote.calls) == 2 * len(CLIENTS)
+
+    remote.respond = provider_of_all
+    write("app.py", f"URL = '{remote.origin}'\n{OWN_URLS_APP}")
+    write("test_app.py", OWN_URLS_TESTS)
+    for name in ("LLM_BASE_URL", "LLM_API_KEY"):
+        monkeypatch.delenv(name)
+    with monkeypatch.context() as keys:
+        for name in KEY_NAMES:
+            keys.setenv(name, KEY)
+        keys.setenv("AWS_ACCESS_KEY_ID", AWS_KEY_ID)
+        run_and_check("live", "--live")
+    assert sum("nano" in call.path + call.body.get("model", "") for call in remote.calls) == len(CLIENTS)
+    for call in remote.calls:
+        if "/converse" in call.path:
+            assert_is_signed(call, remote.origin)
+        elif call.path != "/api/chat":
+            assert KEY in repr(call.headers), call.path
+    assert KEY not in Path("own.jsonl").read_text()
+    run_and_check("replay")

@@ -8,7 +8,7 @@ import pytest
 
 import forge_lcdl
 
-from support import KEY, Gateway
+from support import KEY, Gateway, Remote
 
 # The built-in suites load this file too, and must run without the dev extra.
 if find_spec("hypothesis"):
@@ -22,6 +22,8 @@ if find_spec("hypothesis"):
 LIMITS = {
     "first_backoff": "forge_lcdl.client.limits.FIRST_BACKOFF",  # seconds before the first retry
     "patience": "forge_lcdl.client.limits.PATIENCE",  # seconds for which a gateway may put a call off
+    "reply_bytes": "forge_lcdl.client.transport.MAX_BODY_BYTES",  # the size of the largest reply
+    "request_bytes": "forge_lcdl.intercept.server.MAX_BODY_BYTES",  # the size of an app's largest request
     "transcript_room": "forge_lcdl.runner.transcripts._ROOM",  # how much of their messages a report's rows keep
 }
 REGISTERED_SUITES = "forge_lcdl.suites.registry._registered"
@@ -71,7 +73,7 @@ def project(imported, pytester, monkeypatch, set_limits, reset_registries):
     """An empty project as the working folder, with none of the developer's settings or an earlier test's state."""
     for name in list(os.environ):
         if (
-            name.startswith(("LLM_", "OPENAI_", "ANTHROPIC_", "FORGE_LCDL_"))
+            name.startswith(("LLM_", "OPENAI_", "ANTHROPIC_", "AWS_", "AZURE_", "GEMINI_", "GOOGLE_", "FORGE_LCDL_"))
             or name.lower().endswith("_proxy")
             or name == "CI"
         ):
@@ -103,6 +105,13 @@ def provider(project, monkeypatch):
     with Gateway() as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def remote(project):
+    """A provider that only the app's own code names."""
+    with Remote() as server:
         yield server
 
 

@@ -1,11 +1,15 @@
 """A scripted gateway on loopback, and small suites to run against it."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
+import subprocess
+import sys
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -24,7 +28,7 @@ HI = [{"role": "user", "content": "hi"}]
 
 class Http(NamedTuple):
     status: int
-    body: object
+    body: object  # An iterator of bytes is sent piece by piece.
     headers: tuple = ()
     drip: float = 0  # seconds of blank lines before the body
 
@@ -43,6 +47,7 @@ class Call(NamedTuple):
     path: str
     headers: dict
     body: dict
+    raw: bytes = b""
 
     @property
     def number(self):
@@ -73,8 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(Http(200, {"data": [{"id": name} for name in self.server.models]}))
 
     def do_POST(self):
-        gateway, body = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
-        call = Call(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
+        gateway, raw = self.server, self.rfile.read(int(self.headers["content-length"]))
+        call = Call(self.path, {name.lower(): value for name, value in self.headers.items()}, json.loads(raw), raw)
         with gateway.counting:
             gateway.calls.append(call)
             gateway.busy += 1
@@ -88,7 +93,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = True
         if response is None:
             return
-        body = response.body if isinstance(response.body, str) else json.dumps(response.body)
+        pieces = response.body
+        if not isinstance(pieces, Iterator):
+            pieces = [(pieces if isinstance(pieces, str) else json.dumps(pieces)).encode()]
         with contextlib.suppress(OSError):
             self.send_response(response.status)
             for header in (*response.headers, ("Connection", "close")):
@@ -98,7 +105,8 @@ class _Handler(BaseHTTPRequestHandler):
             while time.monotonic() < until:
                 self.wfile.write(b" \n")
                 time.sleep(0.02)
-            self.wfile.write(body.encode())
+            for piece in pieces:
+                self.wfile.write(piece)
 
     def log_message(self, *arguments):
         pass
@@ -125,6 +133,50 @@ class Gateway(ThreadingHTTPServer):
     @property
     def numbers(self):
         return sorted(call.number for call in self.calls)
+
+
+_FORWARDER = """
+import _thread, socket, sys
+
+def pipe(source, sink):
+    try:
+        while data := source.recv(65536):
+            sink.sendall(data)
+    except OSError:
+        pass
+    try:
+        sink.shutdown(socket.SHUT_RDWR)
+    except OSError:
+        pass
+
+def serve(listener):
+    while True:
+        ends = listener.accept()[0], socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+        for end in ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _thread.start_new_thread(pipe, ends)
+        _thread.start_new_thread(pipe, ends[::-1])
+
+listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+print(listener.getsockname()[1], flush=True)
+_thread.start_new_thread(serve, (listener,))
+sys.stdin.read()
+"""
+
+
+class Remote(Gateway):
+    """A Gateway whose port belongs to a child process, since a server of the test's own process is not intercepted."""
+
+    def __init__(self, tls=None):
+        super().__init__(tls)
+        command = [sys.executable, "-I", "-S", "-c", _FORWARDER, str(self.server_port)]
+        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{int(self._child.stdout.readline())}"
+        self.url = f"{self.origin}/v1"
+
+    def __exit__(self, *details):
+        self._child.communicate()  # The child ends with its input.
+        super().__exit__(*details)
 
 
 def parity_cases(count, **extra):
@@ -175,10 +227,11 @@ class Ran(NamedTuple):
         return self.result.case_results[0]
 
 
-def in_case(work, fake=None, suite=None, **options):
+def in_case(work, fake=None, suite=None, has_chat=True, **options):
     """Run `work(chat)` as the target of a one-case suite. `suite` has more of the suite's keys.
 
-    What `work` raises, such as a failed assert, is raised here too, and not only noted in the row.
+    What `work` raises, such as a failed assert, is raised here too, and not only noted in the row. Unless it
+    `has_chat`, the target is one that never uses its chat, and so needs no gateway.
     """
     returned, raised = [], []
 
@@ -189,7 +242,8 @@ def in_case(work, fake=None, suite=None, **options):
             raised.append(problem)
         return "done"
 
-    result = run(BenchmarkSuite("s", cases=[BenchmarkCase("a", fake=fake)], target=target, **suite or {}), **options)
+    used = target if has_chat else lambda input, chat: target(input, None)
+    result = run(BenchmarkSuite("s", cases=[BenchmarkCase("a", fake=fake)], target=used, **suite or {}), **options)
     if raised:
         raise raised[0]
     return Ran(returned[0], result)
@@ -210,7 +264,23 @@ def app_request(api, body, headers=None, method="POST", timeout=20):
     with contextlib.closing(HTTPConnection(url.netloc, timeout=timeout)) as connection:
         connection.request(method, f"{url.path}/{api}", content, headers)
         with connection.getresponse() as response:
-            return Http(response.status, json.load(response))
+            text = response.read().decode()
+    with contextlib.suppress(ValueError):
+        return Http(response.status, json.loads(text))
+    return Http(response.status, text)
+
+
+def first_hash(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def write_first_format(name, model, request, reply):
+    """Write a recording as releases 0.1 and 0.2 did, of the one call that `in_case` makes with the messages HI."""
+    params = request.get("params", {})
+    params = {key: f"#{first_hash(value)}" if isinstance(value, list) else value for key, value in params.items()}
+    request = {**request, "messages": [f"user:{first_hash(HI[0])}"], "params": params}
+    entry = {"suite": "s", "model": model, "case": "a", "repeat": 1, "occurrence": 1, "request": request}
+    write(name, f'{{"lcdl_recording": 1}}\n{json.dumps({**entry, "reply": reply})}\n')
 
 
 def published_schema(name):

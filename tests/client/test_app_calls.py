@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ from support import (
     report,
     wait_until,
     write,
+    write_first_format,
 )
 
 FILE = Path("replies.jsonl")
@@ -141,10 +143,10 @@ def test_which_model_is_asked(gateway, model, swap, api, sent, is_tested):
     assert json.loads(FILE.read_text().splitlines()[1])["model"] == (model or "app")
 
 
-def test_the_default_model_replaces_the_apps(gateway, monkeypatch):
+def test_the_default_model_does_not_replace_the_apps(gateway, monkeypatch):
     monkeypatch.setenv("LLM_MODEL", "small")
-    relayed(live=True)
-    assert gateway.calls[0].body["model"] == "small"
+    assert relayed(live=True, has_chat=False).row.model_id == "app"
+    assert gateway.calls[0].body["model"] == "mini"
 
 
 def test_an_embedding_has_a_price_but_no_params(gateway):
@@ -208,16 +210,22 @@ def run_marked(project, test, *flags):
     return project.runpytest("--lcdl-intercept", "--lcdl-out=out.json", *flags)
 
 
-def test_no_gateway_is_an_error_before_the_run(project):
+def test_without_a_gateway_a_live_run_leaves_the_sdks_variables_alone(project):
+    names = app(lambda: list(os.environ), live=True, has_chat=False).value
+    assert [name for name in names if name.startswith(("OPENAI_", "ANTHROPIC_"))] == []
+
+
+def test_a_chat_without_a_gateway_is_an_error_before_the_run(project):
     with pytest.raises(SetupError, match="LLM_BASE_URL"):
-        relayed(live=True)
+        live(1, intercept=True)
 
 
-def test_no_gateway_is_a_reply_to_an_ordinary_tests_app(project):
+def test_a_gateway_without_a_key_is_a_reply_to_an_ordinary_tests_app(project, gateway, monkeypatch):
+    monkeypatch.delenv("LLM_API_KEY")
     write("test_it.py", MARKED.format("def unused(): pass") + "def test_it(): print('GOT', ask())")
     result = project.runpytest("--lcdl-intercept", "--live")
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["GOT*400*LLM_BASE_URL*"])
+    result.stdout.fnmatch_lines(["GOT*400*LLM_API_KEY*"])
 
 
 def test_a_miss_names_the_field_and_the_command(project, gateway):
@@ -240,14 +248,15 @@ def test_an_apps_chat_is_replayed_with_its_models_settings_and_no_variable(gatew
 
 
 def test_a_fixtures_calls_count_for_no_model(project, gateway):
-    run_marked(project, "def test_it(index): ask()", "--live", "--lcdl-model=nano")
-    run_marked(project, "def test_it(index): ask()").assert_outcomes(passed=1)
-    assert [entry["model_id"] for entry in report()["summary"]] == ["nano"]
+    for flags in (["--live"], []):
+        run_marked(project, "def test_it(index): ask()", "--lcdl-model=nano", *flags).assert_outcomes(passed=1)
+        assert [(row["model_id"], row["attempts"]) for row in report()["case_results"]] == [("nano", 1)]
+    assert [call.body["model"] for call in gateway.calls] == ["mini", "nano"]
 
 
 def test_a_fixtures_miss_is_called_a_fixtures(project, gateway):
-    run_marked(project, "def test_it(): ask()", "--live")
-    result = run_marked(project, "def test_it(index): ask()")
+    run_marked(project, "def test_it(): ask(seed=1)", "--live")
+    result = run_marked(project, "def test_it(index): ask(seed=1)")
     assert "this fixture's calls were never recorded" in result.stdout.str()
 
 
@@ -284,11 +293,8 @@ def test_an_empty_reply_to_a_request_with_tools_has_lost_nothing(gateway):
 @pytest.fixture
 def lost_calls(gateway):
     """Record a reply as release 0.1 did, without its tool calls."""
-    with_tools(live=True)
-    header, line = FILE.read_text().splitlines()
-    entry = json.loads(line)
-    del entry["reply"]["tool_calls"]
-    write(FILE, f"{header}\n{json.dumps(entry)}\n")
+    reply = {"ok": True, "body": "hello", "finish_reason": "tool_calls"}
+    write_first_format(FILE, "small", {"model": "small", "params": {"tools": TOOLS}}, reply)
 
 
 def test_reading_calls_that_were_not_recorded_is_a_miss(lost_calls):

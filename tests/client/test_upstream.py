@@ -28,7 +28,7 @@ ANSWERS = {
     "blank lines first": GOOD._replace(drip=0.1),
 }
 MODEL_FAULTS = [
-    ("cut_off", answer("", finish="length", reasoning="hmm")),
+    ("cut_off", answer('{"lab', finish="length", reasoning="hmm")),
     ("cut_off", answer('{"lab', finish="model_length")),
     ("refused", answer(None, refusal="No.")),
     ("empty", answer("    ")),
@@ -185,8 +185,22 @@ def test_the_deadline_is_wall_clock(gateway, monkeypatch):
     assert live(1).case_results[0].failure_kind == "request_timeout"
 
 
-def test_a_huge_reply_is_refused(gateway):
-    gateway.respond = in_turn(answer("x" * 2**24))
+def test_reasoning_that_uses_up_our_cap_is_an_error(gateway):
+    gateway.respond = in_turn(answer("", finish="length", reasoning="hmm"))
+    for result in (live(1), live(1, resume=True)):
+        assert outcomes(result) == ["error"]
+        assert "max_tokens" in result.case_results[0].error
+    assert len(gateway.calls) == 1
+
+
+def test_a_reply_may_be_over_16_mib(gateway):
+    gateway.respond = in_turn(Http(200, {**answer({"label": "even"}).body, "padding": "x" * 2**24}))
+    assert outcomes(live(1)) == ["passed"]
+
+
+def test_a_huge_reply_is_refused(gateway, set_limits):
+    set_limits(reply_bytes=1000)
+    gateway.respond = in_turn(answer("x" * 1000))
     assert live(1).case_results[0].failure_kind == "reply_too_large"
     assert len(gateway.calls) == 1
 

@@ -4,7 +4,7 @@ import anthropic
 import openai
 import pytest
 
-from support import Http, in_case, in_turn
+from support import Http, in_case, in_turn, write_first_format
 
 
 class App:
@@ -32,6 +32,12 @@ class App:
         """Run `work()` against a gateway that answers with this body, and give what it returned."""
         self.gateway.respond = in_turn(Http(200, body))
         return self.run(work, live=True).value
+
+    def replayed(self, api, body, work, **params):
+        """Give what `work()` makes of this body, which an earlier release recorded whole even for a stream."""
+        request = {"model": "mini", "api": api, "params": params}
+        write_first_format("old.jsonl", "app", request, {"ok": True, "body": "a", "whole": body})
+        return self.run(work, recording="old.jsonl")
 
     def close(self):
         for name in ("openai", "anthropic"):

@@ -10,6 +10,7 @@ import pytest
 from support import HI, answer, app_request
 
 ASK = {"model": "mini", "messages": HI}
+SAY = {"model": "mini", "input": "hi"}
 CALLS = {"$calls": [{"name": "find", "arguments": {"number": 7}}, {"name": "send"}]}
 TEXT = "é\u2028\n\ndata: x"
 
@@ -93,7 +94,7 @@ def test_a_whole_completion_loses_nothing(app, complete):
     ]
     usage = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
     whole = {"id": "x", "object": "chat.completion", "created": 1, "model": "m", "choices": choices, "usage": usage}
-    received = app.live(whole, complete).model_dump(exclude_none=True)
+    received = app.replayed("chat/completions", whole, complete).value.model_dump(exclude_none=True)
     received["choices"][2]["message"]["tool_calls"][0].pop("index", None)
     assert received == whole
 
@@ -111,13 +112,13 @@ def response_with_reasoning():
 
 
 def test_a_whole_response_loses_nothing(app, respond):
-    received = app.live(response_with_reasoning(), respond)
+    received = app.replayed("responses", response_with_reasoning(), respond).value
     assert received.model_dump(exclude_none=True, warnings=False) == response_with_reasoning()
 
 
 def test_a_responses_deltas_hold_all_its_text(app):
     body = response_with_reasoning() | {"status": "incomplete"}
-    events = app.live(body, lambda: list(app.openai.responses.create(model="mini", input="hi", stream=True)))
+    events = app.replayed("responses", body, lambda: list(app.openai.responses.create(**SAY, stream=True))).value
     assert [event.delta for event in events if event.type.endswith(".delta")] == ["hm", "a", "no", "{}"]
     assert [event.sequence_number for event in events] == list(range(len(events)))
     assert events[-1].type == "response.incomplete"
@@ -134,7 +135,8 @@ def test_a_whole_message_loses_nothing(app, message):
     usage = {"input_tokens": 3, "output_tokens": 2, "cache_read_input_tokens": 1}
     whole = {"id": "x", "type": "message", "role": "assistant", "content": content, "stop_reason": "tool_use"}
     whole["usage"] = usage
-    assert app.live(whole, message).model_dump(exclude_none=True, warnings=False) == whole
+    received = app.replayed("messages", whole, message, max_tokens=9).value
+    assert received.model_dump(exclude_none=True, warnings=False) == whole
 
 
 def test_a_failed_reply_is_one_400(app, complete, respond, message):
@@ -150,13 +152,12 @@ def test_a_failed_reply_is_one_400(app, complete, respond, message):
     assert ran.row.failure_kind == "replay_miss"
 
 
-@pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")  # aiohttp's, for over 1 MiB
-def test_a_completion_is_sent_whole_without_its_cache_key(app, gateway):
+def test_a_large_completion_is_sent_as_it_came_but_for_asking_its_usage(app, gateway):
     turns = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:," + "A" * 2**21}}]}]
-    request = {"model": "mini", "messages": turns, "seed": 1}
-    streamed = {**request, "stream": True, "prompt_cache_key": "k"}
-    app.live(answer("a").body, lambda: list(app.openai.chat.completions.create(**streamed)))
-    assert [(call.path, call.body) for call in gateway.calls] == [("/v1/chat/completions", request)]
+    request = {"model": "mini", "messages": turns, "seed": 1, "stream": True, "prompt_cache_key": "k"}
+    app.live(answer("a").body, lambda: list(app.openai.chat.completions.create(**request)))
+    sent = {**request, "stream_options": {"include_usage": True}}
+    assert [(call.path, call.body) for call in gateway.calls] == [("/v1/chat/completions", sent)]
 
 
 def test_a_message_keeps_its_system_prompt_and_its_headers(app, gateway):

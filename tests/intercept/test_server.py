@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
 import openai
 import pytest
 
@@ -26,6 +27,12 @@ ASK = {"model": "mini", "messages": HI}
 
 def ask(**options):
     return app_request("chat/completions", ASK, **options)
+
+
+def ask_through_a_hook():
+    """Ask with a library that we patch, as only those say whose request it is."""
+    response = httpx.post(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", json=ASK, verify=False)
+    return Http(response.status_code, response.json())
 
 
 def on_own_thread(work, **options):
@@ -80,7 +87,7 @@ def test_tasks_that_share_a_client(app, gateway):
 
 def test_a_request_of_nobodys(app, project):
     write("conftest.py", f"from support import app_request\nprint(app_request('chat/completions', {ASK}))")
-    project.runpytest("--lcdl-intercept", "-s").stdout.fnmatch_lines(["*400*belongs to no test or case*"])
+    project.runpytest("--lcdl-intercept", "-s").stdout.fnmatch_lines(["*400*belongs to no running test*"])
 
 
 def two_cases(first, second, **settings):
@@ -92,8 +99,10 @@ def two_cases(first, second, **settings):
 
 def test_an_ended_cases_request_goes_to_no_other(app):
     contexts = []
-    _, row = two_cases(lambda: contexts.append(contextvars.copy_context()), lambda: contexts[0].run(ask).body)
-    assert "has ended" in row.output["error"]["message"]
+    _, row = two_cases(
+        lambda: contexts.append(contextvars.copy_context()), lambda: contexts[0].run(ask_through_a_hook).body
+    )
+    assert "no running test" in row.output["error"]["message"]
     assert (row.outcome, row.attempts) == ("passed", 0)
 
 
@@ -102,7 +111,7 @@ def test_a_case_that_timed_out_is_not_running(app):
 
     def hang():
         next_has_asked.wait(20)
-        late_reply.set_result(ask())
+        late_reply.set_result(ask_through_a_hook())
 
     def ask_meanwhile():
         status = on_own_thread(ask).status
@@ -112,27 +121,36 @@ def test_a_case_that_timed_out_is_not_running(app):
     hung, row = two_cases(hang, ask_meanwhile, timeout=0.5)
     assert hung.failure_kind == "timeout"
     assert (row.output, row.attempts) == ([200, 400], 1)
-    assert "timed out" in late_reply.result().body["error"]["message"]
+    assert "no running test" in late_reply.result().body["error"]["message"]
 
 
-def test_a_wrong_key_fails_only_the_case_in_whose_context_it_was_sent(app):
-    wrong = {"x-api-key": "mine"}
-    strangers = app.run(lambda: on_own_thread(ask, headers=wrong), fake="a")
-    assert "stand-in key" in strangers.value.body["error"]["message"]
-    assert (strangers.row.outcome, strangers.row.attempts) == ("passed", 0)
-    assert "stand-in key" in app.run(lambda: ask(headers=wrong), fake="a").row.error
+def test_a_request_without_the_runs_token_is_refused_and_fails_no_case(app, gateway):
+    def ask_as_a_stranger():
+        with connected() as connection:
+            connection.sendall(b"POST /v1/responses HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+            return b"".join(iter(lambda: connection.recv(1000), b""))
+
+    ran = app.run(ask_as_a_stranger, live=True)
+    assert b"lacks this run's token" in ran.value
+    assert (ran.row.error, ran.row.attempts, gateway.calls) == (None, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("api", "body"),
+    [("images/generations", {"prompt": "a"}), ("responses", {"input": "a"}), ("responses", {"model": "m"})],
+)
+def test_what_only_the_gateway_can_judge_is_sent_on(app, gateway, api, body):
+    assert app.live({"output": []}, lambda: app_request(api, body)) == Http(200, {"output": []})
+    assert [(call.path, call.body) for call in gateway.calls] == [(f"/v1/{api}", body)]
 
 
 @pytest.mark.parametrize(
     ("method", "api", "body", "cause"),
     [
-        ("POST", "images/generations", b"{}", "POST /v1/images/generations"),
-        ("GET", "responses", None, "GET /v1/responses"),
         ("POST", "responses", b"{", "not JSON"),
         ("POST", "responses", b"\xff", "not JSON"),
         ("POST", "responses", b"[]", "not a JSON object"),
-        ("POST", "responses", b'{"input": "a"}', 'lacks its "model"'),
-        ("POST", "responses", b'{"model": "m"}', 'lacks its "input"'),
+        ("POST", "responses", b'{"model": 7, "input": "a"}', '"model" must be a name'),
         ("POST", "responses", b'{"model": "m", "input": [1]}', "input[0]"),
         ("POST", "embeddings", b'{"model": "m", "input": []}', 'lacks its "input"'),
         ("POST", "messages", b'{"model": "m"}', 'lacks its "messages"'),
@@ -147,17 +165,20 @@ def test_bad_input(app, gateway, method, api, body, cause):
     assert gateway.calls == []
 
 
-def test_an_oversize_body(app):
-    ran = app.run(lambda: app_request("responses", b" " * 33 * 2**20))
-    assert ran.value.status == 413
+def test_an_oversize_body(app, set_limits):
+    set_limits(request_bytes=1000)
+    ran = app.run(lambda: app_request("responses", b" " * 1001))
+    assert ran.value.status == 400
+    assert "over the limit" in ran.row.error
     assert ran.value.body["error"]["message"].endswith(ran.row.error)
 
 
-def test_a_reply_that_cannot_be_streamed(app, gateway):
-    gateway.respond = lambda call: Http(200, {"choices": [*answer("a").body["choices"], 7]})
-    ran = app.run(lambda: app_request("chat/completions", {**ASK, "stream": True}), live=True)
+def test_a_reply_that_cannot_be_streamed(app):
+    body = {"choices": [*answer("a").body["choices"], 7]}
+    ran = app.replayed("chat/completions", body, lambda: app_request("chat/completions", {**ASK, "stream": True}))
     assert ran.value.status == 400
-    assert "not in the shape" in ran.row.error
+    assert "old.jsonl" in ran.row.error
+    assert ran.value.body["error"]["message"].endswith(ran.row.error)
 
 
 def test_what_is_not_http_is_not_logged(app):
@@ -199,7 +220,9 @@ def test_the_variables_are_restored(app, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "intranet")
     before = dict(os.environ)
     during = app.run(lambda: dict(os.environ)).value
-    assert during["OPENAI_API_KEY"] != "real"
+    assert during["OPENAI_API_KEY"] == "real"
+    assert during["ANTHROPIC_API_KEY"]
+    assert during["OPENAI_BASE_URL"] != before["OPENAI_BASE_URL"]
     assert during["no_proxy"] == "intranet,127.0.0.1"
     assert dict(os.environ) == before
 
@@ -215,6 +238,7 @@ print(in_case(lambda chat: read_certificator_profile().api_key, intercept=True).
 def test_a_profile_has_the_users_key_through_layers(app, monkeypatch):
     monkeypatch.delenv("LLM_API_KEY")
     monkeypatch.setenv("OPENAI_API_KEY", "real")
+    monkeypatch.delenv("OPENAI_BASE_URL")
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     command = [sys.executable, "-Werror", "-c", INNER_RUN]
     child = app.run(lambda: subprocess.run(command, capture_output=True, text=True)).value
@@ -223,15 +247,18 @@ def test_a_profile_has_the_users_key_through_layers(app, monkeypatch):
 
 def test_a_value_that_is_set_later_is_the_users(app, monkeypatch):
     def set_later():
-        os.environ["OPENAI_API_KEY"] = "later"  # the end of the run takes it away
+        monkeypatch.setitem(os.environ, "OPENAI_API_KEY", "later")
         return read_certificator_profile().api_key
 
     monkeypatch.delenv("LLM_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.setenv("OPENAI_API_KEY", "")  # This has the variable removed after the test.
     assert app.run(set_later).value == "later"
+    assert os.environ["OPENAI_API_KEY"] == "later"
 
 
 def test_a_spoilt_record_of_the_replaced_variables_is_named(app, monkeypatch):
-    (name,) = app.run(lambda: [name for name in os.environ if name.startswith("FORGE_LCDL_")]).value
+    name = "FORGE_LCDL_REPLACED"
     monkeypatch.setenv(name, "[]")
     with pytest.raises(SetupError, match=name):
         app.run(ask)

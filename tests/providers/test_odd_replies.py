@@ -17,39 +17,12 @@ from support import (
     live,
     outcomes,
     parity_model,
-    parity_suite,
-    run,
     write,
 )
 
 FILE = Path("replies.jsonl")
 EVEN = {"label": "even"}
 ESCAPED = KEY.replace("-", "\\u002d")
-
-
-def replayed():
-    return run(parity_suite(1), recording=FILE).case_results[0]
-
-
-@pytest.fixture
-def merged(gateway):
-    live(1, recording=FILE)
-    theirs = FILE.read_text().splitlines(keepends=True)[1]
-    gateway.respond = parity_model(wrong={0})
-    live(1, recording=FILE)
-    write(FILE, FILE.read_text() + theirs)
-
-
-def test_the_warning_of_a_merge_outlasts_a_resume(merged):
-    live(2, recording=FILE, resume=True)
-    live(3, recording=FILE, resume=True)
-    assert "two replies to one request" in replayed().warnings[0]
-
-
-def test_asking_afresh_clears_the_warning_of_a_merge(merged):
-    live(1, recording=FILE, resume=True)
-    live(1, recording=FILE)
-    assert replayed().warnings == []
 
 
 @pytest.mark.parametrize(

@@ -101,9 +101,17 @@ def test_an_apps_own_thread_is_its_cases_when_one_runs_at_a_time(gateway, run):
     assert column("attempts") == [1, 1]
 
 
-def test_it_is_never_guessed_when_several_run(gateway, run):
+def test_an_apps_own_thread_is_its_cases_when_several_run(gateway, run):
     together = "import threading\ntogether = threading.Barrier(2, timeout=30)"
     marked("concurrent=True", "[together.wait(), app.on_a_thread(text), together.wait()][1]", more=together)
+    run("--live", OUT).assert_outcomes(passed=2)
+    assert column("attempts") == [1, 1]
+
+
+def test_it_is_never_guessed_when_several_run(gateway, run):
+    more = "import support, threading\ntogether = threading.Barrier(2, timeout=30)"
+    unhooked = "support.app_request('chat/completions', {'model': 'mini', 'messages': support.HI})"
+    marked("concurrent=True", f"[together.wait(), {unhooked}, together.wait()][1]", more=more)
     run("--live", OUT)
     assert column("failure_kind") == ["bad_request", "bad_request"]
     assert "--lcdl-jobs 1" in column("error")[0]
@@ -114,7 +122,7 @@ def test_a_shared_fixtures_call_is_found_whichever_case_comes_first(gateway, run
     fixture = "@pytest.fixture(scope='module', autouse=True)\ndef index(): app.ask('number 7', 'indexer')"
     marked("recording='r.jsonl'", more=fixture)
     run("--live", "--lcdl-model=nano").assert_outcomes(passed=2)
-    run("-k", "odd", OUT).assert_outcomes(passed=1)
+    run("-k", "odd", "--lcdl-model=nano", OUT).assert_outcomes(passed=1)
     assert column("model_id") == ["nano"]
     assert gateway.calls[0].body["model"] == "indexer"
 

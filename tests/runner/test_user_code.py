@@ -29,10 +29,12 @@ def test_named_models_that_were_never_asked_are_incomplete(gateway):
     assert [entry.verdict for entry in result.summary] == ["incomplete", "incomplete"]
 
 
-@pytest.mark.parametrize("options", [{"live": True}, {"recording": "r.jsonl", "model": "a"}])
-def test_any_other_live_or_replayed_suite_with_no_call_gets_a_warning(gateway, options):
+@pytest.mark.parametrize(
+    ("options", "verdict"), [({"live": True}, "pass"), ({"recording": "r.jsonl", "model": "a"}, "incomplete")]
+)
+def test_any_other_live_or_replayed_suite_with_no_call_gets_a_warning(gateway, options, verdict):
     (entry,) = run(suite_of(asks_nobody), **options).summary
-    assert entry.verdict == "pass"
+    assert entry.verdict == verdict
     assert "no case called a model" in entry.warnings[0]
 
 

@@ -214,16 +214,16 @@ def test_one_of_a_files_marked_tests_can_be_run_alone(gateway, project):
     project.runpytest("--live", OUT, "test_it.py::test_parity").assert_outcomes(passed=4)
 
 
-def test_a_test_that_reached_no_model_says_how_to_intercept(project):
-    marked(body="pass")
-    project.runpytest().stdout.fnmatch_lines(["*warning*add --lcdl-intercept"])
+def test_a_test_that_reached_no_model_says_so(project):
+    marked("recording='r.jsonl'", body="pass", arguments="")
+    project.runpytest().stdout.fnmatch_lines(["*no case called a model*"])
 
 
-def test_a_live_run_that_cannot_start_says_how_to_intercept(gateway, project, monkeypatch):
+def test_a_live_run_that_cannot_start_says_why(gateway, project, monkeypatch):
     marked()
     monkeypatch.delenv("LLM_MODEL", raising=False)
     gateway.models = ["small", "large"]
-    project.runpytest("--live").stderr.fnmatch_lines(["*name a model*", "*uses an SDK, add --lcdl-intercept"])
+    project.runpytest("--live").stderr.fnmatch_lines(["*name a model*offers large, small"])
 
 
 def test_a_test_with_no_recording_is_told_to_name_one(project):
