@@ -97,13 +97,12 @@ def two_cases(first, second, **settings):
     return run(suite, intercept=True).case_results
 
 
-def test_an_ended_cases_request_goes_to_no_other(app):
+def test_a_worker_that_outlives_its_case_serves_the_one_that_is_running(app):
     contexts = []
-    _, row = two_cases(
-        lambda: contexts.append(contextvars.copy_context()), lambda: contexts[0].run(ask_through_a_hook).body
+    first, second = two_cases(
+        lambda: contexts.append(contextvars.copy_context()), lambda: contexts[0].run(ask_through_a_hook).status
     )
-    assert "no running test" in row.output["error"]["message"]
-    assert (row.outcome, row.attempts) == ("passed", 0)
+    assert (first.attempts, second.attempts, second.output) == (0, 1, 200)
 
 
 def test_a_case_that_timed_out_is_not_running(app):

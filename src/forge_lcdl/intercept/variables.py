@@ -66,7 +66,7 @@ def sdk_urls(url: str) -> dict[str, str]:
 @contextmanager
 def variables_set(values: Mapping[str, str]) -> Iterator[None]:
     """Set these variables for the block. `env.original` still gives the user's own values."""
-    inherited = json.loads(os.environ.get(REPLACED, "{}"))
+    inherited = json.loads(original(REPLACED) or "{}")  # This raises SetupError if the record is spoilt.
     record = json.dumps({**inherited, **{name: [value, original(name)] for name, value in values.items()}})
     changes = {REPLACED: record, **values}
     before = {name: os.environ.get(name) for name in changes}
