@@ -4,8 +4,8 @@ import uuid
 from pathlib import Path
 
 import pytest
-from recorded_apps import app_run, ask, outputs, post, user
 
+from recorded_apps import app_run, ask, outputs, post, user
 from support import outcomes, parity_suite, run
 
 # The folders are numbered in the order in which they were added. The first two hold format 1.

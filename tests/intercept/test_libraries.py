@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import gzip
+import io
 import json
 import os
 import ssl
@@ -26,7 +28,7 @@ from forge_lcdl import SetupError
 
 from apps import FILE, LIBRARIES, TIMEOUTS, post, recorded, replayed, trusting
 from shapes import ASK, CHAT, as_json, provider_of_all
-from support import KEY, Gateway, Remote, in_turn, write
+from support import KEY, Gateway, Http, Remote, in_turn, write
 
 EACH_LIBRARY = pytest.mark.parametrize("library", LIBRARIES)
 
@@ -247,3 +249,64 @@ def test_an_unmarked_test_is_intercepted_only_under_the_flag(project, remote, fl
     tests = [f"@pytest.mark.lcdl_eval\ndef test_a(): print('marked', {ask})", f"def test_b(): print('plain', {ask})"]
     write("test_it.py", "\n".join(["import apps, pytest", *tests]))
     project.runpytest("-s", *flags).stdout.fnmatch_lines(["*marked 400", f"*plain {status}"])
+
+
+@pytest.mark.parametrize("library", ["httpx", "aiohttp", "urllib3", "urllib", "gzip"])
+def test_a_body_that_is_a_file_or_compressed_is_looked_at_too(remote, library):
+    headers = {"content-type": "application/json"}
+
+    def send(path, fields):
+        url, data = remote.origin + path, json.dumps(fields).encode()
+        sized = {**headers, "content-length": str(len(data))}
+
+        async def by_aiohttp():
+            async with aiohttp.ClientSession() as session:
+                (await session.post(url, data=io.BytesIO(data), headers=headers)).close()
+
+        if library == "httpx":
+            httpx.post(url, content=iter([data]), headers=sized)
+        elif library == "aiohttp":
+            asyncio.run(by_aiohttp())
+        elif library == "urllib3":
+            with urllib3.PoolManager() as pool:
+                pool.request("POST", url, body=io.BytesIO(data), headers=sized)
+        elif library == "urllib":
+            try:
+                urllib.request.urlopen(urllib.request.Request(url, io.BytesIO(data), sized)).close()
+            except urllib.error.HTTPError as error:
+                error.close()
+        elif "messages" in fields:
+            httpx.post(url, content=gzip.compress(data), headers={**headers, "content-encoding": "gzip"})
+        else:
+            httpx.post(url, json=fields)
+
+    remote.respond = in_turn(as_json({}))
+    ran = replayed(lambda: (send("/cars", {"model": "T"}), send("/v2/chat", ASK)))
+    assert ran.row.failure_kind == "replay_miss"
+    assert [(call.path, call.body) for call in remote.calls] == [("/cars", {"model": "T"})]
+
+
+@pytest.mark.parametrize("ending", ["\n\n", "\r\n\r\n"])
+def test_a_replay_spells_its_json_as_the_provider_did(remote, ending):
+    chunk = '{"choices":[{"index":0,"delta":{"content":"café"},"finish_reason":"stop"}]}'
+    sent = f"data: {chunk}{ending}data: [DONE]{ending}"
+    remote.respond = in_turn(Http(200, sent, [("Content-Type", "text/event-stream")]))
+
+    def ask():
+        return httpx.post(remote.origin + CHAT.path, json={**ASK, "stream": True}).content
+
+    assert recorded(ask).value == replayed(ask).value == sent.encode()
+
+
+def test_text_that_was_cut_within_an_emoji_is_sent_on(remote):
+    remote.respond = provider_of_all
+    body = json.dumps({**ASK, "messages": [{"role": "user", "content": "so \ud83d"}]})
+    for run in (recorded, replayed):
+        assert run(lambda: httpx.post(remote.origin + CHAT.path, content=body)).row.raw_output == "hello"
+
+
+def test_a_key_in_the_body_does_not_follow_a_model_to_its_own_server(remote, gateway):
+    write("pyproject.toml", f'[tool.lcdl.models."{ASK["model"]}"]\nbase_url = "{gateway.url}"')
+    gateway.respond = provider_of_all
+    recorded(lambda: post(remote.origin + CHAT.path, {**ASK, "api_key": KEY}))
+    assert [call.body for call in gateway.calls] == [ASK]

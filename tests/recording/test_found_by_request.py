@@ -2,15 +2,16 @@
 
 import itertools
 import json
+import re
 import uuid
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from recorded_apps import FILE, app_run, ask, outputs, post, stream, user, vector
 
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 
+from recorded_apps import FILE, app_run, ask, outputs, post, stream, user, vector
 from support import KEY, Http, answer, error, in_turn, live, outcomes, parity_suite, run, write
 
 
@@ -204,3 +205,38 @@ def test_resuming_asks_afresh_a_case_that_builds_on_a_recorded_response(gateway)
     resumed = outputs(app_run(work("z"), live=True, resume=True))
     assert [call.body.get("previous_response_id") for call in gateway.calls[2:]] == [None, "resp_3"]
     assert outputs(app_run(work("z"))) == resumed
+
+
+def test_a_uuid_may_name_a_field_and_come_back_in_capitals(gateway):
+    def work(case):
+        name = str(uuid.uuid4())
+        tools = [{"type": "function", "function": {"name": "f", "parameters": {"properties": {name: {}}}}}]
+        return ask(name, tools=tools) == name.upper()
+
+    gateway.respond = lambda call: answer(call.body["messages"][0]["content"].upper())
+    assert outputs(app_run(work, live=True)) == outputs(app_run(work)) == [True]
+
+
+def test_an_error_that_quotes_the_prompt_is_stored_without_it(gateway):
+    prompt = "The private words of a customer, at length. " * 20
+    gateway.respond = lambda call: error(400, f"Too long: {prompt}", code="context_length_exceeded")
+
+    def work(case):
+        return post("chat/completions", messages=user(prompt))["error"]["message"]
+
+    assert outputs(app_run(work, live=True)) == outputs(app_run(work)) == [f"Too long: {prompt}"]
+    assert "private words" not in FILE.read_text()
+
+
+def test_suites_that_were_recorded_apart_are_told_to_record_their_fixture_together(project):
+    top = "import pytest\nfrom recorded_apps import ask\n"
+    write("conftest.py", f"{top}@pytest.fixture(scope='session')\ndef brief(): return ask('brief')")
+    for name in "ab":
+        marker = f"@pytest.mark.lcdl_eval(recording='{name}.jsonl')"
+        write(f"test_{name}.py", f"{top}{marker}\ndef test_{name}(brief): ask(brief, '{name}')")
+    for files in ([], ["test_b.py"]):
+        assert project.runpytest("--lcdl-intercept", "--live", *files).ret == 0
+    printed = project.runpytest("--lcdl-intercept").stdout.str()
+    advised = re.search(r"another reply when test_a was recorded. Record it with: pytest (.*intercept)", printed)
+    assert project.runpytest(*advised[1].split()).ret == 0
+    assert project.runpytest("--lcdl-intercept").ret == 0

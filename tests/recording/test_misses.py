@@ -6,10 +6,10 @@ import shlex
 import shutil
 
 import pytest
-from recorded_apps import FILE, app_run, ask, outputs, post, stream, user, vector
 
 from forge_lcdl import SetupError
 
+from recorded_apps import FILE, app_run, ask, outputs, post, stream, user, vector
 from support import Http, answer, in_turn, write, write_suite
 
 RECORD_IT = "Record it by running the suite with live=True and resume=True"

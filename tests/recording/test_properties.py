@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from recorded_apps import FILE, app_run, ask, outputs, post, stream, user
 
+from recorded_apps import FILE, app_run, ask, outputs, post, stream, user
 from support import Http, answer, in_turn, write
 
 # These are texts that a recording gives a meaning to, or that break a line or a frame.

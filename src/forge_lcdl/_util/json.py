@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from forge_lcdl._util.text import quote
@@ -46,18 +46,18 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
-def loads(text: str) -> Any:
+def loads(text: str, *, allows_half_pairs: bool = False) -> Any:
     """Parse strict JSON: no NaN, repeated key, lone surrogate or deep nesting. Raises ValueError."""
     text = text.rstrip()
     start = len(text) - len(text.lstrip())
-    value, end = loads_at(text, start)
+    value, end = loads_at(text, start, allows_half_pairs=allows_half_pairs)
     if end < len(text):
         extra = text[end:].lstrip()
         raise json.JSONDecodeError("Extra data", text, len(text) - len(extra))
     return value
 
 
-def loads_at(text: str, start: int) -> tuple[Any, int]:
+def loads_at(text: str, start: int, *, allows_half_pairs: bool = False) -> tuple[Any, int]:
     """Parse the strict JSON value that starts at `start`; also return where it ends."""
     try:
         value, end = _DECODER.raw_decode(text, start)
@@ -66,7 +66,7 @@ def loads_at(text: str, start: int) -> tuple[Any, int]:
     # Each level takes two brackets, so a short value need not be measured.
     if end - start > 2 * MAX_DEPTH and _depth(value) > MAX_DEPTH:
         raise NotStrictError(TOO_DEEP)
-    if _SURROGATE_ESCAPE.search(text, start, end):
+    if not allows_half_pairs and _SURROGATE_ESCAPE.search(text, start, end):
         try:
             dumps(value).encode()
         except UnicodeEncodeError:
@@ -159,3 +159,12 @@ def map_texts(value: Any, change: Callable[[str], str], *, keys: bool = False) -
     if isinstance(value, list | tuple):
         return [item if type(item) is float else map_texts(item, change, keys=keys) for item in value]
     return value
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """List every text in JSON data, without the keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)

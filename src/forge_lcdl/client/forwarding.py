@@ -54,6 +54,8 @@ def outgoing(
         fields = {name: None for name, value in fields.items() if value is None} | merge_options(
             fields, settings.params
         )
+    if not endpoint.is_apps_own:
+        fields = without(fields, "api_key")  # A proxy such as LiteLLM takes the key there.
     if asks_usage:
         fields = {**fields, "stream_options": {**object_at(fields, "stream_options"), "include_usage": True}}
     body = app.body if fields == asked else json.dumps(fields).encode()

@@ -41,6 +41,7 @@ class ReplayClient(Client):
         self._by_path: dict[Path, Recording] = {}
         self._by_suite: dict[str, Recording] = {}
         self._ended: set[Slot] = set()
+        self._at_odds: dict[str, Caller] = {}
 
     def send(self, request: Request) -> Response:
         try:
@@ -79,7 +80,7 @@ class ReplayClient(Client):
         """Tell whether any call of this caller has gone to a gateway."""
         return False
 
-    def end_trial(self, caller: Caller, model_id: str, *, is_sound: bool, has_passed: bool = False) -> None:
+    def end_trial(self, caller: Caller, model_id: str, *, is_sound: bool) -> None:
         """Note how a trial of a whole suite ended, which decides whether its earlier replies are replaced."""
         if self._config.live or self._config.prune:
             slot = slot_of(caller, model_id)
@@ -116,11 +117,27 @@ class ReplayClient(Client):
                 if line:
                     if self._config.prune:
                         self._keep(lookup, recording, line)
-                    return self._reply(recording, line, its_lookup)
+                    reply = self._reply(recording, line, its_lookup)
+                    self._note_disagreements(lookup, reply)
+                    return reply
         recording = self.recording_of(caller.scope)
         miss = recording.why_missing(lookups[-1])
         advice = f". {self._how_to_record(caller)}" if miss.needs_only_recording else ""
+        fixture = self._at_odds.get(caller.scope.suite_id)
+        if fixture:
+            first = fixture.scope
+            together = self._how_to_record(
+                caller._replace(scope=replace(first, selector=(*first.selector, *caller.scope.selector)))
+            )
+            advice = f". The {fixture.case_id} had another reply when {first.suite_id} was recorded. {together}"
         return failed("replay_miss", f"no recorded reply in {display_path(recording.path)}: {miss.cause}{advice}")
+
+    def _note_disagreements(self, lookup: Lookup, reply: Response) -> None:
+        """Note the suites that were recorded with another reply to a shared fixture, since they may miss for that."""
+        for recording, theirs in self._places(lookup)[1:]:
+            line = recording.find(theirs)
+            if line and recording.reply(line, theirs).text != reply.text:
+                self._at_odds[theirs.slot.suite] = lookup.request.caller
 
     def _models_asked(self, request: Request, model_id: str) -> Sequence[str]:
         """List the models that a live run may have asked in this request's place. There is at least one."""

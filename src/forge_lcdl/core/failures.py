@@ -99,7 +99,7 @@ _KINDS = {
     "rejected_field": _gateway("Remove that field from `params`, or give it a value that the gateway takes."),
     "stopped": _gateway("Deal with what stopped the run, then run again with --lcdl-resume."),
     "no_reply": _error("Give the case a `fake` reply, or name a `recording` and run --live.", failure=ConfigFailure),
-    "replay_miss": _error("Run that command once with a key, and keep the recording.", failure=ConfigFailure),
+    "replay_miss": _error("Do what the message says, and commit the recording.", failure=ConfigFailure),
     "bad_verdict": _error("Use a judge that can write JSON, or raise its `max_tokens`. Then use --lcdl-resume."),
     "cap_used_up": _error("Set `max_tokens` in `params`, high enough for the model's reasoning and its answer."),
     "not_saved": _error("Free some disk space, then run again with --lcdl-resume.", failure=ConfigFailure),

@@ -37,8 +37,8 @@ class Complaint:
         self.param = ""
         messages: list[str] = []
         for layer in reversed(layers):
-            self.labels += [str(layer[key]).lower() for key in ("code", "type", "status") if layer.get(key)]
             self.labels += [label.lower() for label in _detailed_codes(layer)]
+            self.labels += [str(layer[key]).lower() for key in ("code", "type", "status") if layer.get(key)]
             self.param = self.param or str(layer.get("param") or "")
         for layer in layers:
             message = _as_text(layer.get("message") or "")

@@ -32,8 +32,8 @@ CHAT = APIS["chat/completions"]
 _SIDE_PATH = re.compile(
     r"/(moderations|count[_-]tokens|input_tokens|tokenize|api/show)$|:co(unt|mpute)Tokens$|/conversations(/|$)"
 )
-# These paths are another API's too, such as a thread's messages, so there the request must also name a model.
-_NEEDS_A_MODEL = re.compile(r"/(threads|sessions)/")
+# Paths like a known API's may be another's, such as a thread's messages, or embeddings that are asked of `texts`.
+_OF_ANOTHER_API = re.compile(r"/(threads|sessions)/")
 # These fields say how a reply is delivered or cached, and not what is asked.
 _NOT_OPTIONS = ("model", "stream", "stream_options", "prompt_cache_key")
 _BROKEN_OFF = re.compile(r"error|abort|cancel|interrupt|timed?_?out|overload|unavailable|^failed", re.IGNORECASE)
@@ -44,7 +44,7 @@ def read_request(
 ) -> tuple[AppRequest, list[Message], Json]:
     """Split an app's request into what is sent on, its messages and its options. Raises BadRequestError."""
     parts = urlsplit(url)
-    api = _api_of(method, parts.path)
+    api = _api_of(method, parts.path, data)
     is_read = api in _KNOWN
     body = _request_body(data) if is_read else object_at(lenient_loads(data))
     if is_read:
@@ -68,17 +68,17 @@ def read_request(
     return app, api.messages_of(body), options
 
 
-def _api_of(method: str, path: str) -> Api:
+def _api_of(method: str, path: str, data: bytes) -> Api:
     if method != "POST" or _SIDE_PATH.search(path):
         return APIS["side"]
-    if _NEEDS_A_MODEL.search(path):
+    if _OF_ANOTHER_API.search(path) or (b'"texts"' in data and "texts" in object_at(lenient_loads(data))):
         return APIS["other"]
     return next((api for api in _KNOWN if api.path.search(path)), APIS["other"])
 
 
 def _request_body(data: bytes) -> Json:
     try:
-        body = loads(data.decode())
+        body = loads(data.decode(), allows_half_pairs=True)  # Providers take text that was cut within an emoji.
     except ValueError as error:
         raise BadRequestError(f"the request's body is not JSON: {error}") from None
     if not isinstance(body, dict):

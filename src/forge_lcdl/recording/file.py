@@ -96,7 +96,8 @@ def _check_header(path: Path, line: bytes) -> None:
     _refuse_conflict(path, 1, line)
     header = _parsed(line)
     if not isinstance(header, dict) or "lcdl_recording" not in header:
-        raise SetupError(f"{display_path(path)} is not a recording of replies, so it is left alone")
+        cause = f"a recording is UTF-8, and its first line is {HEADER.decode()}"
+        raise SetupError(f"{display_path(path)} is not a recording of replies, so it is left alone: {cause}")
     version = header["lcdl_recording"]
     if version not in range(1, VERSION + 1):
         raise SetupError(f"{display_path(path)} is a recording of format {quote(version)}: it needs a newer forge-lcdl")

@@ -26,7 +26,7 @@ DATE = (
     r"(?<!\d)\d{4}-[01]\d-[0-3]\d(?!\d)"
     r"|(?:(?<=\d{4}-\d\d-\d\d[T ])\d\d:\d\d(?::\d\d)?|(?<![\d:])\d\d:\d\d:\d\d)(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 )
-_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _MIDDLE_OF_A_UUID = re.compile(r"-\w{4}-\w{4}-")  # This is far quicker to rule out.
 # A long conversation is described by its ends, so that its lines do not grow with its length.
 FIRST_MESSAGES, LAST_MESSAGES = 10, 20
@@ -99,7 +99,7 @@ def _without_changing_values(exact: str, patterns: Sequence[str]) -> tuple[str, 
     numbers: dict[str, int] = {}
     if _MIDDLE_OF_A_UUID.search(text):
         # Equal UUIDs get equal numbers, since moving a to b is another request than moving a to a.
-        text = _UUID.sub(lambda found: f"<uuid {numbers.setdefault(found[0], len(numbers))}>", text)
+        text = UUID.sub(lambda found: f"<uuid {numbers.setdefault(found[0], len(numbers))}>", text)
     return f"{receiver}\n{text}", [*values, *numbers]
 
 
@@ -124,7 +124,7 @@ def without_volatile(value: Any, patterns: Sequence[str], found: list[str]) -> A
 def _read_options(text: str) -> tuple[str, str | None]:
     """Give options as canonical JSON, and a hash of the order of their schemas' fields, in which a model writes."""
     options = json.loads(text, object_hook=_with_required_sorted)
-    fields = list(_field_names(options))
+    fields = [UUID.sub("<uuid>", name) for name in _field_names(options)]
     return canonical(options), digest(fields, HASH_LENGTH) if fields else None
 
 
@@ -156,7 +156,7 @@ def outline_of(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
     def hashed(part: Any) -> str:
         text = canonical(without_volatile(part, request.caller.scope.volatile, []))
         if _MIDDLE_OF_A_UUID.search(text):
-            text = _UUID.sub("<uuid>", text)
+            text = UUID.sub("<uuid>", text)
         name = digest_of_canonical(text, HASH_LENGTH)
         parts[name] = part
         return name
@@ -172,7 +172,7 @@ def outline_of(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
         outline["tools"] = {digest(name, HASH_LENGTH): part for name, part in tools.items()}
         parts |= {digest(name, HASH_LENGTH): name for name in tools}
     if request.messages:
-        lines = re.split(r"[\[\]{},\"]|\\n", _UUID.sub("", canonical(request.messages[-1])))
+        lines = re.split(r"[\[\]{},\"]|\\n", UUID.sub("", canonical(request.messages[-1])))
         outline["unordered"] = digest(sorted(lines), HASH_LENGTH) if len(lines) > _PLAIN_MESSAGE_PIECES else None
     outline["undated"] = undated_hash(request)
     return {name: value for name, value in outline.items() if value is not None}, parts

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 from itertools import zip_longest
 from pathlib import Path
@@ -166,8 +167,8 @@ def _changed_parts(entry: Entry, new: Mapping[str, Any], lookup: Lookup) -> Iter
     if entry["sent"].get("model") != lookup.conditions.get("model"):
         yield _Change(f"the model changed from {entry['sent'].get('model')} to {lookup.conditions.get('model')}")
     left_out = len(lookup.request.messages) - len(new["messages"])
-    for place, (before, now) in enumerate(zip_longest(old["messages"], new["messages"]), start=1):
-        if before != now and before != f"{MIDDLE}:":
+    for place, before, now in _aligned(old["messages"], new["messages"]):
+        if before != f"{MIDDLE}:":
             role = (now or before).rpartition(":")[0]
             title = f"message {place + left_out * (place > FIRST_MESSAGES)} ({role})"
             if role == MIDDLE:
@@ -183,6 +184,17 @@ def _changed_parts(entry: Entry, new: Mapping[str, Any], lookup: Lookup) -> Iter
         before, now = old["params"].get(name, MISSING), new["params"].get(name, MISSING)
         if before != now and not (tools and name in ("tools", "toolConfig")):
             yield _Change("the output schema" if name == "response_format" else name, before, now)
+
+
+def _aligned(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    """Pair the messages that differ, so that one which was added does not make all later ones look changed.
+
+    Each pair comes with its place in the new request, or in the old one if it is gone.
+    """
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        pairs = zip_longest(old[old_start:old_end], new[new_start:new_end], fillvalue="")
+        for offset, (before, now) in enumerate(pairs if kind != "equal" else (), start=1):
+            yield (new_start if now else old_start) + offset, before, now
 
 
 def _differs_only_in_order(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
@@ -219,8 +231,6 @@ def _in_words(change: _Change, parts: Mapping[str, Any], texts: TextCache) -> st
 @lru_cache(maxsize=16)  # A changed prompt makes every case miss in the same way.
 def _word_diff(before: str, now: str) -> str:
     """Show what was [-removed-] and {+added+}, with a few words around each change."""
-    from difflib import SequenceMatcher
-
     old_words, new_words = (re.findall(r"\w+\s*|\W", text) for text in (before, now))
     shown = []
     for group in SequenceMatcher(None, old_words, new_words).get_grouped_opcodes(4):

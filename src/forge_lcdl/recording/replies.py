@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from forge_lcdl._util.json import dumps, lenient_loads, map_texts
+from forge_lcdl._util.json import dumps, lenient_loads, map_texts, texts_in
 from forge_lcdl._util.secrets import MASK, Redactor, masked_text
 from forge_lcdl.core.exchange import MAX_BODY_BYTES, HttpResponse, Request, Response
 from forge_lcdl.providers.api import Json, object_at, objects_in, without
 from forge_lcdl.providers.streams import SERVER_SENT, Event, framing_of
 from forge_lcdl.providers.wire import APIS, delivered, whole_reply
-from forge_lcdl.recording.key import loose_text
+from forge_lcdl.recording.key import UUID, loose_text
 from forge_lcdl.types import ToolCall, Usage
 
 _FIELDS = ("ok", "body", "finish_reason", "model", "failure_kind", "generated", "cost_usd", "price_source", "retries")
@@ -35,6 +35,7 @@ _PIECE_KEYS = {
 _INDEX_KEYS = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex")
 _ID_KEY = re.compile(r"(^id|_id|Id|ignature|^encrypted_content)$")
 _SHORTEST_REPEATED = 4
+_SHORTEST_QUOTED = 16
 
 
 def stored(reply: Response, request: Request, redactor: Redactor) -> Json:
@@ -63,7 +64,7 @@ def stored(reply: Response, request: Request, redactor: Redactor) -> Json:
     said = _swapped(said, names)
     if redactor.finds_any(text) or "\\u" in text:
         said = map_texts(said, lambda each: masked_text(each, redactor, mask_for(request)), keys=True)
-    saved |= said
+    saved |= said if reply.ok or reply.generated is not None else _without_quotations(said, request)
     if "events" in saved:
         saved["events"] = base64.b64encode(zlib.compress(json.dumps(saved["events"]).encode(), 9)).decode()
     return saved
@@ -92,7 +93,7 @@ def restored(saved: Json, request: Request | None) -> Response:
 
 
 def _stored_http(http: HttpResponse, request: Request) -> Json:
-    saved: Json = {"status": http.status, "content_type": http.content_type}
+    saved: Json = {"status": http.status, "content_type": http.content_type, "spelling": _spelling_of(http) or None}
     framing = framing_of(http)
     if framing:
         events = [Event(head, _swap_echoes(data, request, hide=True)) for head, data in framing.events(http.body)]
@@ -110,13 +111,32 @@ def _restored_http(saved: Json, request: Request) -> HttpResponse:
     if "status" not in saved:  # It was asked for whole, whatever the app had asked.
         return delivered(saved["json"], request)
     http = HttpResponse(saved["status"], {"content-type": saved["content_type"]} if saved["content_type"] else {}, b"")
+    spelling = saved.get("spelling", "")
     if "events" in saved:
         events = [Event(head, _swap_echoes(data, request, hide=False)) for head, data in saved["events"]]
         _put_back_pieces(events, saved["text"])
-        return http._replace(body=(framing_of(http) or SERVER_SENT).body(events))
+        spelled = [Event(head, _spelled(data, spelling) if isinstance(data, dict) else data) for head, data in events]
+        body = (framing_of(http) or SERVER_SENT).body(spelled)
+        return http._replace(body=body.replace(b"\n", b"\r\n") if "crlf" in spelling else body)
     if "json" in saved:
-        return http._replace(body=json.dumps(_swap_echoes(saved["json"], request, hide=False)).encode())
+        return http._replace(body=_spelled(_swap_echoes(saved["json"], request, hide=False), spelling).encode())
     return http._replace(body=saved["text"].encode() if "text" in saved else base64.b64decode(saved["bytes"]))
+
+
+def _spelling_of(http: HttpResponse) -> str:
+    """Note how the provider wrote its JSON, since an app that reads the bytes itself may depend on it."""
+    signs = {
+        "utf8": not http.body.isascii(),
+        "compact": not re.search(rb'(?<!\\)": ', http.body),
+        "crlf": http.body.endswith(b"\r\n") and "amazon" not in http.content_type,
+    }
+    return " ".join(name for name, holds in signs.items() if holds)
+
+
+def _spelled(data: Any, spelling: str) -> str:
+    separators = (",", ":") if "compact" in spelling else None
+    text = json.dumps(data, ensure_ascii="utf8" not in spelling, separators=separators)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _unpacked(events: str) -> Any:
@@ -208,12 +228,22 @@ def mask_for(request: Request) -> Callable[[str], str]:
     return mask
 
 
+def _without_quotations(error: Json, request: Request) -> Json:
+    """Hide the prompt where an error quotes it, as one about its length may, whole or in part."""
+    prompt = Redactor()
+    for text in texts_in(request.messages):
+        if len(text) >= _SHORTEST_QUOTED:
+            prompt.protect(text)
+    return dict(map_texts(error, lambda text: prompt.excerpt(prompt.text(text, mask_for(request)))))
+
+
 def _repeated_values(said: str, values: Sequence[str]) -> dict[str, list[int]]:
     """Note the request's changing values that a reply repeats, each with its places among them."""
     repeats: dict[str, list[int]] = {}
     for place, value in enumerate(values):
-        if len(value) >= _SHORTEST_REPEATED and dumps(value)[1:-1] in said:
-            repeats.setdefault(value, []).append(place)
+        for spelled in dict.fromkeys([value, value.upper(), value.lower()] if UUID.fullmatch(value) else [value]):
+            if len(spelled) >= _SHORTEST_REPEATED and dumps(spelled)[1:-1] in said:
+                repeats.setdefault(spelled, []).append(place)
     return repeats
 
 
@@ -228,6 +258,8 @@ def _with_todays_values(said: Json, saved: Json, request: Request) -> Json:
     swaps = {}
     for old, places in saved.get("repeats", {}).items():
         todays = [request.key.values[place] for place in places if place < len(request.key.values)]
+        if UUID.fullmatch(old):  # A model may have changed its case.
+            todays = [value.upper() if old.isupper() else value.lower() for value in todays]
         # Today's date may once have equalled a fixed date of the case's. The reply is then taken to mean the fixed one.
         if todays and old not in todays:
             swaps[old] = todays[0]

@@ -161,9 +161,7 @@ class Ledger:
         """Say that a trial has ended, so that its new replies can take the place of all its earlier ones."""
         is_sound = row.outcome not in FAULTS
         self._has_fault |= not is_sound
-        self._client.end_trial(
-            self.info.caller(trial), self.model_id(trial.arm) or "", is_sound=is_sound, has_passed=row.ok
-        )
+        self._client.end_trial(self.info.caller(trial), self.model_id(trial.arm) or "", is_sound=is_sound)
         if len(self._rows) == self._agenda.total and not self._has_fault and not self._config.variant:
             self._client.recording_of(self.info.scope).end_fixtures(self.info.suite_id)
 

@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import stat
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -56,7 +57,7 @@ def server_for(method: str, url: str, headers: Mapping[str, str], body: object) 
         return server
     if not server.watches(claim_here()) or "upgrade" in headers:
         return None
-    is_model_call = method == "POST" and (_MODEL_PATH.search(parts.path) or _asks_a_model(body))
+    is_model_call = method == "POST" and (_MODEL_PATH.search(parts.path) or _asks_a_model(body, headers))
     if not is_model_call and not _SDK_AGENT.search(headers.get("user-agent", "")):
         return None
     if any(re.search(pattern, url) for pattern in server.ignore_urls):
@@ -64,8 +65,17 @@ def server_for(method: str, url: str, headers: Mapping[str, str], body: object) 
     return None if parts.hostname in _LOOPBACK and (parts.port or 0) in _own_ports() else server
 
 
-def _asks_a_model(body: object) -> bool:
+def needs_its_body(method: str, headers: Mapping[str, str]) -> bool:
+    """Tell whether a body that can be read only once, such as a file, has to be read to see what the request is."""
+    is_json = headers.get("content-type", "").startswith("application/json")
+    return bool(servers) and method == "POST" and is_json and servers[-1].watches(claim_here())
+
+
+def _asks_a_model(body: object, headers: Mapping[str, str]) -> bool:
     data = body.encode(errors="replace") if isinstance(body, str) else body
+    if isinstance(data, bytes) and headers.get("content-encoding") in ("gzip", "deflate"):
+        with suppress(zlib.error):
+            data = zlib.decompress(data, zlib.MAX_WBITS | 32)  # The flag has it take either header.
     if not isinstance(data, (bytes, bytearray)) or b'"model"' not in data:
         return False
     try:

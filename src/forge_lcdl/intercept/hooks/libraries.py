@@ -12,18 +12,23 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from .detour import HOST, NOTE_HEADER, note_for, server_for, servers, variables_for_a_child
+from .detour import HOST, NOTE_HEADER, needs_its_body, note_for, server_for, servers, variables_for_a_child
 from .origins import Wrap, origin_here
 
 
 def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
     """Serve httpx and httpx2, which send through httpcore and httpcore2."""
 
-    def readdressed(pool: Any, request: Any, *, is_async: bool) -> tuple[Any, Any]:
+    def is_to_be_read(request: Any) -> bool:
+        return type(request.stream).__name__ == "ByteStream" or needs_its_body(
+            request.method.decode(), _lowered(request.headers)
+        )
+
+    def readdressed(pool: Any, request: Any, body: bytes | None, *, is_async: bool) -> tuple[Any, Any]:
         url = bytes(request.url).decode()
         headers = _lowered(request.headers)
-        # Any other kind of body can be read only once.
-        body = b"".join(request.stream) if type(request.stream).__name__ == "ByteStream" else None
+        if body is not None:
+            request.stream = httpcore.Request("POST", url, content=body).stream
         server = None if getattr(pool, "_uds", None) else server_for(request.method.decode(), url, headers, body)
         if not server:
             return pool, request
@@ -46,13 +51,15 @@ def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
 
     def sync_hook(send: Any) -> Any:
         def wrapper(self: Any, request: Any) -> Any:
-            return send(*readdressed(self, request, is_async=False))
+            body = b"".join(request.stream) if is_to_be_read(request) else None
+            return send(*readdressed(self, request, body, is_async=False))
 
         return wrapper
 
     def async_hook(send: Any) -> Any:
         async def wrapper(self: Any, request: Any) -> Any:
-            return await send(*readdressed(self, request, is_async=True))
+            body = b"".join([piece async for piece in request.stream]) if is_to_be_read(request) else None
+            return await send(*readdressed(self, request, body, is_async=True))
 
         return wrapper
 
@@ -63,19 +70,25 @@ def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
 def _patch_aiohttp(aiohttp: Any, wrap: Wrap) -> None:
     def hook(connect: Any) -> Any:
         async def wrapper(self: Any, req: Any, traces: Any, timeout: Any) -> Any:
-            server = None
-            if isinstance(self, aiohttp.TCPConnector) and not hasattr(self, "is_forge_lcdls_own"):
-                body = req.body.decode(errors="replace") if isinstance(req.body, aiohttp.BytesPayload) else None
-                server = server_for(req.method, str(req.url), _lowered(req.headers), body)
+            if not isinstance(self, aiohttp.TCPConnector) or hasattr(self, "is_forge_lcdls_own"):
+                return await connect(self, req, traces, timeout)
+            req.headers.pop(NOTE_HEADER, None)  # A middleware may send one request twice.
+            url, headers, body = req.url, _lowered(req.headers), None
+            if isinstance(req.body, aiohttp.BytesPayload) or (req.body and needs_its_body(req.method, headers)):
+                body = await req.body.as_bytes()  # This leaves it to be read again.
+            server = server_for(req.method, str(url), headers, body)
             if server:
                 login = {"proxy-authorization": req.proxy_auth.encode()} if getattr(req, "proxy_auth", None) else {}
                 proxy = req.proxy and _with_login(str(req.proxy), login)
                 tls = getattr(self, "_ssl", True) if req.ssl is True else req.ssl
                 tls = _tls_context(verifies=False) if tls is False else tls if hasattr(tls, "wrap_bio") else None
-                req.headers[NOTE_HEADER] = note_for(server, str(req.url), timeout.sock_read, proxy, tls)
-                req.url = type(req.url)(f"http://{HOST}:{server.port}{req.url.raw_path_qs}", encoded=True)
+                req.headers[NOTE_HEADER] = note_for(server, str(url), timeout.sock_read, proxy, tls)
+                req.url = type(url)(f"http://{HOST}:{server.port}{url.raw_path_qs}", encoded=True)
                 req.proxy = None
-            return await connect(self, req, traces, timeout)
+            try:
+                return await connect(self, req, traces, timeout)
+            finally:
+                req.url = url
 
         return wrapper
 
@@ -93,6 +106,7 @@ def _patch_urllib3(pools: Any, wrap: Wrap) -> None:
             port = "" if self.port in (None, pools.port_by_scheme.get(self.scheme)) else f":{self.port}"
             full_url = f"{self.scheme}://{host}{port}{url}" if url.startswith("/") else url
             sent = _lowered(self.headers if headers is None else headers)
+            body = _read_whole(body) if needs_its_body(method, sent) else body
             server = None if _is_vcrpys(self.ConnectionCls) else server_for(method, full_url, sent, body)
             if not server:
                 return urlopen(self, method, url, body, headers, *rest, **options)
@@ -112,6 +126,8 @@ def _patch_urllib(urllib: Any, wrap: Wrap) -> None:
     def hook(do_open: Any) -> Any:
         def wrapper(self: Any, http_class: Any, req: Any, **options: Any) -> Any:
             url, method, headers = req.full_url, req.get_method(), _lowered(req.header_items())
+            if needs_its_body(method, headers):
+                req._data = _read_whole(req.data)  # Setting `data` would drop the request's Content-Length.
             server = None if _is_vcrpys(http_class) else server_for(method, url, headers, req.data)
             if not server:
                 return do_open(self, http_class, req, **options)
@@ -150,6 +166,14 @@ def _lowered(headers: Any) -> dict[str, str]:
 
     pairs = headers.items() if hasattr(headers, "items") else headers
     return {text(name).lower(): text(value) for name, value in pairs}
+
+
+def _read_whole(body: Any) -> Any:
+    """Turn a body that is a file or an iterator into bytes."""
+    if body is None or isinstance(body, (str, bytes, bytearray, memoryview)):
+        return body
+    pieces = [body.read()] if hasattr(body, "read") else body
+    return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
 
 
 def _target(url: str) -> str:
