@@ -16,6 +16,10 @@ _SHORTEST_IN_ANSWERS = 8
 _SHORTEST_IN_MESSAGES = 3
 # This is longer than the prefixes that all of a provider's keys share.
 _SHORTEST_PIECE = 12
+_SHORTEST_VARIABLE = 16
+_CREDENTIAL_FIELD = re.compile(
+    r"authorization(_token)?|api_?key|(access|auth)_?token|password|client_secret", re.IGNORECASE
+)
 
 
 class Secret(str):
@@ -68,6 +72,27 @@ class Redactor:
         secrets = {*self._secrets, *spellings} - {""}
         self._secrets = tuple(sorted(secrets, key=len, reverse=True))
 
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self._secrets
+
+    def protect_environment(self) -> None:
+        """Mask the variables that are named like secrets. A short value, as in SORT_KEY=category, is no secret."""
+        for name in list(os.environ):
+            if name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD")):
+                value = os.environ.get(name, "").strip()
+                if len(value) >= _SHORTEST_VARIABLE or name == "LLM_API_KEY":
+                    self.protect(value)
+
+    def protect_fields(self, value: Any, *, is_login: bool = False) -> None:
+        """Mask the credentials in a request's options, such as the token of a tool that the provider is to call."""
+        pairs = value.items() if isinstance(value, Mapping) else [("", item) for item in value]
+        for name, item in pairs:
+            if isinstance(item, Mapping | list):
+                self.protect_fields(item, is_login=name in ("headers", "authentication"))
+            elif isinstance(item, str) and (is_credential(name) if is_login else _CREDENTIAL_FIELD.fullmatch(name)):
+                self.protect(_without_scheme(item))
+
     def protect_unless_said(self, value: str) -> None:
         """Mask a header's or a query's value, which may be a token, or just a word such as a team's name."""
         if value not in self._secrets:
@@ -96,7 +121,7 @@ class Redactor:
             if is_credential(name):
                 # An AWS signature is new each time and of no further use, but the key's id is a secret.
                 aws_key = re.match(r"AWS4-\S+ Credential=([^/]+)", value)
-                self.protect(aws_key[1] if aws_key else re.sub(r"^(Bearer|Basic|Token) +", "", value))
+                self.protect(aws_key[1] if aws_key else _without_scheme(value))
 
     def note_said(self, prompt: str) -> None:
         """Stop masking a word of the user's own prompt. It is no secret, and a mask could spoil a right answer."""
@@ -144,6 +169,10 @@ class Redactor:
             if self.finds_any(str(value)):
                 masked[name] = MASK
         return masked
+
+
+def _without_scheme(credential: str) -> str:
+    return re.sub(r"^(Bearer|Basic|Token) +", "", credential)
 
 
 def _without_starts(text: str, secret: str, mask: str = MASK) -> str:

@@ -12,7 +12,7 @@ from forge_lcdl.core.config import BenchmarkRunConfig, given_options
 from forge_lcdl.reports.terminal import suite_lines
 from forge_lcdl.runner.run import Run, interception
 from forge_lcdl.suites.model import BenchmarkSuite
-from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve, same_suite
+from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve
 
 
 def list_suites(arguments: argparse.Namespace) -> int:
@@ -39,11 +39,8 @@ def run_suites(arguments: argparse.Namespace) -> int:
 
 
 def _read_suites(references: Sequence[str]) -> list[BenchmarkSuite]:
-    suites: dict[str, BenchmarkSuite] = {}
-    for found in resolve(references, list_suite_ids()):
-        suite = read_suite(found) if isinstance(found, Path) else get_suite(found)
-        suites[suite.suite_id] = same_suite(suites.get(suite.suite_id, suite), suite)
-    return list(suites.values())
+    found = dict.fromkeys(resolve(references, list_suite_ids()))
+    return [read_suite(each) if isinstance(each, Path) else get_suite(each) for each in found]
 
 
 @contextmanager

@@ -82,6 +82,9 @@ class CustomChatClient(Client):
         threading.Thread(target=fulfil, args=(reply, work), name="lcdl-own-chat", daemon=True).start()
         return await asyncio.wrap_future(reply)
 
+    def unasked_replies(self, caller: Caller) -> str | None:
+        return self._otherwise.unasked_replies(caller)
+
     def prepare(self, caller: Caller) -> str:
         if caller.is_app:
             return APP_MODEL

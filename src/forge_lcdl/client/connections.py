@@ -49,7 +49,7 @@ class Connections:
         self._settings = settings
         self._redactor = redactor
         self._slots = asyncio.Semaphore(usable_jobs(config))
-        self._budget = Budget(config.max_calls, config.max_cost)
+        self.budget = Budget(config.max_calls, config.max_cost)
         self._connecting = asyncio.Lock()
         self._by_caller: dict[tuple[str, str | None, LlmEnvProfile | None, str | None], Connection] = {}
         self._by_destination: list[tuple[_Destination, Connection]] = []
@@ -59,8 +59,8 @@ class Connections:
         """Send nothing more, on any connection."""
         self._stop_reason = self._stop_reason or reason
 
-    def of_suite(self, suite_id: str) -> list[Connection]:
-        return [found for key, found in list(self._by_caller.items()) if key[0] == suite_id and found.model_id]
+    def of_suite(self, suite_key: str) -> list[Connection]:
+        return [found for key, found in list(self._by_caller.items()) if key[0] == suite_key and found.model_id]
 
     async def to_gateway(self, caller: Caller) -> Connection:
         """Connect our own chat to the caller's model. Raises SetupError."""
@@ -84,7 +84,7 @@ class Connections:
 
     async def _connection(self, caller: Caller, name: str | None, app_server: str | None) -> Connection:
         """Find or make a connection. No name means the default model, and an empty one that the server chooses."""
-        key = (caller.scope.suite_id, name, caller.profile, app_server)
+        key = (caller.scope.key, name, caller.profile, app_server)
         if key not in self._by_caller:
             profile = caller.profile or read_certificator_profile()
             model = profile.model if name is None else name
@@ -114,7 +114,7 @@ class Connections:
             return await self._connect(caller, named, needs_name=False)
         gateway = Gateway(endpoint, settings, name, self._redactor)
         breaker = Breaker()
-        budgeted = partial(self._budget.send, gateway.send)
+        budgeted = partial(self.budget.send, gateway.send)
         retrying = Retrying(budgeted, self._slots, stopped=lambda: self._stop_reason or breaker.reason)
         return Connection(
             name, endpoint.base_url, gateway, partial(breaker.send, partial(until_hang_up, retrying.send))

@@ -26,7 +26,7 @@ class DryRunClient(ReplayClient):
 
     def __init__(self, config: BenchmarkRunConfig, redactor: Redactor) -> None:
         super().__init__(config, redactor)
-        self.foreseen: dict[str, list[Foreseen]] = defaultdict(list)  # The keys are suite ids.
+        self.foreseen: dict[str, list[Foreseen]] = defaultdict(list)  # The keys are suites' keys.
         self._profile = read_certificator_profile()
         self._typical_costs: dict[tuple[str, str, bool], float | None] = {}
 
@@ -48,7 +48,7 @@ class DryRunClient(ReplayClient):
         cost = self._cost_of(scope, asked, [saved]) if saved else None
         if cost is None:
             cost = self.typical_cost(scope, asked, of_judge=request.role == "judge")
-        self.foreseen[scope.suite_id].append(Foreseen(asked, cost))
+        self.foreseen[scope.key].append(Foreseen(asked, cost))
         return saved or failed("stopped", "this is a dry run")
 
     def recorded_calls(self, caller: Caller) -> list[Response]:
@@ -59,7 +59,7 @@ class DryRunClient(ReplayClient):
 
     def typical_cost(self, scope: Scope, model: str, *, of_judge: bool) -> float | None:
         """Estimate by the model's own recorded replies, or else by its price for the tokens that other models took."""
-        key = (scope.suite_id, model, of_judge)
+        key = (scope.key, model, of_judge)
         if key not in self._typical_costs:
             sent_as = self._settings.of(scope, model).model or model
             own, others = [], []

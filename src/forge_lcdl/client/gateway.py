@@ -109,13 +109,20 @@ class Gateway:
         except TransportError as error:
             message = f"{public_url(sent.url)}: {self._redactor.message(str(error))}"
             retry: Any = "backoff" if error.kind in ("unreachable", "request_timeout") else None
-            return failed(error.kind, message, retry=retry, source="live", seconds=monotonic() - started)
+            lost = failed(error.kind, message, retry=retry, source="live", seconds=monotonic() - started)
+            return replace(lost, was_cut_short=error.was_sent)
         seconds = monotonic() - started
         whole, has_ended = whole_reply(api, http)
         found = read_response(api, http, whole, sent.fields, self._redactor)
         reply = found.reply if isinstance(found, Refusal) else found
         if reply.ok and not has_ended:
-            reply = failed("gateway_error", "the stream broke off before its end", retry="backoff", usage=reply.usage)
+            reply = failed(
+                "gateway_error",
+                "the stream broke off before its end",
+                retry="backoff",
+                usage=reply.usage,
+                was_cut_short=True,
+            )
         reply = self._pricing.priced(self._in_view_of_url(reply, sent.url), api.usage(whole), http.headers)
         reply = replace(reply, source="live", seconds=seconds, http=http if app else None)
         return replace(found, reply=reply) if isinstance(found, Refusal) else reply

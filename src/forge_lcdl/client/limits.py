@@ -4,9 +4,11 @@ import asyncio
 import math
 import random
 import sys
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.text import plural
@@ -132,8 +134,16 @@ _NOT_COUNTED = {"cap_too_high", "redirected", "request_too_large", "stopped", "t
 _ROUNDING = 1e-9
 
 
+@dataclass
+class _Bill:
+    """One suite's requests that may be billed. `open` ones have no reply yet, or came to none before any cost."""
+
+    costs: list[float | None] = field(default_factory=list)
+    open: int = 0
+
+
 class Budget:
-    """Limits on requests and money, shared by all of a run's models."""
+    """Limits on requests and money, shared by all of a run's models. It also keeps each suite's bill."""
 
     def __init__(self, max_calls: int | None, max_cost: float | None) -> None:
         self._max_calls = max_calls
@@ -144,6 +154,7 @@ class Budget:
         self._spent = 0.0
         self._dearest: float | None = None
         self._cost_is_unknown = False
+        self._bills: dict[str, _Bill] = defaultdict(_Bill)
         self._priced: set[Send] = set()  # These models have shown what a call of theirs costs.
 
     async def send(self, send: Send, request: Request) -> Response:
@@ -155,17 +166,22 @@ class Budget:
             return failed("stopped", reason)
         self._calls += 1
         self._in_flight += 1
+        bill = _Bill() if request.role == "side" else self._bills[request.caller.scope.key]
+        bill.open += 1
+        reply = None
         try:
             reply = await send(request)
-            if request.role != "side":
-                self._charge(reply, send)
             return reply
-        except asyncio.CancelledError:
-            self._spent += self._dearest or 0  # A request that was abandoned may be billed in full.
-            raise
         finally:
+            if request.role != "side":
+                self._charge(bill, reply, send)
             self._in_flight -= 1
             self._settled.set()
+
+    def spent_on(self, suite_key: str) -> dict[str, Any]:
+        bill = self._bills.get(suite_key, _Bill())
+        costs = [*bill.costs, *[self._dearest] * bill.open]
+        return {"calls": len(costs), "cost_usd": None if None in costs else round(math.fsum(filter(None, costs)), 12)}
 
     def _exhausted(self) -> str | None:
         if self._max_calls is not None and self._calls >= self._max_calls:
@@ -186,14 +202,22 @@ class Budget:
             return True
         return self._spent + (self._in_flight + 1) * self._dearest > self._max_cost
 
-    def _charge(self, reply: Response, send: Send) -> None:
-        # A failure that was free says nothing of what an answer costs.
-        if reply.cost_usd or (reply.cost_usd == 0 and reply.is_from_model):
-            self._priced.add(send)
-            self._spent += reply.cost_usd
-            self._dearest = max(self._dearest or 0, reply.cost_usd)
-        elif reply.ok:
-            self._cost_is_unknown = True
+    def _charge(self, bill: _Bill, reply: Response | None, send: Send) -> None:
+        """Count a request that has ended. One that was cut short may be billed in full, so it counts as the dearest."""
+        if reply is None or (reply.was_cut_short and reply.cost_usd is None):
+            if self._dearest is None:
+                return
+            self._spent += self._dearest
+            bill.costs.append(self._dearest)
+        elif reply.ok or reply.usage or reply.cost_usd:
+            bill.costs.append(reply.cost_usd)
+            self._cost_is_unknown |= reply.ok and reply.cost_usd is None
+            # A failure that was free says nothing of what an answer costs.
+            if reply.cost_usd or (reply.cost_usd == 0 and reply.is_from_model):
+                self._priced.add(send)
+                self._spent += reply.cost_usd
+                self._dearest = max(self._dearest or 0, reply.cost_usd)
+        bill.open -= 1
 
 
 class Breaker:

@@ -1,12 +1,15 @@
 """A live run's replies: through breaker, retry and budget to the gateway, and then into the recording."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, make_cache_folder
 from forge_lcdl._util.json import digest
@@ -24,6 +27,36 @@ from forge_lcdl.recording.recording import Line, Recording
 _BUILDS_ON_A_REPLY = ("previous_response_id", "conversation")
 
 
+class _Overlaps:
+    """Measures how far a case's calls overlap. A replay answers at once, so it must be told."""
+
+    def __init__(self) -> None:
+        self._open = Counter[Slot]()
+        self._covered: dict[Slot, list[tuple[float, float]]] = defaultdict(list)
+
+    @contextmanager
+    def of(self, slot: Slot) -> Iterator[Callable[[float], float]]:
+        """Surround one call. The function takes its seconds as it ends, and says how many earlier calls took up."""
+        self._open[slot] += 1
+        try:
+            yield partial(self._cover, self._covered[slot])
+        finally:
+            self._open[slot] -= 1
+            if not self._open[slot]:
+                del self._open[slot], self._covered[slot]
+
+    @staticmethod
+    def _cover(covered: list[tuple[float, float]], seconds: float) -> float:
+        end = monotonic()
+        start = first = end - seconds
+        overlap = 0.0
+        while covered and covered[-1][1] > start:
+            first, last = covered.pop()
+            overlap += last - max(first, start)
+        covered.append((min(first, start), end))
+        return overlap
+
+
 class LiveClient(ReplayClient):
     """Asks each request once in a run, and saves its reply as it arrives."""
 
@@ -37,6 +70,7 @@ class LiveClient(ReplayClient):
         self._resumed: set[Slot] = set()
         self._embeddings: dict[object, tuple[Recording, Line]] = {}
         self._in_flight: dict[object, asyncio.Event] = {}
+        self._overlaps = _Overlaps()
         self._tasks: set[asyncio.Task[Response]] = set()
 
     def send(self, request: Request) -> Response:
@@ -64,10 +98,10 @@ class LiveClient(ReplayClient):
         return name or APP_MODEL
 
     def note_selection(self, scope: Scope) -> None:
-        self._partial_suites.add(scope.suite_id)
+        self._partial_suites.add(scope.key)
 
     def notes(self, scope: Scope) -> list[str]:
-        count = self._set_aside[scope.suite_id]
+        count = self._set_aside[scope.key]
         if not count:
             return []
         return [
@@ -75,10 +109,13 @@ class LiveClient(ReplayClient):
             ".lcdl_cache; --lcdl-resume asks only for what it lacks, and a whole run replaces them"
         ]
 
+    def spent(self, scope: Scope) -> dict[str, Any]:
+        return self._connections.budget.spent_on(scope.key)
+
     def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
         return {
             connection.model_id: GatewayUse(connection.gateway.settings_in_force(), connection.gateway.adaptations)
-            for connection in self._connections.of_suite(scope.suite_id)
+            for connection in self._connections.of_suite(scope.key)
         }
 
     def knows_cost(self, caller: Caller) -> bool:
@@ -110,8 +147,6 @@ class LiveClient(ReplayClient):
 
     async def _send(self, request: Request) -> Response:
         try:
-            if request.app:
-                self._redactor.protect_request(request.app.url, request.app.headers)
             caller = request.caller
             connection = await self._connections.for_request(request)
             model_id = APP_MODEL if caller.is_app else caller.model
@@ -134,7 +169,12 @@ class LiveClient(ReplayClient):
             return failed("replay_miss", "this builds on a recorded reply, which the provider may have forgotten")
         self._in_flight[identity] = asyncio.Event()
         try:
-            reply = await connection.send(request)
+            with self._overlaps.of(lookup.slot) as overlap_of:
+                reply = await connection.send(request)
+                overlap = overlap_of(reply.seconds) if request.role in ("test", "auxiliary", "side") else 0.0
+            reply = replace(
+                reply, overlap=overlap, sent_to=(lookup.conditions.get("model"), lookup.conditions.get("url"))
+            )
             if reply.failure_kind != "stopped":
                 self._sent.add(slot_of(request.caller, request.caller.model or ""))
             return self._saved(lookup, with_settings(reply, lookup.settings)) if reply.is_from_model else reply
@@ -145,7 +185,7 @@ class LiveClient(ReplayClient):
         """Find the reply that this trial has already had in this run, or on resuming the recorded one."""
         scope = lookup.request.caller.scope
         own = self.recording_of(scope)
-        for recording in (own, self._aside(scope)) if self._set_aside[scope.suite_id] else (own,):
+        for recording in (own, self._aside(scope)) if self._set_aside[scope.key] else (own,):
             line = recording.given(lookup)
             if line:
                 return self._reply(recording, line, lookup)
@@ -172,12 +212,12 @@ class LiveClient(ReplayClient):
 
     def _save(self, recording: Recording, lookup: Lookup, reply: Response) -> tuple[Recording, Line]:
         scope = lookup.request.caller.scope
-        if scope.suite_id not in self._partial_suites:
+        if scope.key not in self._partial_suites:
             return recording, recording.save(lookup, reply)
         line = recording.save_if_new(lookup, reply)
         if line:
             return recording, line
-        self._set_aside[scope.suite_id] += 1
+        self._set_aside[scope.key] += 1
         return self._aside(scope), self._aside(scope).save(lookup, reply)
 
     def _aside(self, scope: Scope) -> Recording:

@@ -16,6 +16,7 @@ from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import APP_MODEL, TOKEN_CAPS, Caller, Client, Request, Response, Scope, failed
 from forge_lcdl.core.settings import ModelSettings, SettingsBook
+from forge_lcdl.providers.api import without
 from forge_lcdl.recording.key import Lookup, Slot, conditions_of, key_of
 from forge_lcdl.recording.recording import Line, Recording
 
@@ -41,6 +42,7 @@ class ReplayClient(Client):
         self._by_path: dict[Path, Recording] = {}
         self._by_suite: dict[str, Recording] = {}
         self._ended: set[Slot] = set()
+        self._keys_used: set[str] = set()
         self._at_odds: dict[str, Caller] = {}
 
     def send(self, request: Request) -> Response:
@@ -56,6 +58,17 @@ class ReplayClient(Client):
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
         return self.recording_of(scope).models(scope.suite_id)
+
+    def unasked_replies(self, caller: Caller) -> str | None:
+        recording = self.recording_of(caller.scope)
+        if recording.keys_of(slot_of(caller, APP_MODEL if caller.is_app else caller.model or "")) <= self._keys_used:
+            return None
+        cause = f"the case asked no model, though it did when {display_path(recording.path)} was recorded"
+        return f"{cause}. Remove any mock, or if that is as you meant it: {self._how_to_record(caller)}"
+
+    def spent(self, scope: Scope) -> dict[str, Any]:
+        """Give the `calls` that have been sent for a suite and may be billed, and their `cost_usd`."""
+        return {"calls": 0, "cost_usd": 0.0}
 
     def note_selection(self, scope: Scope) -> None:
         """Note that only some of this suite's cases will be asked."""
@@ -108,8 +121,6 @@ class ReplayClient(Client):
     def _replay(self, request: Request) -> Response:
         caller = request.caller
         model_id = APP_MODEL if caller.is_app else caller.model or ""
-        if request.app:
-            self._redactor.protect_request(request.app.url, request.app.headers)
         lookups = [self._lookup(request, model_id, asked) for asked in self._models_asked(request, model_id)]
         for lookup in lookups:
             for recording, its_lookup in self._places(lookup):
@@ -118,6 +129,7 @@ class ReplayClient(Client):
                     if self._config.prune:
                         self._keep(lookup, recording, line)
                     reply = self._reply(recording, line, its_lookup)
+                    self._keys_used.add(line.asked[0])
                     self._note_disagreements(lookup, reply)
                     return reply
         recording = self.recording_of(caller.scope)
@@ -154,6 +166,8 @@ class ReplayClient(Client):
     def _lookup(self, request: Request, model_id: str, asked: str, gateway_url: str | None = None) -> Lookup:
         """Describe a request that is filed under `model_id`, and goes to the model `asked`."""
         caller = request.caller
+        if not request.app:  # The loopback server has seen to an app's.
+            self._redactor.protect_fields(without(dict(request.options), "response_format"))
         settings = self._settings.of(caller.scope, asked)
         chat_model = asked if caller.is_app and request.kept_model is None else None
         conditions = conditions_of(request, settings, asked, gateway_url)
@@ -179,9 +193,9 @@ class ReplayClient(Client):
 
     def recording_of(self, scope: Scope) -> Recording:
         """Give the file that a suite names, or else its file in the cache. Raises SetupError."""
-        if scope.suite_id not in self._by_suite:
-            self._by_suite[scope.suite_id] = self._open(scope.recording or self._cached(scope, "{suite}.jsonl"))
-        return self._by_suite[scope.suite_id]
+        if scope.key not in self._by_suite:
+            self._by_suite[scope.key] = self._open(scope.recording or self._cached(scope, "{suite}.jsonl"))
+        return self._by_suite[scope.key]
 
     def _cached(self, scope: Scope, pattern: str) -> Path:
         return self._cache / path_for(pattern, scope.suite_id).name

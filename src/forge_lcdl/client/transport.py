@@ -28,8 +28,11 @@ _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class TransportError(Exception):
-    def __init__(self, kind: str, message: str) -> None:
+    """Says why there is no whole response. `was_sent` is False if the request never got to the server."""
+
+    def __init__(self, kind: str, message: str, *, was_sent: bool = True) -> None:
         super().__init__(message)
+        self.was_sent = was_sent
         self.kind = kind
 
 
@@ -67,10 +70,12 @@ class Route(NamedTuple):
             raise TransportError("request_timeout", f"no complete reply within {seconds:.3g} s") from None
         except aiohttp.ClientConnectorCertificateError as error:
             raise TransportError(
-                "bad_certificate", f"{error.certificate_error}; name its CA in SSL_CERT_FILE"
+                "bad_certificate", f"{error.certificate_error}; name its CA in SSL_CERT_FILE", was_sent=False
             ) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise TransportError("unreachable", str(error) or type(error).__name__) from None
+            never_sent = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, ValueError)
+            message = str(error) or type(error).__name__
+            raise TransportError("unreachable", message, was_sent=not isinstance(error, never_sent)) from None
 
     def _sending(self, sent: Outgoing) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return _session(asyncio.get_running_loop()).request(

@@ -39,6 +39,7 @@ class Scope:
 
     Attributes:
         suite_id: The suite's id.
+        place: The file or test that it is written in, which tells it from another suite of the same id.
         mode: Where its replies come from.
         recording: The file that the suite or a flag names for them.
         folder: Where the search for `[tool.lcdl]` starts.
@@ -49,6 +50,7 @@ class Scope:
         volatile: Regexes for text that is sent, but ignored in finding a recorded reply.
         reads_tool_calls: Whether anything may look at a reply's tool calls, as a test or `expect_calls` does.
         uses_chat: Whether its cases may call our own chat, which needs a gateway. An app brings its own.
+        asks_a_model: False under `models=[]`, which says that its cases ask no model over HTTP.
         gates_time: Whether its gate bounds latency, so that a recording must keep the latest times.
     """
 
@@ -63,7 +65,14 @@ class Scope:
     volatile: tuple[str, ...] = ()
     reads_tool_calls: bool = True
     uses_chat: bool = True
+    asks_a_model: bool = True
     gates_time: bool = False
+    place: str = ""
+
+    @property
+    def key(self) -> str:
+        """Give a name that no other suite of the run has."""
+        return f"{self.suite_id} {self.place}"
 
 
 class Caller(NamedTuple):
@@ -217,8 +226,12 @@ class Response(ChatResult):
         source: Where it came from. A conftest's own chat has none.
         generated: What the model wrote, where the call counts as failed.
         seconds: How long it took, without queueing and rate-limit pauses.
+        overlap: How much of that time another of the case's calls had already taken up.
+        sent_to: The model's name in the request, and a hash of the gateway's URL, as far as they are known.
+        needs_controls: Whether, as a judge's verdict, it stands only if the judge has been checked.
         price_source: Where the cost comes from: "settings", "gateway" or "genai-prices".
         retry: How to try again after this failure, if at all. `retry_after` is the wait that the gateway asked for.
+        was_cut_short: Whether the request got to the gateway, but its reply did not come to an end.
         may_be_one_off: Whether it is a 403 or 404 that is about this one request if the URL has answered others.
         has_models_cap: Whether the model's own settings chose the cap on tokens.
         http: The gateway's response, for an app's request.
@@ -229,11 +242,15 @@ class Response(ChatResult):
     source: Mode | None = None
     generated: str | None = None
     seconds: float = 0.0
+    overlap: float = 0.0
+    sent_to: tuple[str | None, str | None] = (None, None)
+    needs_controls: bool = True
     cost_usd: float | None = None
     price_source: str | None = None
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None
+    was_cut_short: bool = False
     may_be_one_off: bool = False
     has_models_cap: bool = False
     http: HttpResponse | None = field(default=None, repr=False)
@@ -286,6 +303,10 @@ class Client:
     def recorded_models(self, scope: Scope) -> Sequence[str]:
         """List the models whose replies could be replayed."""
         return ()
+
+    def unasked_replies(self, caller: Caller) -> str | None:
+        """Word the miss of a case that has made no call, if it has recorded replies that nothing has asked for."""
+        return None
 
 
 def merge_options(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:

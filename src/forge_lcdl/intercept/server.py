@@ -104,6 +104,8 @@ class Server(web.Server):
         headers = {name: value for name, value in headers.items() if name not in ours}
         self._redactor.protect_request(url, headers)
         app, messages, options = read_request(http.method, url, headers, body)
+        self._redactor.protect_environment()  # A fixture may have set a variable.
+        self._redactor.protect_fields(options)
         app = replace(app, follows_variables=bool(url_of_ours), timeout=note.get("timeout"))
         if not url_of_ours:
             app = replace(app, proxy=note["proxy"], tls=tls_contexts.get(note["tls"] or ""))

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.text import quote
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.contexts import ENVIRONMENT_FIXTURE, Contexts
 from forge_lcdl.pytest_plugin.link import ControllerLink, Manifest, SuiteManifest
@@ -28,7 +27,7 @@ from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.reports.terminal import suite_lines
 from forge_lcdl.runner.ledger import Agenda
 from forge_lcdl.runner.plan import Plan, Resources, in_running_order, known_model_id, make_plan
-from forge_lcdl.suites.model import BenchmarkSuite
+from forge_lcdl.suites.model import BenchmarkSuite, suite_file_of
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite
 from forge_lcdl.suites.user_code import check_late_imports
 
@@ -43,8 +42,8 @@ class Collection:
         self._from_hooks: dict[str, BenchmarkSuite] = {}
         self._ask_hooks()
         self._selection = Selection(config, self._known_ids())
-        self._suites: dict[str, CollectedSuite] = {}
-        self._read_suite = cache(read_suite)
+        self._suites: dict[str, CollectedSuite] = {}  # The keys are those of the suites' scopes.
+        self._by_reference: dict[str | Path, CollectedSuite] = {}
         self._has_suites = False
         if self._selection.suite_ids:
             config.pluginmanager.register(Anchor(config, self._registered_suite_nodes), "lcdl-anchor")
@@ -102,12 +101,21 @@ class Collection:
 
     def _items(self, reference: str | Path, node: pytest.Collector) -> Iterator[CaseItem]:
         self._has_suites = True
-        suite = self._read_suite(reference) if isinstance(reference, Path) else self._registered(reference)
-        if suite.suite_id in self._suites:
-            same_suite(self._suites[suite.suite_id].plan.suite, suite)
-        else:
-            self._suites[suite.suite_id] = self._collect(suite, node, is_registered=isinstance(reference, str))
-        collected = self._suites[suite.suite_id]
+        if reference not in self._by_reference:
+            suite = read_suite(reference) if isinstance(reference, Path) else self._registered(reference)
+            # A suite file that a conftest has registered too runs once.
+            same = [
+                each
+                for each in self._by_reference.values()
+                if suite_file_of(suite)
+                and each.plan.info.suite_file == suite_file_of(suite)
+                and each.plan.info.suite_id == suite.suite_id
+            ]
+            self._by_reference[reference] = (
+                same[0] if same else self._collect(suite, node, is_registered=isinstance(reference, str))
+            )
+        collected = self._by_reference[reference]
+        self._suites[collected.plan.info.scope.key] = collected
         names = _item_names(collected.plan, self._options)
         collected.nodeids = [f"{node.nodeid}::{name}" for name in names]
         sibling = None
@@ -125,14 +133,8 @@ class Collection:
         return CollectedSuite(plan, node.nodeid, uses_environment=ENVIRONMENT_FIXTURE in behind_chat)
 
     def add_marked(self, collected: CollectedSuite) -> None:
-        """Add a marked test's suite. Raises SetupError if another suite has its id."""
         self._has_suites = True
-        suite_id = collected.plan.info.suite_id
-        known = self._suites.get(suite_id)
-        if known and known.nodeid != collected.nodeid:
-            places = f"{known.nodeid} and {collected.nodeid}"
-            raise SetupError(f"two suites have the id {quote(suite_id)}: {places}; give one an id of its own")
-        self._suites[suite_id] = collected
+        self._suites[collected.plan.info.scope.key] = collected
 
     def _register_marks(self, suite: BenchmarkSuite) -> None:
         registered = {line.partition(":")[0] for line in self._config.getini("markers")}
@@ -147,7 +149,7 @@ class Collection:
         for place, item in enumerate(items):
             if TRIAL in item.stash:
                 suite, trial = item.stash[TRIAL]
-                unique[suite.plan.info.suite_id, trial.number] = item
+                unique[suite.plan.info.scope.key, trial.number] = item
             else:
                 unique[place] = item
         items[:] = unique.values()
@@ -176,11 +178,11 @@ class Collection:
             if TRIAL in item.stash and isinstance(item, pytest.Function):
                 suite, trial = item.stash[TRIAL]
                 suite.items[trial] = item
-                self._suites[suite.plan.info.suite_id] = suite  # pytest may have collected its file twice.
+                self._suites[suite.plan.info.scope.key] = suite  # pytest may have collected its file twice.
         # pytest collects a whole file to find one test in it. The other marked tests there were never asked for.
-        for suite_id, suite in list(self._suites.items()):
+        for key, suite in list(self._suites.items()):
             if suite.plan.info.is_marked_test and not suite.items:
-                del self._suites[suite_id]
+                del self._suites[key]
 
     def _let_past_pytest_socket(self, items: Sequence[pytest.Item]) -> None:
         """Allow the connections that our flags ask for, which `--disable-socket` would forbid the whole process."""

@@ -44,6 +44,7 @@ class Contexts:
     def __init__(self, resources: Resources) -> None:
         options = resources.config
         self.serves_ordinary_tests = False
+        self.of_fixtures: dict[str, CaseContext] = {}  # These fixtures are set up, and have contexts of their own.
         self._options = options
         self._run_client = resources.client
         self._redactor = resources.redactor
@@ -122,6 +123,9 @@ class Contexts:
             first, case_id=f"fixture {name}", repeat=FIXTURE_REPEAT, is_app=True, other_scopes=tuple(others)
         )
         return self._new_context(caller, FakeChat())
+
+    def fixtures_of(self, item: pytest.Item) -> dict[str, CaseContext]:
+        return {name: self.of_fixtures[name] for name in getattr(item, "fixturenames", ()) if name in self.of_fixtures}
 
     def _new_context(self, caller: Caller, fake: FakeChat) -> CaseContext:
         return CaseContext(caller, pick_client(caller, self._run_client, fake), fake)

@@ -26,7 +26,7 @@ from forge_lcdl.pytest_plugin.link import (
 from forge_lcdl.pytest_plugin.options import has_workers, typed_gate_flags
 from forge_lcdl.reports.rerun import VERDICT
 from forge_lcdl.reports.wording import model_name
-from forge_lcdl.runner.ledger import Ledger, open_ledgers
+from forge_lcdl.runner.ledger import Agenda, Ledger, open_ledgers
 from forge_lcdl.runner.plan import Trial
 from forge_lcdl.runner.rows import as_error, bare_row
 from forge_lcdl.runner.stopping import StopRule
@@ -42,10 +42,10 @@ class Controller:
         self.client = open_run_client(options, redactor)
         self.prefetch = PrefetchPolicy()
         self.manifest = Manifest()
-        self.ledgers: dict[str, Ledger] = {}  # The keys are suite ids.
-        self.results: list[SuiteResult] = []
+        self.ledgers: dict[str, Ledger] = {}  # The keys are those of the suites' scopes.
+        self.results: dict[str, SuiteResult] = {}
         self._config = config
-        self._redactor = redactor
+        self.redactor = redactor
         self._trials: dict[str, tuple[Ledger, Trial]] = {}  # The keys are node ids.
         self._due_for_rerun: dict[str, bool] = {}  # By node id, this says what `--lf` must and need not rerun.
         self._has_begun = False
@@ -56,9 +56,9 @@ class Controller:
         if manifest.mistake and not has_workers(self._config):
             raise pytest.UsageError(manifest.mistake)
 
-    def stop_rule(self, suite_id: str) -> StopRule:
-        if suite_id in self.ledgers:
-            return self.ledgers[suite_id].stop_rule
+    def stop_rule(self, suite_key: str) -> StopRule:
+        if suite_key in self.ledgers:
+            return self.ledgers[suite_key].stop_rule
         return StopRule()
 
     def is_trial(self, nodeid: str) -> bool:
@@ -73,7 +73,7 @@ class Controller:
             return
         self._has_begun = True
         suites = self.manifest.suites
-        ledgers = [Ledger(suite.agenda, self.options, self.client, self._redactor) for suite in suites]
+        ledgers = [Ledger(self._agenda_of(suite), self.options, self.client, self.redactor) for suite in suites]
         with mistakes_as_usage_errors():
             if not suites:
                 self._refuse_flags_that_need_a_suite()
@@ -87,9 +87,18 @@ class Controller:
                 self.client.prepare(self.manifest.ordinary_tests)
             open_ledgers(ledgers, self.options)
         for suite, ledger in zip(suites, ledgers, strict=True):
-            self.ledgers[ledger.info.suite_id] = ledger
+            self.ledgers[ledger.info.scope.key] = ledger
             for nodeid, trial in suite.trials.items():
                 self._trials[nodeid] = (ledger, trial)
+
+    def _agenda_of(self, suite: SuiteManifest) -> Agenda:
+        """Judge nothing where `--lf` reruns the misses that a passing suite tolerated. They alone could only fail."""
+        if not (self._config.getoption("lf", False) and suite.deselected and suite.agenda.info.gate.tolerates_misses):
+            return suite.agenda
+        last_failed = read_last_failed(self._config)
+        if f"{suite.nodeid}::{VERDICT}" in last_failed or not suite.trials.keys() <= last_failed.keys():
+            return suite.agenda
+        return suite.agenda._replace(no_verdict="--lf reran only the misses that the gate had tolerated")
 
     def _refuse_flags_that_need_a_suite(self) -> None:
         if self._config.getoption("lf", False):
@@ -132,7 +141,7 @@ class Controller:
             row = ledger.row_of(trial) or bare_row(trial, ledger.model_id(trial.arm))
             ledger.add(
                 trial,
-                as_error(row, failure_of("worker_died", str(report.longrepr)), self._redactor),
+                as_error(row, failure_of("worker_died", str(report.longrepr)), self.redactor),
                 TrialDiagnostics(),
             )
 
@@ -142,7 +151,7 @@ class Controller:
         if "stop_reason" in payload:
             ledger.stop(trial.arm, payload["stop_reason"])
         if "is_skipped" in payload:
-            ledger.skip(trial)
+            ledger.skip(trial, payload.get("as_a_miss"))
         if "row" in payload:
             row = CaseResult(**payload["row"])
             ledger.add(trial, row, TrialDiagnostics(**payload["diagnostics"]))
@@ -153,11 +162,14 @@ class Controller:
         info = suite.agenda.info
         nodeid = f"{suite.nodeid}::{VERDICT}"
         try:
-            result = self.ledgers[info.suite_id].finish()
+            result = self.ledgers[info.scope.key].finish()
         except SetupError as error:
             _add_failed_entry(session, nodeid, str(error))
             return
-        self.results.append(result)
+        self.results[info.scope.key] = result
+        if result.facts.no_verdict and result.verdict == "inconclusive":
+            self._tell_hooks(suite, result, session)
+            return
         is_left_out = not suite.trials or suite.needs_live
         # Without a gate, a failed case has already told the story.
         is_already_red = session.testsfailed and not info.gate.tolerates_misses
@@ -182,7 +194,7 @@ class Controller:
             self._config.hook.pytest_lcdl_suite_finished(config=self._config, result=result)
         except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
             message = f"pytest_lcdl_suite_finished raised {describe_exception(error)}"
-            _add_failed_entry(session, nodeid, self._redactor.excerpt(message))
+            _add_failed_entry(session, nodeid, self.redactor.excerpt(message))
             self._rerun_on_last_failed([nodeid, *suite.trials, *suite.deselected])
 
     def _verdict_message(self, result: SuiteResult, tolerates_misses: bool) -> str:

@@ -43,7 +43,6 @@ class Interception:
         self._suites = suites
         self._options = options
         self._item: pytest.Item | None = None  # A wider fixture's request does not name it.
-        self._fixture_contexts: dict[str, CaseContext] = {}  # These are the shared fixtures', by name.
 
     def _watches(self, item: pytest.Item) -> bool:
         return self._options.intercept or runs_users_code(item)
@@ -64,8 +63,8 @@ class Interception:
         with self._serving(self._own_context(item), fails=TRIAL not in item.stash):
             result = yield
         # pytest keeps the value of a fixture that swallowed a fault, so each test that needs it has to be failed.
-        for name in self._fixture_contexts.keys() & getattr(item, "fixturenames", ()):
-            _fail_on_a_fault(self._fixture_contexts[name])
+        for context in self._contexts.fixtures_of(item).values():
+            _fail_on_a_fault(context)
         return result
 
     @pytest.hookimpl(wrapper=True)
@@ -88,8 +87,7 @@ class Interception:
             return (yield)
         self._interceptor.set_variables(is_live=self._options.live)
         context = self._contexts.fixture_context(fixturedef.argname, scopes)
-        if fixturedef.scope != "function":
-            self._fixture_contexts[fixturedef.argname] = context
+        self._contexts.of_fixtures[fixturedef.argname] = context
         # Finalizers run in reverse order, so these two surround the fixture's own teardown.
         teardown = ExitStack()
         request.addfinalizer(teardown.close)
@@ -99,7 +97,7 @@ class Interception:
         return result
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[object]) -> None:
-        self._fixture_contexts.pop(fixturedef.argname, None)
+        self._contexts.of_fixtures.pop(fixturedef.argname, None)
 
     def _own_context(self, item: pytest.Item) -> CaseContext | None:
         """Give the item's context if its function-scoped fixtures surround its body, so that their calls are its."""
@@ -146,6 +144,8 @@ class Interception:
 
 
 def _fail_on_a_fault(context: CaseContext, earlier: Collection[Exchange] = ()) -> None:
+    if not context.has_failed_call:
+        return  # A fixture may have made thousands of calls, and is looked at for every test.
     fault = first_fault(responses_in([each for each in context.exchanges if each not in earlier]))
     if fault:
         raise pytest.fail.Exception(fault.message, pytrace=False) from None

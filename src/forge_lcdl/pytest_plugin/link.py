@@ -41,6 +41,7 @@ class ReportPayload(TypedDict, total=False):
     row: dict[str, Any]
     diagnostics: dict[str, Any]
     is_skipped: bool
+    as_a_miss: dict[str, Any]
     stop_reason: str
     note: str
 
@@ -65,7 +66,7 @@ class ControllerLink(Protocol):
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None: ...
 
-    def stop_rule(self, suite_id: str) -> StopRule: ...
+    def stop_rule(self, suite_key: str) -> StopRule: ...
 
 
 @contextmanager

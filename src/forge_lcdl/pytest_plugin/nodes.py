@@ -1,5 +1,6 @@
 """The collectors and items that stand for suites and cases, and where they hang in pytest's tree."""
 
+import inspect
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from forge_lcdl._util.errors import SetupError
+from forge_lcdl.intercept.hooks.origins import is_projects_own
 from forge_lcdl.pytest_plugin.compat import fixture_definition, fixture_info
 from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.runner.plan import Plan, Trial
@@ -61,6 +63,13 @@ def fixture_module(item: pytest.Function, name: str) -> str:
     """Name the module that defines the fixture which an item gets under this name."""
     definition = fixture_definition(item, name)
     return getattr(definition and definition.func, "__module__", "")
+
+
+def own_function_fixtures(item: pytest.Function) -> list[str]:
+    """List the item's function-scoped fixtures that the project defines. A case may rely on running inside them."""
+    definitions = {name: fixture_definition(item, name) for name in item.fixturenames}
+    functions = {name: found.func for name, found in definitions.items() if found and found.scope == "function"}
+    return [name for name, function in functions.items() if is_projects_own(inspect.getfile(inspect.unwrap(function)))]
 
 
 def is_direct_parameter(item: pytest.Function, name: str) -> bool:

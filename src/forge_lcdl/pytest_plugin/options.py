@@ -33,10 +33,12 @@ def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:
     """Turn --live into --lcdl-live. Registering it would crash pytest wherever a conftest does so too."""
     if "--live" not in args:
         return
-    _, unknown = parser.parse_known_and_unknown_args(args)
+    known, unknown = parser.parse_known_and_unknown_args(args)
     if "--live" in unknown:
         args[:] = [word for word in args if word != "--live"]
-    args.insert(0, "--lcdl-live")
+    # A project's own --live may mean its staging database, and is no wish to pay for calls.
+    if "--live" in unknown or known.lcdl_suite:
+        args.insert(0, "--lcdl-live")
 
 
 def typed_gate_flags(config: pytest.Config) -> list[str]:

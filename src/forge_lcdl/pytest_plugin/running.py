@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
@@ -12,12 +12,14 @@ from forge_lcdl._util.text import listing
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.pytest_plugin.contexts import Contexts
 from forge_lcdl.pytest_plugin.link import ControllerLink, ReportPayload
-from forge_lcdl.pytest_plugin.nodes import TRIAL, CaseItem, CollectedSuite, is_marked_test
+from forge_lcdl.pytest_plugin.nodes import TRIAL, CaseItem, CollectedSuite, is_marked_test, own_function_fixtures
 from forge_lcdl.reports.terminal import failure_text
+from forge_lcdl.result import Err
 from forge_lcdl.runner.plan import Resources, Trial
 from forge_lcdl.runner.rows import as_error
 from forge_lcdl.runner.scheduler import Host, Scheduler
 from forge_lcdl.runner.transcripts import TrialDiagnostics
+from forge_lcdl.runner.trial import first_fault
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.runner.user_code import failure_from, is_skip, user_frames
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict
@@ -51,7 +53,7 @@ class SuiteDriver(Host):
         else:
             self.runner = TrialRunner(suite.plan, resources)
         self._contexts = contexts
-        stop_rule = link.stop_rule(suite.plan.info.suite_id)
+        stop_rule = link.stop_rule(suite.plan.info.scope.key)
         self.scheduler = Scheduler(self.runner, list(suite.items), options, stop_rule, host=self)
         self.session_timeout: float | None = None  # This is pytest-timeout's limit.
         self.serial_reason: str | None = None
@@ -106,9 +108,11 @@ class SuiteDriver(Host):
                 self.knows_its_chat = True
                 self.runner.overrides = overrides._replace(fake=None)  # Each case has a fake of its own.
         suite = self._suite.plan.suite
-        if suite.target and user_fixtures and not suite.concurrent and not self.serial_reason:
-            inside = f"the target runs inside the function-scoped fixture {listing(user_fixtures)}"
-            self.serial_reason = f"{inside} (`concurrent: true` says that it need not)"
+        if suite.target and user_fixtures and not self.serial_reason:
+            own = own_function_fixtures(item)
+            if own or not suite.concurrent:
+                inside = f"the target runs inside the function-scoped fixture {listing(own or user_fixtures)}"
+                self.serial_reason = inside if own else f"{inside} (`concurrent: true` says that it need not)"
 
 
 def _marks_of(item: pytest.Item) -> set[str]:
@@ -129,12 +133,16 @@ class _TrialState:
     """What is known of a trial while its item runs.
 
     `user_fixtures` are the user's function-scoped ones, and `timer_settings` are pytest-timeout's. `raised` is what the
-    user's code raised, and `ending` is what we raised to tell pytest of the row.
+    user's code raised, and `ending` is what we raised to tell pytest of the row. A case `is_undecided` if its body or
+    a fixture skipped it.
     """
 
     driver: SuiteDriver
     trial: Trial
     is_dropped: bool = False
+    is_undecided: bool = False
+    is_running: bool = False
+    subtest_error: BaseException | None = None
     user_fixtures: list[str] = field(default_factory=list)
     timer_settings: Any = None
     row: CaseResult | None = None
@@ -157,6 +165,7 @@ class Running:
         self._link = link
         self._contexts = contexts
         self._drivers: dict[CollectedSuite, SuiteDriver] = {}
+        self._raised_by_fixtures: list[BaseException] = []  # pytest raises a wider fixture's again for each test.
         self._case_body = self._run_case  # It is bound once, because every item keeps it.
 
     def _state(self, item: pytest.Item) -> _TrialState:
@@ -203,12 +212,19 @@ class Running:
         if state.trial.arm.asks_a_model:
             state.driver.learn_from_fixtures(item, state.user_fixtures)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> None:
-        if fixturedef.scope != "function" or _STATE not in request.node.stash:
-            return
-        if getattr(fixturedef.func, "__module__", None) != f"{__package__}.fixtures":
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        is_ours = getattr(fixturedef.func, "__module__", None) == f"{__package__}.fixtures"
+        if fixturedef.scope == "function" and _STATE in request.node.stash and not is_ours:
             request.node.stash[_STATE].user_fixtures.append(fixturedef.argname)
+        try:
+            return (yield)
+        except (pytest.skip.Exception, pytest.xfail.Exception) as error:
+            self._raised_by_fixtures.append(error)
+            raise
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
@@ -246,7 +262,15 @@ class Running:
         driver.note_turn(item)
         alone = driver.must_run_alone(item)
         with self._timer_paused(item, when=driver.scheduler.runs_ahead(state.trial) and not alone):
-            attempt = driver.scheduler.run(state.trial, alone=alone)
+            state.is_running = True
+            try:
+                attempt = driver.scheduler.run(state.trial, alone=alone)._replace(
+                    fixtures=self._contexts.fixtures_of(item)
+                )
+            finally:
+                state.is_running = False
+        if state.subtest_error and not first_fault(attempt.replies):
+            attempt = attempt._replace(result=Err(failure_from(state.subtest_error, doer="a subtest")), raised=None)
         if attempt.stop_reason:
             self._skip_as_not_run(state)
         if attempt.raised and attempt.is_skipped:
@@ -291,6 +315,10 @@ class Running:
         if TRIAL not in item.stash:
             return (yield)
         state = self._state(item)
+        if state.is_running:  # Only a subtest is reported while its test still runs.
+            if call.excinfo and not is_skip(call.excinfo.value):
+                state.subtest_error = call.excinfo.value
+            return (yield)
         if call.excinfo:
             self._note_exception(state, call.when, call.excinfo.value)
         if call.excinfo and isinstance(item, CaseItem):
@@ -316,6 +344,7 @@ class Running:
         else:
             attempt = runner.ended_by(state.trial, failure)._replace(raised=error)
             if attempt.is_skipped:
+                state.is_undecided = phase == "call" or error in self._raised_by_fixtures
                 return
             state.row, state.diagnostics = runner.score(state.trial, attempt)
         state.raised = error
@@ -324,6 +353,9 @@ class Running:
         if state.row and state.row.ok and report.failed:
             failure = failure_of("exception", f"pytest or another plugin failed this test: {report.longreprtext}")
             state.row = as_error(state.row, failure, self._resources.redactor)
+        if state.row and state.row.outcome in MISSES and report.when == "call":
+            # pytest has weighed the mark's condition and its `raises`.
+            state.row = replace(state.row, is_xfail=hasattr(report, "wasxfail"))
         row = state.row
         if row and report.when == "call":
             if row.source == "live":
@@ -343,6 +375,8 @@ class Running:
             payload["diagnostics"] = state.diagnostics._asdict()
         elif not state.is_dropped:
             payload["is_skipped"] = True
+            if state.is_undecided:
+                payload["as_a_miss"] = driver.runner.as_a_miss(state.trial)
         if state.trial.arm in driver.scheduler.stop_reasons:
             payload["stop_reason"] = driver.scheduler.stop_reasons[state.trial.arm]
         if driver.serial_reason and (self._resources.config.live or driver.runner.plan.suite.target):

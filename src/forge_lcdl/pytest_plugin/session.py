@@ -33,6 +33,7 @@ class LcdlSession:
     def __init__(self, config: pytest.Config, interceptor: "Interceptor | None") -> None:
         self._config = config
         self._redactor = interceptor.redactor if interceptor else Redactor()
+        self._redactor.protect_environment()
         with mistakes_as_usage_errors():
             self._options = BenchmarkRunConfig(**given_options(config.option, "lcdl_"))
             link = self._link_to_controller()
@@ -56,6 +57,7 @@ class LcdlSession:
     # By now it is known whether any suite runs users' code, and no fixture has started a mock of its own.
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self) -> None:
+        self._redactor.protect_environment()  # A test module may have loaded a .env file.
         suites = [suite for suite in self.collection.suites if suite.plan.suite.target and suite.items]
         if suites or self._resources.interceptor:
             self._intercept(suites)
@@ -86,7 +88,7 @@ class LcdlSession:
         if is_worker(self._config):
             from forge_lcdl.pytest_plugin.xdist.worker import RemoteController
 
-            return RemoteController(self._config, self._options)
+            return RemoteController(self._config, self._options, self._redactor)
         controller = Controller(self._config, self._options, self._redactor)
         self._register("controller", controller)
         self._register("terminal", TerminalOutput(controller))

@@ -80,22 +80,33 @@ class TerminalOutput:
             more = f"{len(self._unlisted):,} more failed cases are not shown"
             terminalreporter.line(f"({more}; --lcdl-out and --lcdl-html list them all)")
         ledgers = self._controller.ledgers
-        results = [result for result in self._controller.results if result.summary or ledgers[result.suite_id].paths]
+        results = {
+            key: result for key, result in self._controller.results.items() if result.summary or ledgers[key].paths
+        }
         if not results or terminalreporter.no_summary:
             return
         terminalreporter.section("lcdl")
-        for result in results:
-            heading, *rest = summary_lines(result, ledgers[result.suite_id].paths.values())
+        for key, result in results.items():
+            heading, *rest = summary_lines(result, ledgers[key].paths.values())
             terminalreporter.line(heading, bold=True, **{VERDICT_COLOURS[result.verdict]: True})
             terminalreporter.line("\n".join(rest))
         if len(results) > 1:
-            terminalreporter.line(totals_line(results), bold=True)
+            terminalreporter.line(totals_line(list(results.values())), bold=True)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_json_modifyreport(self, json_report: dict[str, Any]) -> None:
-        for result in self._controller.results:
-            totals = {name: getattr(result, name) for name in _TOTALS}
-            json_report.setdefault("lcdl", {})[result.suite_id] = totals
+        for key, result in self._controller.results.items():
+            suites = json_report.setdefault("lcdl", {})
+            suites[key if result.suite_id in suites else result.suite_id] = {
+                name: getattr(result, name) for name in _TOTALS
+            }
+        # That plugin takes its outcomes from the terminal's categories.
+        usual = {_MORE_FAILED.category: "failed", _MORE_ERRORS.category: "error"}
+        for test in json_report.get("tests", ()):
+            test["outcome"] = usual.get(test["outcome"], test["outcome"])
+        summary = json_report["summary"]
+        for ours in usual.keys() & summary.keys():
+            summary[usual[ours]] = summary.get(usual[ours], 0) + summary.pop(ours)
 
 
 class Masking:
@@ -107,6 +118,8 @@ class Masking:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if report.failed:
+            self._redactor.protect_environment()  # The test may have set a variable.
         if self._redactor:
             self._mask(report)
         return report

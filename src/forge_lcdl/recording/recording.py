@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,6 +128,12 @@ class Recording:
         """List the models that answered this suite, or else, as it may have been renamed, any suite."""
         return sorted(self._models.get(suite) or {model for models in self._models.values() for model in models})
 
+    def keys_of(self, slot: Slot) -> set[str]:
+        """Collect the keys of the requests that a trial made of a model, when it was recorded."""
+        lines = self._of_case.get((slot.model, slot.case, slot.repeat), {}).get(slot, ())
+        requests = (line.entry["request"] for line in lines)
+        return {request["key"] for request in requests if "judge" not in request and request.get("api") != "side"}
+
     def chat_models(self, slot: Slot) -> list[str]:
         """List the models that a case's chat chose, where the slot names only `app`."""
         return sorted(self._chat_models.get((slot.model, slot.case, slot.repeat), ()))
@@ -195,11 +201,13 @@ class Recording:
 
     def reply(self, line: Line, lookup: Lookup) -> Response:
         """Give a line's reply as today's request should get it. Raises SetupError."""
-        saved = line.entry["reply"]
+        entry = line.entry
+        saved, sent = entry["reply"], entry["sent"]
         try:
             if "shared" in saved:
                 saved["json"] = json.loads(self._bodies[saved["shared"]])["json"]
-            return restored(saved, lookup.request)
+            reply = restored(saved, lookup.request)
+            return replace(reply, sent_to=(sent.get("model"), sent.get("url")), needs_controls=not is_old(entry))
         except (ValueError, LookupError, TypeError, AttributeError):
             cause = f"a reply to {line.slot.case} is damaged; delete that case's lines, and record it again"
             raise SetupError(f"{display_path(self.path)}: {cause}") from None
@@ -327,6 +335,10 @@ class Recording:
             self._ended.add(slot)
         else:
             self._ended.discard(slot)
+
+    def clear(self, slot: Slot) -> None:
+        """Drop the lines of a trial that no longer needs a model."""
+        self._ended.add(slot)
 
     def end_fixtures(self, suite: str) -> None:
         """Note that a whole suite has ended without a fault, so its fixtures' earlier lines can be replaced."""

@@ -49,6 +49,7 @@ def stored(reply: Response, request: Request, redactor: Redactor) -> Json:
         saved["tool_calls"] = [asdict(call) for call in reply.tool_calls]
     saved["usage"] = reply.usage and {name: count for name, count in asdict(reply.usage).items() if count is not None}
     saved["seconds"] = round(reply.seconds, 4)
+    saved["overlap"] = round(reply.overlap, 4) or None
     saved["is_unfinished"] = reply.is_unfinished or None
     saved = {name: value for name, value in saved.items() if value is not None}
 
@@ -77,7 +78,7 @@ def restored(saved: Json, request: Request | None) -> Response:
         saved = {**saved, "events": _unpacked(saved["events"])}
     if request:
         saved = {**saved, **_with_todays_values({name: saved[name] for name in _SAID if name in saved}, saved, request)}
-    known = {name: saved[name] for name in (*_FIELDS, "seconds", "is_unfinished") if name in saved}
+    known = {name: saved[name] for name in (*_FIELDS, "seconds", "overlap", "is_unfinished") if name in saved}
     calls = tuple(ToolCall(call["id"], call["name"], call["arguments"]) for call in saved.get("tool_calls", ()))
     reply = Response(**{"body": "", **known}, usage=usage, tool_calls=calls, source="replay")
     if not request or not request.app or not {"json", "text", "bytes"} & saved.keys():

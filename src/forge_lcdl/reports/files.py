@@ -11,7 +11,7 @@ from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.reports.json_file import write_suite_result_json
 from forge_lcdl.verdicts.results import SuiteResult
 
-# Several suites may share a Markdown file. This holds what each has written to each such file, by its id.
+# Several suites may share a Markdown file. This holds what each has written to each such file, by its key.
 MarkdownParts = dict[Path, dict[str, str]]
 
 # The JSON report comes last, so that it is never green when another file could not be written.
@@ -62,7 +62,7 @@ def check_outputs(paths: Iterable[Path], inputs: Mapping[Path, str]) -> None:
             raise _cannot_write(path, error) from None
 
 
-def write_outputs(result: SuiteResult, paths: Mapping[str, Path], parts: MarkdownParts) -> None:
+def write_outputs(result: SuiteResult, paths: Mapping[str, Path], parts: MarkdownParts, key: str = "") -> None:
     """Write the reports that `output_paths` named. Raises SetupError at the first that cannot be written."""
     for kind, path in paths.items():
         try:
@@ -72,7 +72,7 @@ def write_outputs(result: SuiteResult, paths: Mapping[str, Path], parts: Markdow
                 from forge_lcdl.reports.markdown import render_markdown
 
                 of_file = parts.setdefault(path, {})
-                of_file[result.suite_id] = render_markdown(result)
+                of_file[key or result.suite_id] = render_markdown(result)
                 write_atomically(path, ["\n".join(of_file.values())])
             else:
                 from forge_lcdl.reports.html.page import render_page
@@ -82,10 +82,10 @@ def write_outputs(result: SuiteResult, paths: Mapping[str, Path], parts: Markdow
             raise _cannot_write(path, error) from error
 
 
-def write_placeholders(result: SuiteResult, paths: Mapping[str, Path], parts: MarkdownParts) -> None:
+def write_placeholders(result: SuiteResult, paths: Mapping[str, Path], parts: MarkdownParts, key: str) -> None:
     """Replace older reports as cases start, so that none can pass for this run's."""
     try:
-        write_outputs(result, paths, parts)
+        write_outputs(result, paths, parts, key)
     except SetupError as error:
         # A full disk has no room for a placeholder, but the older reports can still be removed.
         if isinstance(error.__cause__, OSError) and error.__cause__.errno in _DISK_IS_FULL:

@@ -14,6 +14,7 @@ from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets.cells import CellError, as_boolean, as_text, is_empty
 from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.verdicts.labels import HumanLabel, SampleKey, suite_digest
+from forge_lcdl.verdicts.naming import input_text
 from forge_lcdl.verdicts.results import CaseResult
 
 _COLUMNS = ("case_id", "input", "output", "rubric", "human", "key")
@@ -33,7 +34,8 @@ def write_sheet(path: Path, sample: Iterable[tuple[SampleKey, CaseResult]]) -> N
     for key, row in sample:
         assert row.judge
         verdicts = row.judge["verdicts"]
-        cells = [row.case_id, _input_text(row.input), _judged_text(verdicts, row.output), _rubric_text(verdicts)]
+        inputs = "\n\n".join(dict.fromkeys(verdict.get("input") or input_text(row.input) for verdict in verdicts))
+        cells = [row.case_id, inputs, _judged_text(verdicts, row.output), _rubric_text(verdicts)]
         writer.writerow([*map(_as_plain_text, cells), "", f"{key}-{_line_digest(cells[0], cells[2])}"])
     try:
         write_atomically(path, ["\ufeff", text.getvalue()])  # Without this mark, Excel reads the file as ANSI.
@@ -48,12 +50,6 @@ def _line_digest(case_id: str, output: str) -> str:
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
-
-
-def _input_text(case_input: Any) -> str:
-    if isinstance(case_input, Mapping):
-        return "\n".join(f"{name}: {_text(value)}" for name, value in case_input.items())
-    return _text(case_input)
 
 
 def _judged_text(verdicts: Sequence[Mapping[str, Any]], output: Any) -> str:

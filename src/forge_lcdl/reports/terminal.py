@@ -8,7 +8,7 @@ from forge_lcdl._util.files import display_path
 from forge_lcdl._util.json import canonical, loads
 from forge_lcdl._util.text import one_line, plural, quote
 from forge_lcdl.core.failures import failure_of, reduce_failure_to_repair
-from forge_lcdl.reports.wording import headline, model_table, money, remarks
+from forge_lcdl.reports.wording import headline, model_table, remarks, spending
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.metrics import known_total
@@ -25,7 +25,8 @@ def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
     written = ", ".join(one_line(display_path(path), 500) for path in files)
     if written:
         details.append(f"wrote {written}")
-    title = f"{one_line(result.suite_id)}: {result.verdict.upper()} ({headline(result)})"
+    verdict = "no verdict" if result.facts.no_verdict and result.verdict == "inconclusive" else result.verdict
+    title = f"{one_line(result.suite_id)}: {verdict.upper()} ({headline(result)})"
     return [title] + [f"  {line}" for line in details]
 
 
@@ -35,10 +36,9 @@ def totals_line(results: Sequence[SuiteResult]) -> str:
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in WORST_FIRST if verdicts[verdict])
     rows = [row for result in results for row in result.case_results]
     line = f"{plural(len(results), 'suite')}: {counts}; {sum(row.ok for row in rows):,} of {len(rows):,} passed"
-    paid = [row for row in rows if row.source == "live" and (row.usage or row.raw_output is not None)]
-    cost = known_total([row.cost_usd for row in paid] + [row.judge["cost_usd"] for row in paid if row.judge])
-    if cost is not None:
-        line += f"; the live cases cost {money(cost)}"
+    bills = [result.spent for result in results if result.spent and result.spent["calls"]]
+    if bills:
+        line += f"; {spending(sum(bill['calls'] for bill in bills), known_total([bill['cost_usd'] for bill in bills]))}"
     return line
 
 

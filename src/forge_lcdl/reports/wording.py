@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from forge_lcdl._util.text import listing, plural
-from forge_lcdl.verdicts.gates import MOST_NAMED, WORST_FIRST, Gate, bound_on, stored_gate
+from forge_lcdl.verdicts.gates import MOST_NAMED, WORST_FIRST, Gate, bound_on, stored_gate, why_no_cost
 from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand
 from forge_lcdl.verdicts.naming import arm_name, case_listing, estimate_text, percent
 from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
@@ -108,6 +108,7 @@ def is_recorded(result: SuiteResult) -> bool:
 
 _MOST_CASES = 5
 _MOST_SCORES = 6
+_MOST_STEPS = 8
 _FOOTNOTE = "* as recorded: a replay costs nothing"
 
 _Topic = Callable[[ModelSummary], Iterator[str]]
@@ -133,7 +134,7 @@ def remarks_for_page(result: SuiteResult) -> Iterator[str]:
     yield from _of_the_suite(result)
     unstable = partial(_unstable, result.case_results)
     savings = () if result.choice else (_savings,)
-    yield from _of_each_model(result, _reasons, *savings, _warnings, _judge, _left_out, unstable)
+    yield from _of_each_model(result, _reasons, *savings, _warnings, _judge, _steps, _left_out, unstable)
     if is_recorded(result):
         yield _FOOTNOTE
 
@@ -143,6 +144,12 @@ def _of_the_suite(result: SuiteResult) -> Iterator[str]:
         yield "no case ran: all were deselected or skipped"
     yield from _recommendation(result)
     yield from result.notes
+    if result.spent and result.spent["calls"]:
+        yield f"this run {spending(result.spent['calls'], result.spent['cost_usd'])}"
+
+
+def spending(calls: int, cost: float | None) -> str:
+    return f"made {plural(calls, 'call')}" if cost is None else f"spent {money(cost)} on {plural(calls, 'call')}"
 
 
 def _essentials(result: SuiteResult) -> Iterator[str]:
@@ -152,7 +159,7 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
         # When choosing, most arms saw only a few cases, which say little of their weak spots.
         yield from _of_each_model(result, _reasons, _warnings, _judge)
     else:
-        yield from _of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, *figures, _left_out)
+        yield from _of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, _steps, *figures, _left_out)
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
@@ -198,7 +205,8 @@ def _recommendation(result: SuiteResult) -> Iterator[str]:
     elif saw_different_cases(arms):
         yield "no recommendation: one that passes was asked fewer cases than another"
     elif len(arms) > 1 and any(entry.verdict == "pass" for entry in arms):
-        yield "no recommendation: a passing model has no known cost"
+        passing = {arm_of(entry) for entry in arms if entry.verdict == "pass"}
+        yield f"no recommendation: {why_no_cost([row for row in result.case_results if arm_of(row) in passing])}"
     elif len(arms) > 1:
         yield "no recommendation: no model passes"
     if result.choice and result.choice["spent_usd"] is not None:
@@ -257,6 +265,17 @@ def _judge(entry: ModelSummary) -> Iterator[str]:
         line += f"; people agree on {percent(judge['agreement'])} of {plural(judge['labelled'], 'output')}"
         line += f", so the corrected rate is {percent(judge['corrected_rate'])} ({low} to {high})"
     yield line
+
+
+def _steps(entry: ModelSummary) -> Iterator[str]:
+    dearest_first = sorted(entry.steps.items(), key=lambda item: -(item[1]["cost_usd"] or 0))
+    for step, figures in dearest_first[:_MOST_STEPS] if len(entry.steps) > 1 else ():
+        parts = [plural(figures["calls"], "call")]
+        if figures["prompt_tokens"] is not None and figures["completion_tokens"] is not None:
+            parts.append(f"{figures['prompt_tokens']:,} tokens in and {figures['completion_tokens']:,} out")
+        if figures["cost_usd"] is not None:
+            parts.append(money(figures["cost_usd"]))
+        yield f"step {step}: {', '.join(parts)}"
 
 
 def _weak_spots(gate: Gate, entry: ModelSummary) -> Iterator[str]:

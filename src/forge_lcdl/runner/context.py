@@ -61,9 +61,9 @@ class Clock:
         """
         with self._lock:
             if response.source == "replay":
-                self._replayed += response.seconds
+                self._replayed += response.seconds - response.overlap
             else:
-                self._counted += response.seconds
+                self._counted += response.seconds - response.overlap
 
     def restart(self) -> None:
         """Forget the time that a test's fixtures took, apart from their replayed calls."""
@@ -113,12 +113,13 @@ class Expectations:
 
 
 class Ruling(NamedTuple):
-    """What the judge said of one value, under one rubric."""
+    """What the judge said of one value, under one rubric, and the `input` that it saw."""
 
     rubric: Rubric
     judged: Any
     is_met: bool
     reason: str
+    input: Any = None
 
     @property
     def is_as_wanted(self) -> bool:
@@ -134,15 +135,19 @@ class Judgement:
         client: The run's client, since neither a fake nor a conftest's chat ever stands in for a judge.
         caller: The case under which the judge's replies are recorded.
         input: The case's input, which the judge sees beside the output.
+        controls: The check of the judge, which the suite's cases share. It is None if people check it.
         failure: Why the judge gave no verdict on some rubric.
+        failed_control: Why its verdicts cannot be trusted, if they cannot.
     """
 
     model: str
     client: Client
     caller: Caller
     input: Mapping[str, Any]
+    controls: Callable[["CaseContext"], str | Failure | None] | None
     rulings: list[Ruling] = field(default_factory=list)
     failure: Failure | None = None
+    failed_control: str | None = None
 
     @property
     def objections(self) -> list[Ruling]:
@@ -183,6 +188,8 @@ class CaseContext:
         expectations: What it has told `lcdl_case`, if it is a marked test.
         judgement: The judge's work on it, if its suite has a judge.
         test_name: The test function, as `module:name`, which is left out of each call's step.
+        has_reply: Whether a model has answered any of its calls. `has_failed_call` says whether any came to nothing.
+        kinds_asked: One request for each API, model and step that its app has asked.
         runs_users_code: Whether a target or a marked test makes its calls. These have steps, and can be run again.
     """
 
@@ -196,6 +203,9 @@ class CaseContext:
         self.judgement: Judgement | None = None
         self.test_name: str | None = None
         self.runs_users_code = False
+        self.has_reply = False
+        self.has_failed_call = False
+        self.kinds_asked: dict[object, Request] = {}
         self._is_fresh = False
         self._occurrences = _Occurrences()
         self._embedded: dict[str, int] = {}  # For each exact key, this is the occurrence that all its requests share.
@@ -238,6 +248,7 @@ class CaseContext:
     def refuse(self, message: str, kind: str = "bad_request") -> Response:
         """Log a request that was turned away. That fails the case, whatever the app makes of the error."""
         response = failed(kind, message)
+        self.has_failed_call = True
         self.exchanges.append(Exchange(Request(self.caller, [], {}), response))
         return response
 
@@ -279,6 +290,7 @@ class CaseContext:
             exchange.response = failed("timeout", "the case's time ran out")
         if not is_recorded:
             yield exchange
+            self._note_reply(exchange)
             return
         if request.link:
             # An app that has timed out may ask again at once, before the first call has come to its end here.
@@ -291,6 +303,15 @@ class CaseContext:
             if is_timed:
                 self.clock.add(exchange.response)
         self._close(exchange, exchange.response)
+        self._note_reply(exchange)
+
+    def _note_reply(self, exchange: Exchange) -> None:
+        request = exchange.request
+        self.has_failed_call |= not (exchange.response and exchange.response.ok)
+        if exchange.response and exchange.response.is_from_model and request.role in ("test", "auxiliary"):
+            self.has_reply = True
+            if request.app:
+                self.kinds_asked.setdefault((request.app.api, request.app.model, request.step), request)
 
     def _numbered(self, request: Request) -> Request:
         key = key_of(request)
@@ -350,10 +371,16 @@ def role_of(request: Request) -> tuple[Role, bool]:
         return "side" if kind == "side" else "auxiliary", False
     if caller.is_app or scope.mode == "fake":
         return "test", False
-    is_picked = scope.swap in (None, "*", request.app.model) and scope.step in (None, *request.step)
-    if scope.replaces and kind == "generation" and is_picked:
-        return "test", True
-    return "auxiliary", False
+    return ("test", True) if scope.replaces and is_replaceable(request) else ("auxiliary", False)
+
+
+def is_replaceable(request: Request) -> bool:
+    """Tell whether a request goes to the model under test whenever one is named."""
+    app, scope = request.app, request.caller.scope
+    if not app:
+        return request.role == "test"
+    is_picked = scope.swap in (None, "*", app.model) and scope.step in (None, *request.step)
+    return is_picked and APIS[app.api].kind == "generation"
 
 
 def responses_in(exchanges: Sequence[Exchange]) -> list[Response]:

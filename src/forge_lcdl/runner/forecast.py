@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from forge_lcdl._util.text import plural
 from forge_lcdl.client.dry_run import DryRunClient, Foreseen
 from forge_lcdl.reports.wording import money
+from forge_lcdl.runner.judge import CONTROL_COUNT
 from forge_lcdl.runner.plan import Plan, Resources, Trial
 from forge_lcdl.runner.refusals import check_stopping
 from forge_lcdl.runner.trial_runner import TrialRunner
@@ -44,7 +45,7 @@ def forecast(plan: Plan, trials: Sequence[Trial], resources: Resources) -> list[
 
 def _calls_of_tasks(plan: Plan, trials: Sequence[Trial], resources: Resources, client: DryRunClient) -> list[Foreseen]:
     runner = TrialRunner(plan, resources)
-    calls = client.foreseen[plan.info.suite_id]
+    calls = client.foreseen[plan.info.scope.key]
     for trial in trials:
         attempt = runner.run_in_turn(trial)
         if plan.info.judge and attempt.stop_reason:
@@ -52,6 +53,10 @@ def _calls_of_tasks(plan: Plan, trials: Sequence[Trial], resources: Resources, c
             asked = len(attempt.judgement.rulings) + 1 if attempt.judgement else 0
             cost = client.typical_cost(plan.info.scope, plan.info.judge, of_judge=True)
             calls += [Foreseen(plan.info.judge, cost)] * (len(rubrics_in(plan.case(trial).expect)) - asked)
+    if plan.info.judge and calls and plan.info.labels is None and not resources.config.resume:
+        calls += [
+            Foreseen(plan.info.judge, client.typical_cost(plan.info.scope, plan.info.judge, of_judge=True))
+        ] * CONTROL_COUNT
     return calls
 
 

@@ -4,7 +4,7 @@ A ledger judges nothing itself. It hands its rows and facts to `verdicts.summary
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,13 +16,14 @@ from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import plural
 from forge_lcdl._version import __version__
 from forge_lcdl.client.limits import usable_jobs
-from forge_lcdl.client.replay import ReplayClient
+from forge_lcdl.client.replay import ReplayClient, slot_of
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Caller
 from forge_lcdl.reports.files import MarkdownParts, check_run_outputs, output_paths, write_outputs, write_placeholders
 from forge_lcdl.reports.json_file import read_baseline
 from forge_lcdl.runner.plan import Arm, SuiteInfo, Trial, in_running_order, known_model_id, resolve_model_id
 from forge_lcdl.runner.refusals import (
+    check_equal_ids,
     check_models_are_kept,
     check_pairing,
     check_renewal,
@@ -63,6 +64,7 @@ class Agenda(NamedTuple):
         total: The number of trials before any were deselected.
         skipped: The selected trials that a mark is sure to skip.
         uses_run_client: False if a conftest has its own chat or profile, so that our client is not the one asked.
+        no_verdict: Why the gate is not to judge this run, if it is not.
     """
 
     info: SuiteInfo
@@ -70,6 +72,7 @@ class Agenda(NamedTuple):
     total: int
     skipped: Collection[Trial]
     uses_run_client: bool = True
+    no_verdict: str | None = None
 
 
 class Ledger:
@@ -90,8 +93,9 @@ class Ledger:
         self._notes: dict[str, None] = {}
         self._is_whole = len(agenda.trials) == agenda.total
         self._has_fault = False
-        self._arms_called: set[Arm] = set()
-        self._check_returned_none: dict[str, set[bool]] = defaultdict(set)
+        self._undecided: dict[int, Mapping[str, Any]] = {}
+        self._arms_with_fixture_reply: set[Arm] = set()
+        self._unreplaced_fixtures: dict[Arm, str] = {}
         self._trials: dict[Arm, list[Trial]] = defaultdict(list)
         for trial in sorted(agenda.trials, key=lambda trial: trial.number):
             self._trials[trial.arm].append(trial)
@@ -143,16 +147,17 @@ class Ledger:
 
     def add(self, trial: Trial, row: CaseResult, diagnostics: TrialDiagnostics) -> None:
         """Record a trial's row. A later row of the same trial, such as a teardown's error, replaces it."""
-        if diagnostics.asked_its_model:
-            self._arms_called.add(trial.arm)
-        if diagnostics.check:
-            self._check_returned_none[diagnostics.check].add(diagnostics.check_returned_none)
+        if diagnostics.has_fixture_reply:
+            self._arms_with_fixture_reply.add(trial.arm)
+        if diagnostics.unreplaced_fixture:
+            self._unreplaced_fixtures[trial.arm] = diagnostics.unreplaced_fixture
         if diagnostics.transcript:
             row = self._texts.with_transcript(row, diagnostics.transcript)
         if trial.number not in self._rows:
             self.stop_rule.add(trial, row)
         self._rows[trial.number] = row
         self._skipped.discard(trial.number)
+        self._undecided.pop(trial.number, None)
         self._model_ids.setdefault(trial.arm, row.model_id)
         if self._is_whole and self.info.scope.mode != "fake" and trial.arm.asks_a_model:
             self._tell_recording(trial, row)
@@ -164,8 +169,22 @@ class Ledger:
         self._client.end_trial(self.info.caller(trial), self.model_id(trial.arm) or "", is_sound=is_sound)
         if len(self._rows) == self._agenda.total and not self._has_fault and not self._config.variant:
             self._client.recording_of(self.info.scope).end_fixtures(self.info.suite_id)
+        if len(self._rows) + len(self._skipped) == self._agenda.total and self._config.live:
+            self._clear_cases_without_calls()
 
-    def skip(self, trial: Trial) -> None:
+    def _clear_cases_without_calls(self) -> None:
+        """Drop the replies of the cases that now pass by a rule of the app's. If all do, a mock is more likely."""
+        for arm, trials in self._trials.items():
+            rows = {trial: self._rows[trial.number] for trial in trials if trial.number in self._rows}
+            if arm in self._arms_with_fixture_reply or any(row.calls for row in rows.values()):
+                for trial in (trial for trial, row in rows.items() if row.ok and not row.calls):
+                    slot = slot_of(self.info.caller(trial), self.model_id(arm) or "")
+                    self._client.recording_of(self.info.scope).clear(slot)
+
+    def skip(self, trial: Trial, as_a_miss: Mapping[str, Any] | None = None) -> None:
+        """Note a skipped trial. One that skipped while it ran was not the user's choice, and comes `as_a_miss`."""
+        if as_a_miss and self.info.gate.tolerates_misses and trial.number not in self._rows:
+            self._undecided[trial.number] = as_a_miss
         if trial.number not in self._skipped and trial.number not in self._rows:
             self.stop_rule.skip(trial)
         self._skipped.add(trial.number)
@@ -194,7 +213,7 @@ class Ledger:
             notes.append(_update_baseline(result, self.info, self._baseline))
         facts = replace(result.facts, run_notes=[*result.facts.run_notes, *notes])
         result = replace(result, facts=facts, notes=[*result.notes, *notes])
-        write_outputs(result, self.paths, self.markdown_parts)
+        write_outputs(result, self.paths, self.markdown_parts, self.info.scope.key)
         return result
 
     def result(self, *, has_ended: bool = True) -> SuiteResult:
@@ -212,6 +231,7 @@ class Ledger:
             config_snapshot=self._snapshot(),
             deselected=self._agenda.total - len(self._agenda.trials),
             skipped=len(self._skipped),
+            spent=self._client.spent(self.info.scope),
             case_results=rows,
             texts=dict(self._texts.texts),
             facts=facts,
@@ -219,7 +239,10 @@ class Ledger:
 
     def _has_entry(self, arm: Arm) -> bool:
         """Tell whether the arm belongs in the summary, which it does unless all its trials were skipped."""
-        return any(trial.number in self._rows or trial.number not in self._skipped for trial in self._trials[arm])
+        numbers = (trial.number for trial in self._trials[arm])
+        return any(
+            number in self._rows or number in self._undecided or number not in self._skipped for number in numbers
+        )
 
     def _report_rows(self, arms: Sequence[Arm]) -> list[CaseResult]:
         """List the rows in the suite's order. A row is given its arm's place if its own names do not tell the arm."""
@@ -234,9 +257,7 @@ class Ledger:
         return [rows[number] for number in sorted(rows)]
 
     def _run_facts(self, arms: Sequence[Arm], has_ended: bool) -> RunFacts:
-        info, mode = self.info, self.info.scope.mode
-        # Only these runs turn red on a replay without calls, or on a cache. Other suites get a warning.
-        tests_an_app = info.is_marked_test or self._config.intercept or not info.scope.uses_chat
+        info = self.info
         ranking = None
         if isinstance(self.stop_rule, Choose):
             ranked = [arm for arm in self.stop_rule.ranking or () if arm in arms]
@@ -244,18 +265,16 @@ class Ledger:
         return RunFacts(
             arms=[self._arm_facts(arm) for arm in arms],
             has_ended=has_ended,
-            has_selection=len(self._agenda.trials) - len(self._skipped) < self._agenda.total,
+            is_filtered=not self._is_whole,
+            has_selection=not self._is_whole or len(self._skipped) > len(self._undecided),
+            no_verdict=self._agenda.no_verdict,
             # The rows' own names are masked, so these must be masked to match them.
             planned_names={kind: self._redactor.data(sorted(names)) for kind, names in info.planned_names.items()},
-            expects_calls=mode != "fake",
-            requires_calls=bool(info.named_models) and (mode == "live" or (mode == "replay" and tests_an_app)),
-            forbids_cache=tests_an_app,
-            is_intercepted=self._config.intercept,
             swap=info.scope.swap,
             step=info.scope.step,
             human_labels=None if info.labels is None else {str(key): says_yes for key, says_yes in info.labels},
             ranking=ranking,
-            setup_notes=[*self._selection_notes(), *self._suite_warnings()],
+            setup_notes=[*self._selection_notes(), *info.notes, *(f"warning: {warning}" for warning in info.warnings)],
             run_notes=[*self._jobs_warnings(), *self._notes, *self._client.notes(info.scope)],
         )
 
@@ -271,7 +290,11 @@ class Ledger:
             model_id=self.model_id(arm),
             variant=arm.variant,
             is_probe=not arm.asks_a_model,
-            called_model=arm in self._arms_called,
+            is_named=self.info.scope.replaces and arm.name is not None,
+            needs_a_reply=arm.asks_a_model and self.info.scope.mode != "fake" and self.info.scope.asks_a_model,
+            has_fixture_reply=arm in self._arms_with_fixture_reply,
+            unreplaced_fixture=self._unreplaced_fixtures.get(arm),
+            undecided=[self._undecided[trial.number] for trial in self._trials[arm] if trial.number in self._undecided],
             not_run=len(not_run),
             asked_ahead=sum(self._client.was_sent(self.info.caller(trial)) for trial in not_run),
             stop_reason=self._stop_reasons.get(arm) if not_run else None,
@@ -279,14 +302,6 @@ class Ledger:
             settled=settled,
             adaptations=list(gateway.adaptations) if gateway else [],
         )
-
-    def _suite_warnings(self) -> list[str]:
-        mixed = [
-            f"{check} returned None for some cases and a value for others; None counts as a pass"
-            for check, returned_none in sorted(self._check_returned_none.items())
-            if returned_none == {True, False}
-        ]
-        return [f"warning: {warning}" for warning in (*self.info.warnings, *mixed)]
 
     def _jobs_warnings(self) -> list[str]:
         jobs = usable_jobs(self._config)
@@ -327,6 +342,7 @@ class Ledger:
 def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     """Check every suite and then write placeholder reports, so that a mistake in any leaves older reports alone."""
     check_variant_names([ledger.info for ledger in ledgers], config.variant if ledgers else ())
+    check_equal_ids([ledger.info for ledger in ledgers], config)
     check_some_baseline([ledger.info for ledger in ledgers], config)
     inputs: dict[Path, str] = {}
     for ledger in ledgers:
@@ -337,7 +353,9 @@ def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     for ledger in ledgers:
         ledger.markdown_parts = ledgers[0].markdown_parts
         if ledger.paths:
-            write_placeholders(ledger.result(has_ended=False), ledger.paths, ledger.markdown_parts)
+            write_placeholders(
+                ledger.result(has_ended=False), ledger.paths, ledger.markdown_parts, ledger.info.scope.key
+            )
 
 
 def _files_read(info: SuiteInfo) -> dict[Path, str]:

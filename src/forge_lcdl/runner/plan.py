@@ -20,7 +20,15 @@ from forge_lcdl.core.exchange import APP_MODEL, Caller, Client, Scope
 from forge_lcdl.core.settings import read_settings
 from forge_lcdl.env import variable
 from forge_lcdl.runner.user_code import SharedLoop, uses_its_chat
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, input_files_of, judge_of, suite_file_of, task_id_of
+from forge_lcdl.suites.model import (
+    BenchmarkCase,
+    BenchmarkSuite,
+    NotNamed,
+    input_files_of,
+    judge_of,
+    suite_file_of,
+    task_id_of,
+)
 from forge_lcdl.suites.validation import Names, check_suite, gate_problems, names_for_gate, with_text_names
 from forge_lcdl.suites.variants import variant_suites
 from forge_lcdl.suites.warnings import suite_warnings
@@ -116,6 +124,7 @@ class SuiteInfo:
     judge: str | None = None
     labels: Sequence[HumanLabel] | None = None
     planned_names: Names = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     @property
     def suite_id(self) -> str:
@@ -220,6 +229,8 @@ def resolve_settings(
         step=config.step or suite.step,
         volatile=tuple(dict.fromkeys([*suite.volatile, *of_project])),
         uses_chat=uses_chat,
+        asks_a_model=bool(config.model or suite.models) or isinstance(suite.models, NotNamed) or not suite.target,
+        place=selector[-1] if selector else "",
         gates_time=gate.max_p95_seconds is not None,
         reads_tool_calls=bool(suite.target) or any(case.expect_calls is not None for case in suite.cases),
     )

@@ -101,6 +101,25 @@ def check_models_are_kept(
         raise SetupError(f"{info.suite_id}: this selection would drop {listing(lost)} from the baseline; {way_out}")
 
 
+def check_equal_ids(infos: Sequence[SuiteInfo], config: BenchmarkRunConfig) -> None:
+    """Raise SetupError if two suites of one id would share a file, in which nothing could tell them apart."""
+    has_reports = config.out or config.html or "{suite}" in str(config.markdown)
+    users: dict[tuple[str, str, object], SuiteInfo] = {}
+    for info in infos:
+        for kind, file in {
+            "recording": info.scope.recording,
+            "baseline": info.gate.baseline,
+            "report": has_reports,
+        }.items():
+            first = users.setdefault((info.suite_id, kind, file), info)
+            if file and first is not info:
+                places = f"{first.scope.place} and {info.scope.place}"
+                raise SetupError(
+                    f"two suites have the id {quote(info.suite_id)}, and would share a {kind}: {places}; "
+                    "give one an id of its own"
+                )
+
+
 def check_some_baseline(infos: Sequence[SuiteInfo], config: BenchmarkRunConfig) -> None:
     """Raise SetupError unless `--lcdl-update-baseline` has a file to write, and a different one for each suite."""
     paths = [info.gate.baseline for info in infos if info.gate.baseline]

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from forge_lcdl._util.json import digest, dumps
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import clip_bytes, one_line
-from forge_lcdl.core.exchange import Response
+from forge_lcdl.core.exchange import Exchange, Response
 from forge_lcdl.core.failures import classify_failure, outcome_of
+from forge_lcdl.providers.wire import short_model_name
 from forge_lcdl.result import Failure, Ok, TransportFailure
+from forge_lcdl.runner.context import is_replaceable
 from forge_lcdl.runner.judge import judge_of_row, judged_fields
 from forge_lcdl.runner.plan import Trial, row_model_id
 from forge_lcdl.runner.scoring import Scored, Scores, calls_as_data
@@ -22,6 +24,7 @@ from forge_lcdl.verdicts.metrics import known_total
 from forge_lcdl.verdicts.results import VALID, WHOLE, CaseResult
 
 MAX_FIELD_BYTES = 4096
+_NO_USAGE = Usage()
 # A request that ended in one of these never reached a model, so it is no attempt.
 _NEVER_ASKED = ("no_reply", "replay_miss", "bad_request", "bad_config")
 
@@ -50,15 +53,18 @@ def make_row(
     summary = redactor.text(dumps(output)) if has_output else raw_output or ""
     tool_calls = calls_as_data(replies)
     figures = row_figures(trial, case, attempt, outcome, scored.scores, redactor)
-    kept_output = _bounded(output, redactor)
+    kept_input, kept_output = _bounded(case.input, redactor), _bounded(output, redactor)
+    model_id = row_model_id(model_id, sources)
     judge = None
     if attempt.judgement:
-        judge = judge_of_row(attempt, case.input, kept_output, redactor, decides=_judge_decides(attempt, failure))
+        judge = judge_of_row(
+            attempt, case.input, kept_input, kept_output, redactor, decides=_judge_decides(attempt, failure)
+        )
     return CaseResult(
         case_id=trial.case.case_id,
         task_id=trial.case.task_id,
         contract_version=trial.case.contract_version,
-        model_id=row_model_id(model_id, sources),
+        model_id=model_id,
         variant=trial.arm.variant,
         repeat=trial.repeat,
         ok=failure is None,
@@ -74,7 +80,7 @@ def make_row(
         usage=_usage(answered),
         cost_usd=known_total([reply.cost_usd for reply in answered]),
         price_source=_price_source(answered),
-        input=_bounded(case.input, redactor),
+        input=kept_input,
         expected=_bounded(expected, redactor),
         tool_calls=_bounded(tool_calls, redactor) if tool_calls else [],
         expected_calls=case.expect_calls and _bounded(case.expect_calls, redactor),
@@ -89,7 +95,34 @@ def make_row(
         fields=figures.fields,
         label=figures.label,
         judge=judge,
+        calls=[_call(each, model_id, redactor) for each in attempt.exchanges if _is_listed(each)],
+        is_xfail="xfail" in case.marks,
     )
+
+
+def _is_listed(exchange: Exchange) -> bool:
+    return exchange.response is not None and exchange.request.role not in ("judge", "side")
+
+
+def _call(exchange: Exchange, model_id: str | None, redactor: Redactor) -> dict[str, Any]:
+    request, reply = exchange.request, exchange.response
+    assert reply
+    usage = reply.usage or _NO_USAGE
+    return {
+        "step": " > ".join(request.step),
+        "model": request.kept_model or (reply.sent_to[0] if request.caller.is_app else None) or model_id,
+        "role": request.role,
+        "is_replaceable": is_replaceable(request),
+        "sent_as": reply.sent_to[0] and short_model_name(reply.sent_to[0]),
+        "gateway": reply.sent_to[1],
+        "served_model": reply.model,
+        "is_answered": reply.is_from_model and not exchange.is_moot,
+        "error": None if reply.ok else one_line(redactor.message(redactor.excerpt(str(reply.body))), 1000),
+        "seconds": round(reply.seconds, 4),
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "cost_usd": reply.cost_usd,
+    }
 
 
 def _judge_decides(attempt: Attempt, failure: Failure | None) -> bool:

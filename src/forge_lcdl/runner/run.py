@@ -88,7 +88,7 @@ class _SuiteRun:
 
     def _enter(self, trial: Trial, attempt: Attempt) -> None:
         if attempt.is_skipped:
-            self.ledger.skip(trial)
+            self.ledger.skip(trial, self._runner.as_a_miss(trial))
         elif not attempt.stop_reason:
             self.ledger.add(trial, *self._runner.score(trial, attempt))
 
@@ -100,6 +100,7 @@ class Run:
         self, suites: Sequence[BenchmarkSuite], config: BenchmarkRunConfig, interceptor: "Interceptor | None"
     ) -> None:
         redactor = interceptor.redactor if interceptor else Redactor()
+        redactor.protect_environment()
         self._config = config
         self._client = open_run_client(config, redactor)
         self._resources = Resources(config, self._client, redactor, interceptor)

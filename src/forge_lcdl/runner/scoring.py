@@ -1,10 +1,7 @@
 """Scoring a trial: holding its output against the case's expectation and check, and giving it its scores."""
 
 import copy
-import math
-import re
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import islice
@@ -16,23 +13,23 @@ from forge_lcdl._util.text import one_line, quote
 from forge_lcdl.core.exchange import Response
 from forge_lcdl.core.failures import failure_of, outcome_of
 from forge_lcdl.result import Err, Failure
+from forge_lcdl.runner.checks import is_boolean, run_check
 from forge_lcdl.runner.judge import objection
 from forge_lcdl.runner.plan import Resources
 from forge_lcdl.runner.trial import Attempt, bad_arguments, first_fault
-from forge_lcdl.runner.user_code import SharedLoop, call_user_code, failed_line, failure_from, is_failed_assertion
+from forge_lcdl.runner.user_code import call_user_code, failure_from
 from forge_lcdl.suites.expect import as_read_for, differences, matches
 from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 from forge_lcdl.suites.warnings import output_warnings
 from forge_lcdl.verdicts.results import VALID
 
 _DIFFERENCES_SHOWN = 3
-_UNREAD_VERDICT = "the test never looked at a verdict of the judge's; is an assert missing?"
+_UNREAD_VERDICT = "the test never looked at a verdict of the judge's: assert it"
 
 
 class Scored(NamedTuple):
     failure: Failure | None = None
     warnings: Sequence[str] = ()
-    check_returned_none: bool | None = None  # None where no check returned
     scores: Mapping[str, float] = {}
 
 
@@ -51,8 +48,9 @@ def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resource
     if scored.failure and outcome_of(scored.failure) not in VALID:
         return scored
     if stated:
-        unread = [_UNREAD_VERDICT] if stated.unread_verdicts else []
-        return scored._replace(scores=stated.scores, warnings=[*scored.warnings, *unread])
+        if stated.unread_verdicts and not scored.failure:
+            return scored._replace(failure=failure_of("exception", _UNREAD_VERDICT))
+        return scored._replace(scores=stated.scores)
     if isinstance(attempt.result, Err):
         return scored
     if case.score is None:
@@ -83,10 +81,7 @@ def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt
         return Scored(mismatch(*as_read_for(case, output), resources.redactor), warnings)
     if case.check is None:
         return Scored(None, warnings)
-    checked = run_check(case.check, case, output, resources.loop)
-    if checked.warning:
-        warnings = [*warnings, checked.warning]
-    return Scored(checked.failure, warnings, checked.returned_none)
+    return Scored(run_check(case.check, case, output, resources.loop), warnings)
 
 
 def _wrong_calls(expected: Any, replies: Sequence[Response], redactor: Redactor) -> Failure | None:
@@ -107,101 +102,6 @@ def mismatch(expected: Any, got: Any, redactor: Redactor) -> Failure:
     return failure_of("mismatch", "; ".join(found) or "the output differs in a masked value")
 
 
-_VERDICT_NAMES = ("pass", "passed")
-_SOUNDS_LIKE_NO = re.compile(r"\s*(fail(ed|ure)?|false|no|wrong|incorrect|error)\b", re.IGNORECASE)
-
-
-class CheckResult(NamedTuple):
-    failure: Failure | None = None
-    warning: str | None = None
-    returned_none: bool | None = None  # None where it raised
-
-
-def check_name(check: Callable[..., Any]) -> str:
-    return f"check {getattr(check, '__name__', 'function')}"
-
-
-def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop: SharedLoop) -> CheckResult:
-    name = check_name(check)
-    try:
-        returned = call_user_code(check, copy.deepcopy(output), case, loop=loop)
-        return read_result(returned, output, name)
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        if is_failed_assertion(error):
-            return CheckResult(failure_of("check_failed", f"{name} failed: {str(error) or failed_line(error)}"))
-        return CheckResult(failure_from(error, doer=name))
-
-
-def read_result(returned: Any, output: Any, name: str) -> CheckResult:
-    """Work out what a check or a test meant by the value that it returned."""
-    if returned is None and sys.flags.optimize:
-        return CheckResult(warning=f"{name} returned None, and python -O has switched its asserts off")
-    if returned is None:
-        return CheckResult(returned_none=True)
-    # A check may hand back the output, whose own `passed` is the model's word and not the check's.
-    is_output = isinstance(returned, Mapping | list) and returned == output
-    parts = [] if is_output else _parts(returned)
-    for part in parts:
-        if isinstance(part, Iterator | AsyncIterator | Awaitable):
-            cause = f"{name} returned an object that was never run ({type(part).__name__}); return true or false"
-            return CheckResult(failure_of("exception", cause))
-        if isinstance(part, Real | Decimal) and math.isnan(part):
-            return CheckResult(failure_of("exception", f"{name} returned NaN, which is neither true nor false"))
-    if not returned or any(map(_says_no, parts)):
-        return CheckResult(failure_of("check_failed", f"{name} returned {returned!r}"), returned_none=False)
-    doubt = next(filter(None, map(_doubt, parts)), None)
-    return CheckResult(warning=doubt and f"{name} returned {doubt}, which counts as a pass", returned_none=False)
-
-
-def _parts(returned: Any) -> list[Any]:
-    """The result itself, and each of its items where it is a collection of results."""
-    if isinstance(returned, tuple | list | set | ValuesView):
-        return [returned, *returned]
-    return [returned]
-
-
-def _says_no(part: Any) -> bool:
-    if isinstance(part, Err | Failure | BaseException):
-        return True
-    if isinstance(part, Mapping):
-        return any(not part[name] or _sounds_like_no(part[name]) for name in _VERDICT_NAMES if name in part)
-    if any(_is_false(getattr(part, name, None)) for name in _VERDICT_NAMES):
-        return True
-    if isinstance(part, tuple | list):
-        has_a_reason = len(part) == 2 and isinstance(part[1], str) and not isinstance(part[0], str)
-        if has_a_reason and not part[0]:
-            return True
-        return isinstance(part, tuple) and any(map(_is_false, part))
-    return False
-
-
-def _doubt(part: Any) -> str | None:
-    """What a passing result holds, where its author may have meant it as less than a pass."""
-    if isinstance(part, Real | Decimal) and 0 < float(part) < 1:
-        return "a fraction"
-    if _sounds_like_no(part):
-        return "text that sounds like a failure"
-    if callable(part):
-        return "a function"
-    fields = part if isinstance(part, Mapping) else getattr(part, "__dict__", {})
-    if _is_false(part) or any(map(_is_false, fields.values())):
-        return "something that holds False"
-    if isinstance(fields.get("score"), Real) and fields["score"] < 1:
-        return "a score under 1"
-    return None
-
-
-def _sounds_like_no(value: object) -> bool:
-    return isinstance(value, str) and bool(_SOUNDS_LIKE_NO.match(value))
-
-
-def _is_false(value: object) -> bool:
-    """Python's False, or numpy's."""
-    return type(value).__name__ in ("bool", "bool_") and not value
-
-
 Scores = Mapping[str, float]
 
 
@@ -213,8 +113,7 @@ def read_score(name: object, value: Any) -> float:
     """Convert a score to the float that a row holds. Raises BadScoreError."""
     if not isinstance(name, str) or not name.strip():
         raise BadScoreError(f"the name {_shown(name)}, but a score's name must be text that is not blank")
-    is_numpy_bool = type(value).__name__ in ("bool", "bool_")
-    if isinstance(value, Decimal) or is_numpy_bool:
+    if isinstance(value, Decimal) or is_boolean(value):
         value = float(value)
     # NaN is within no range.
     if not isinstance(value, Real) or not 0 <= value <= 1:  # type: ignore[operator]

@@ -31,15 +31,13 @@ class TrialDiagnostics(NamedTuple):
     """Facts about one trial that its row does not hold, on their way to the suite's ledger.
 
     Attributes:
-        asked_its_model: Whether the trial called the model under test.
-        check: The name of the case's check, if it has one that returned.
-        check_returned_none: Whether that check returned None.
+        has_fixture_reply: Whether a fixture that it uses got a reply.
+        unreplaced_fixture: A fixture whose call would have gone to the trial's model, had the trial made it.
         transcript: The last request and reply, if the trial did not pass.
     """
 
-    asked_its_model: bool = False
-    check: str | None = None
-    check_returned_none: bool = False
+    has_fixture_reply: bool = False
+    unreplaced_fixture: str | None = None
     transcript: Transcript | None = None
 
 

@@ -3,16 +3,16 @@
 This is the first half of a trial, and it may run ahead of the trial's turn on any thread. `scoring.py` is the second.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forge_lcdl._util.text import quote
 from forge_lcdl.core.exchange import CUT_OFF, Exchange, Response
 from forge_lcdl.core.failures import failure_of, outcome_of
+from forge_lcdl.intercept.hooks.origins import current_claim
 from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.runner.context import CaseContext, Expectations, Judgement, responses_in
-from forge_lcdl.runner.user_code import failure_from, is_skip, is_xfail, within_time
+from forge_lcdl.runner.user_code import failure_from, is_skip, is_xfail, thread_errors, within_time
 from forge_lcdl.tasks.run import chat_failure
 from forge_lcdl.verdicts.results import FAULTS
 
@@ -38,7 +38,8 @@ class Body(NamedTuple):
 class Attempt(NamedTuple):
     """A trial whose code has ended, but which is not yet scored.
 
-    It holds a copy of the context's log, because code that timed out may go on making calls.
+    It holds a copy of the context's log, because code that timed out may go on making calls. `fixtures` has the
+    contexts of the fixtures that it uses, where they have their own.
     """
 
     result: Ok[Any] | Err
@@ -47,6 +48,11 @@ class Attempt(NamedTuple):
     raised: BaseException | None = None
     expectations: Expectations | None = None
     judgement: Judgement | None = None
+    fixtures: Mapping[str, CaseContext] = {}
+
+    @property
+    def has_fixture_reply(self) -> bool:
+        return any(each.has_reply for each in self.fixtures.values())
 
     @property
     def replies(self) -> list[Response]:
@@ -90,13 +96,32 @@ def run_trial(body: Body, context: CaseContext, interceptor: "Interceptor | None
     if context.caller.scope.mode == "live" and any(reply.failure_kind == "replay_miss" for reply in attempt.replies):
         context.start_afresh(calls_of_fixtures)
         attempt = _run_once(body, context, interceptor if body.is_users else None)
+    scope = context.caller.scope
+    if (
+        body.is_users
+        and scope.mode == "replay"
+        and scope.asks_a_model
+        and not attempt.replies
+        and not attempt.is_skipped
+    ):
+        has_own_fault = isinstance(attempt.result, Err) and outcome_of(attempt.result.error) in FAULTS
+        miss = None if has_own_fault else context.client.unasked_replies(context.caller)
+        if miss:
+            return attempt._replace(result=Err(failure_of("replay_miss", miss)))
     return attempt
 
 
 def _run_once(body: Body, context: CaseContext, interceptor: "Interceptor | None") -> Attempt:
+    in_threads: list[BaseException] = []
+
     def run() -> Ok[Any] | Err:
-        with interceptor.serving(context) if interceptor else nullcontext():
+        if not interceptor:
             return body.run()
+        with interceptor.serving(context), thread_errors(current_claim.get()) as errors:
+            try:
+                return body.run()
+            finally:
+                in_threads.extend(errors)
 
     raised = None
     try:
@@ -107,6 +132,8 @@ def _run_once(body: Body, context: CaseContext, interceptor: "Interceptor | None
         raised = error
         result = Err(body.explain(error))
 
+    if in_threads and not has_timed_out(result):
+        raised, result = None, Err(failure_from(in_threads[0], doer="a thread of the case's"))
     is_left_behind = has_timed_out(result) and bool(context.clock.limit) and not raised
     if interceptor:
         interceptor.settle(context, for_good=is_left_behind)

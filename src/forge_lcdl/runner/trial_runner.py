@@ -13,11 +13,11 @@ from forge_lcdl.core.exchange import Caller
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.env import LlmEnvProfile
 from forge_lcdl.result import Err, Failure, Ok
-from forge_lcdl.runner.context import CaseChat, CaseContext, Judgement
-from forge_lcdl.runner.judge import ask_judge
+from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations, Judgement, role_of
+from forge_lcdl.runner.judge import Controls, ask_judge
 from forge_lcdl.runner.plan import Arm, Plan, Resources, Trial, Unnamed, resolve_model_id
 from forge_lcdl.runner.rows import make_row
-from forge_lcdl.runner.scoring import check_name, is_ready_for_judge, score
+from forge_lcdl.runner.scoring import is_ready_for_judge, score
 from forge_lcdl.runner.transcripts import TrialDiagnostics, transcript_of
 from forge_lcdl.runner.trial import Attempt, Body, attempt_of, awaited, has_timed_out, run_trial
 from forge_lcdl.runner.user_code import SharedLoop, as_json_data, call_user_code, failure_from
@@ -43,6 +43,7 @@ class TrialRunner:
         self.plan = plan
         self.overrides = Overrides()
         self._resources = resources
+        self._controls = Controls() if plan.info.labels is None and not resources.config.dry_run else None
         self._model_ids: dict[tuple[Arm, LlmEnvProfile | None], str | None] = {}
         if _has_async_code(plan.suite):
             # A plugin such as pytest-socket may forbid the loop's sockets once a test is running.
@@ -88,16 +89,40 @@ class TrialRunner:
     def score(self, trial: Trial, attempt: Attempt) -> tuple[CaseResult, TrialDiagnostics]:
         """Check an attempt's output and make its row. Users' checks run here, one at a time and in their turn."""
         case = self.plan.case(trial)
+        scope = self.plan.info.scope
+        if self.plan.suite.target:
+            self._resources.redactor.protect_environment()  # The user's code may have set a variable.
+        has_reply = attempt.has_fixture_reply or any(reply.is_from_model for reply in attempt.replies)
+        if (
+            isinstance(attempt.result, Err)
+            and attempt.result.error.kind == "unusable"
+            and scope.asks_a_model
+            and not has_reply
+        ):
+            cause = f"{attempt.result.error.message}, before any model had answered"
+            attempt = attempt._replace(result=Err(failure_of("exception", cause)))
         scored = score(self.plan.suite_for(trial), case, attempt, self._resources)
         row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
-        diagnostics = TrialDiagnostics(asked_its_model=any(each.response for each in attempt.tested))
-        if case.check and scored.check_returned_none is not None:
-            diagnostics = diagnostics._replace(
-                check=check_name(case.check), check_returned_none=scored.check_returned_none
-            )
+        diagnostics = TrialDiagnostics(attempt.has_fixture_reply, self._unreplaced_fixture(trial, attempt))
         if not row.ok:
             diagnostics = diagnostics._replace(transcript=transcript_of(attempt, case.input, self._resources.redactor))
         return row, diagnostics
+
+    def as_a_miss(self, trial: Trial) -> dict[str, Any]:
+        """Give what a gate would read of a trial's row, had it missed and not skipped."""
+        expectations = Expectations() if self.plan.info.is_marked_test else None
+        row, _ = self.score(trial, Attempt(Err(failure_of("empty", "")), expectations=expectations))
+        return {
+            name: getattr(row, name)
+            for name in ("case_id", "task_id", "repeat", "case_digest", "tags", "fields", "label")
+        }
+
+    def _unreplaced_fixture(self, trial: Trial, attempt: Attempt) -> str | None:
+        for name, context in attempt.fixtures.items():
+            caller = self.plan.info.caller(trial)
+            if any(role_of(request._replace(caller=caller))[1] for request in list(context.kinds_asked.values())):
+                return name
+        return None
 
     def new_context(self, trial: Trial, timeout: float | None, fake: FakeChat | None = None) -> CaseContext:
         caller = self._caller(trial)
@@ -114,7 +139,7 @@ class TrialRunner:
         if trial.arm.model is Unnamed.DEFAULT:
             caller = caller._replace(model=self._model_id(trial))
         case_input = payload_of(self.plan.suite_for(trial), self.plan.case(trial))
-        return Judgement(self.plan.info.judge, self._resources.client, caller, case_input)
+        return Judgement(self.plan.info.judge, self._resources.client, caller, case_input, self._controls)
 
     def _run(self, body: Body, context: CaseContext, *, alone: bool) -> Attempt:
         attempt = run_trial(body, context, self._resources.interceptor)

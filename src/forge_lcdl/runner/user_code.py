@@ -10,8 +10,9 @@ import json
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from forge_lcdl._util.files import display_path
 from forge_lcdl._util.json import loads
 from forge_lcdl._util.threads import fulfil
 from forge_lcdl.core.failures import failure_of
+from forge_lcdl.intercept.hooks.origins import Origin, started_from
 from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.runner.context import Clock
 
@@ -113,6 +115,42 @@ def within_time(work: Callable[[], Ok[Any] | Err], clock: Clock) -> Ok[Any] | Er
             return future.result()
         if clock.seconds_left() <= 0:
             return Err(failure_of("timeout", "the case's time ran out"))
+
+
+_watchers: list[tuple[Callable[[threading.Thread], bool], list[BaseException]]] = []
+_outer_hook: list[Callable[[Any], object]] = []
+_watching = threading.Lock()
+
+
+@contextmanager
+def thread_errors(claim: int | None) -> Iterator[list[BaseException]]:
+    """Collect the exceptions that end the threads which are started under a claim, or with none within the block.
+
+    Python would only print them, so an assert in such a thread could never fail its case.
+    """
+    earlier = set() if claim else set(threading.enumerate())
+    errors: list[BaseException] = []
+    watcher = (lambda thread: started_from.get(thread, Origin()).claim == claim and thread not in earlier, errors)
+    with _watching:
+        if not _watchers:
+            _outer_hook[:] = [threading.excepthook]
+            threading.excepthook = _on_thread_error
+        _watchers.append(watcher)
+    try:
+        yield errors
+    finally:
+        with _watching:
+            _watchers[:] = [each for each in _watchers if each is not watcher]
+            if not _watchers and threading.excepthook is _on_thread_error:
+                threading.excepthook = _outer_hook[0]
+
+
+def _on_thread_error(details: Any) -> None:
+    lists = [errors for is_its_thread, errors in _watchers.copy() if is_its_thread(details.thread)]
+    if lists and details.exc_type is not SystemExit:
+        lists[-1].append(details.exc_value)
+    else:
+        _outer_hook[0](details)
 
 
 def as_json_data(value: Any) -> Any:

@@ -15,6 +15,13 @@ from forge_lcdl.tasks.spec import Task, TaskSpec, UserTask
 from forge_lcdl.types import Chat
 
 
+class NotNamed(tuple[str, ...]):
+    """The default of `models`. It is empty, but unlike `models=[]` it does not say that no model is asked."""
+
+
+NOT_NAMED = NotNamed()
+
+
 @dataclass(frozen=True, slots=True)
 class BenchmarkCase:
     """Ask a model one question. Without `expect`, `expect_calls` or `check`, any valid output passes."""
@@ -55,7 +62,7 @@ class BenchmarkSuite:
     task: TaskSpec | str | Mapping[str, Any] | None = None
     target: Callable[[dict[str, Any], Chat], Any] | None = None
     input: Mapping[str, Any] = field(default_factory=dict)
-    models: Sequence[str] = ()
+    models: Sequence[str] = NOT_NAMED
     params: Mapping[str, Any] = field(default_factory=dict)
     max_attempts: int = 1
     recording: StrPath | None = None

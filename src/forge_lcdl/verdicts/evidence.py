@@ -1,14 +1,16 @@
 """Decide an arm's verdict: a pass needs evidence that the model was tested, as well as figures that meet the gate.
 
-Each rule is a function from `Evidence` to findings. To add one, write it here and list it in `_PRECONDITIONS` or
-`_OBJECTIONS`. If it needs something that rows do not hold, add that to `RunFacts` or `ArmFacts`.
+Each rule is a function from `Evidence` to findings. To add one, write it here and list it at the end of
+the file. If it needs something that rows do not hold, add that to `RunFacts` or `ArmFacts`.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from forge_lcdl._util.text import plural, quote
 from forge_lcdl.verdicts.gates import Evidence, gate_findings, worst
-from forge_lcdl.verdicts.results import FAULTS, Finding, RunFacts, Verdict
+from forge_lcdl.verdicts.results import FAULTS, CaseResult, Finding, Verdict
 
 _Rule = Callable[[Evidence], Iterator[Finding]]
 
@@ -16,22 +18,18 @@ _Rule = Callable[[Evidence], Iterator[Finding]]
 def verdict_of(evidence: Evidence) -> tuple[Verdict, list[str]]:
     """Return the worst verdict that any rule finds, and the reasons for it."""
     findings = [finding for rule in _PRECONDITIONS for finding in rule(evidence)]
+    if not findings and evidence.run.no_verdict:
+        findings = [("inconclusive", evidence.run.no_verdict)]
+    if not findings and evidence.rows:
+        # Only the first doubt is given, since the others mostly follow from it.
+        findings = list(islice((finding for rule in _DOUBTS for finding in rule(evidence)), 1))
     if not findings and evidence.rows:
         findings = [finding for rule in (gate_findings, *_OBJECTIONS) for finding in rule(evidence)]
+    if findings and all(found == "pass" for found, _ in findings):
+        findings += _some_row_passed(evidence)
     verdict = worst(found for found, _ in findings)
     # A rule that held is a reason only if all of them held.
     return verdict, [reason for found, reason in findings if found != "pass" or verdict == "pass"]
-
-
-def was_never_called(evidence: Evidence) -> bool:
-    """Tell whether the arm's cases ran without any of them calling the model under test."""
-    return _should_have_called(evidence) and not evidence.arm.called_model
-
-
-def _should_have_called(evidence: Evidence) -> bool:
-    # A fault may be why no call was made, and is reported as a reason of its own.
-    has_fault = any(evidence.entry.outcomes[fault] for fault in FAULTS)
-    return bool(evidence.rows) and not evidence.arm.is_probe and not has_fault
 
 
 def _every_case_ran(evidence: Evidence) -> Iterator[Finding]:
@@ -40,6 +38,8 @@ def _every_case_ran(evidence: Evidence) -> Iterator[Finding]:
         cause = arm.stop_reason if evidence.run.has_ended else "the run is still going, or was killed"
         missing = f"{plural(arm.not_run, 'case')} did not run"
         yield "incomplete", f"{missing}: {cause}" if cause else missing
+    elif arm.undecided and not evidence.rows:
+        yield "incomplete", "every case skipped or xfailed while it ran"
 
 
 def _no_case_met_a_fault(evidence: Evidence) -> Iterator[Finding]:
@@ -49,45 +49,119 @@ def _no_case_met_a_fault(evidence: Evidence) -> Iterator[Finding]:
         yield "incomplete", f"{' and '.join(faults)} left the model unjudged on some cases"
 
 
-def _the_model_was_called(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.run.requires_calls and was_never_called(evidence):
-        yield "incomplete", f"no case made a call {_that_is_replaced(evidence.run)}, so this model was not tested"
+def _a_model_answered(evidence: Evidence) -> Iterator[Finding]:
+    arm, run = evidence.arm, evidence.run
+    roles = {call["role"] for row in evidence.rows for call in row.calls if call["is_answered"]}
+    if not arm.needs_a_reply or "test" in roles:
+        return
+    if not roles and not arm.has_fixture_reply:
+        if not run.is_filtered:
+            yield (
+                "incomplete",
+                "no case got a model's reply: remove any mock or cache, or set models=[] if none is asked over HTTP",
+            )
+    elif arm.is_named:
+        wanted = f"to {quote(run.swap)}, which `swap` names" if run.swap not in (None, "*") else "that could go to it"
+        wanted = f"under the step {run.step}" if run.step else wanted
+        yield "incomplete", f"no case made a call {wanted}, so this model was not tested"
 
 
-def _that_is_replaced(run: RunFacts) -> str:
-    if run.step:
-        return f"under the step {run.step}"
-    return f"to {quote(run.swap)}, which `swap` names" if run.swap not in (None, "*") else "that could go to it"
+def _no_answer_came_from_a_fixture(evidence: Evidence) -> Iterator[Finding]:
+    name = evidence.arm.unreplaced_fixture
+    if name:
+        way_out = "make that call in the test, or leave it out with `swap` or `step`"
+        yield "incomplete", f"the fixture {name} asked the app's own model in place of this one: {way_out}"
 
 
 def _no_answer_came_from_a_cache(evidence: Evidence) -> Iterator[Finding]:
-    """Look for cases that made a call for another arm only. A case's first call cannot depend on the model."""
-    if not (evidence.run.forbids_cache and evidence.arm.called_model and _should_have_called(evidence)):
+    """Look for cases that left out a step which came first for another model or repeat, and so cannot depend on it."""
+    if not evidence.arm.needs_a_reply:
         return
-    uncalled = {row.case_id for row in evidence.rows} - {row.case_id for row in evidence.rows if row.attempts}
-    cached = uncalled.intersection(row.case_id for row in evidence.run_rows if row.attempts)
+    first_steps: dict[str, set[str]] = defaultdict(set)
+    for row in evidence.run_rows:
+        if row.variant == evidence.arm.variant:
+            first_steps[row.case_id].update(islice((call["step"] for call in row.calls if call["is_replaceable"]), 1))
+    cached = {row.case_id for row in evidence.rows if first_steps[row.case_id] - {call["step"] for call in row.calls}}
     if cached:
         cases = plural(len(cached), "case")
-        yield "incomplete", f"{cases} called another model but not this one; clear your code's cache"
+        yield "incomplete", f"{cases} left out a call that it made for another model or repeat; clear your code's cache"
 
 
-def _labels_correct_the_judge(evidence: Evidence) -> Iterator[Finding]:
+def _the_model_has_one_name(evidence: Evidence) -> Iterator[Finding]:
+    """Look for another name that the same gateway answered with the same model, as a fallback or a lax server does."""
+
+    def routes(rows: Iterable[CaseResult]) -> set[tuple[str, str, str]]:
+        tested = (call for row in rows for call in row.calls if call["role"] == "test")
+        found = {(call["gateway"], call["served_model"], call["sent_as"]) for call in tested}
+        return {route for route in found if all(route)}
+
+    if not evidence.arm.is_named:
+        return
+    own = routes(evidence.rows)
+    named = {arm.model_id for arm in evidence.run.arms if arm.is_named} - {evidence.arm.model_id}
+    for gateway, served, other_name in sorted(routes(row for row in evidence.run_rows if row.model_id in named)):
+        if any(route[:2] == (gateway, served) and route[2] != other_name for route in own):
+            yield (
+                "incomplete",
+                f"{served} answered for this model and for {other_name}: check the names, and the gateway's fallbacks",
+            )
+
+
+def _the_judge_was_checked(evidence: Evidence) -> Iterator[Finding]:
     judge = evidence.entry.judge
-    if judge and judge["uncorrected_because"]:
+    if not judge:
+        return
+    if judge["uncorrected_because"]:
         yield "inconclusive", f"the judge's rate is not corrected: {judge['uncorrected_because']}"
+    doubts = (row.judge.get("failed_control") for row in evidence.rows if row.judge)
+    doubt = next(filter(None, doubts), None) if evidence.run.human_labels is None else None
+    if doubt:
+        yield "inconclusive", doubt
+    earlier = (
+        {entry.judge["model_id"] for entry in evidence.baseline.summary if entry.judge} if evidence.baseline else set()
+    )
+    for other in sorted(earlier - {judge["model_id"]}):
+        yield "inconclusive", f"the baseline was judged by {other}, so a change may be the judge's: renew the baseline"
+
+
+def _the_baselines_cases_are_there(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.run.has_selection or evidence.arm.stopped_early:
+        return
+    earlier = evidence.baseline_cases
+    gone = len(earlier - {row.case_id for row in evidence.rows})
+    if 2 * gone > len(earlier):
+        yield (
+            "inconclusive",
+            f"{gone:,} of the baseline's {len(earlier):,} cases are gone: restore them, or renew the baseline",
+        )
 
 
 def _some_reply_was_valid(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.entry.valid_rate == 0:
+    if evidence.entry.valid_rate == 0 and not _are_all_expected_misses(evidence):
         yield "fail", "no reply was valid, and no gate or baseline lets that pass"
 
 
-# If one of these rules finds anything, the figures are not the model's, so the gate is not consulted.
-_PRECONDITIONS: tuple[_Rule, ...] = (
-    _every_case_ran,
-    _no_case_met_a_fault,
-    _the_model_was_called,
+def _some_row_passed(evidence: Evidence) -> Iterator[Finding]:
+    entry = evidence.entry
+    is_corrected = entry.judge and entry.judge["labelled"]
+    is_allowed = evidence.gate.min_pass_rate == 0 or is_corrected or _are_all_expected_misses(evidence)
+    if not entry.outcomes["passed"] and not is_allowed:
+        yield "fail", "no case passed; set min_pass_rate to 0 if that is good enough"
+
+
+def _are_all_expected_misses(evidence: Evidence) -> bool:
+    """Tell whether the user has picked only cases that are marked as known to miss."""
+    return evidence.run.is_filtered and all(row.is_xfail for row in evidence.rows)
+
+
+# If one of these rules finds anything, the run broke down, and nothing else is looked at.
+_PRECONDITIONS: tuple[_Rule, ...] = (_every_case_ran, _no_case_met_a_fault)
+# If one of these does, the figures may not be the model's, so the gate is not consulted.
+_DOUBTS: tuple[_Rule, ...] = (
+    _no_answer_came_from_a_fixture,
     _no_answer_came_from_a_cache,
+    _a_model_answered,
+    _the_model_has_one_name,
 )
 # These rules are heard beside the gate, and can only make its verdict worse.
-_OBJECTIONS: tuple[_Rule, ...] = (_labels_correct_the_judge, _some_reply_was_valid)
+_OBJECTIONS: tuple[_Rule, ...] = (_the_judge_was_checked, _the_baselines_cases_are_there, _some_reply_was_valid)

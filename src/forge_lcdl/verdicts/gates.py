@@ -14,6 +14,7 @@ from forge_lcdl._util.text import listing, plural
 from forge_lcdl.verdicts.metrics import FIELDS, LABELS, SCORES, SLICES, Breakdown, case_scores, cost_per_thousand
 from forge_lcdl.verdicts.naming import case_listing, estimate_text, percent, rounded
 from forge_lcdl.verdicts.results import (
+    VALID,
     ArmFacts,
     CaseResult,
     Comparison,
@@ -95,11 +96,12 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=WORST_FIRST.index, default="incomplete")
 
 
-def _every_case_finding(failed: int, rows: int) -> Finding:
+def _every_case_finding(rows: Sequence[CaseResult]) -> Finding:
     """Judge a run that has no gate."""
+    failed = sum(not row.ok and not row.is_xfail for row in rows)
     if failed:
-        return "fail", f"{failed:,} of {rows:,} did not pass, and with no gate every case must"
-    return "pass", "every case passed"
+        return "fail", f"{failed:,} of {len(rows):,} did not pass, and with no gate every case must"
+    return "pass", "every case passed" if all(row.ok for row in rows) else "every case without an xfail mark passed"
 
 
 def rate_finding(rate: float, interval: Sequence[float], gate: Gate, more_cases: int | None) -> Finding:
@@ -184,6 +186,8 @@ class Evidence(NamedTuple):
         gate: The gate in force.
         run_rows: The rows of all arms.
         probe_tags: The tags that only probes have. The probes' own entry answers for them.
+        baseline: The report that the run is compared with, if any.
+        baseline_cases: The ids of the cases that it has for this arm.
     """
 
     entry: ModelSummary
@@ -193,17 +197,50 @@ class Evidence(NamedTuple):
     gate: Gate
     run_rows: Sequence[CaseResult]
     probe_tags: Collection[str]
+    baseline: SuiteResult | None
+    baseline_cases: set[str]
 
 
 def gate_findings(evidence: Evidence) -> Iterator[Finding]:
     """Judge an arm by each key of the gate and by the baseline. If none of them applies, every case must pass."""
-    entry, rows, gate = evidence.entry, evidence.rows, evidence.gate
+    rows, gate = evidence.rows, evidence.gate
     findings = list(_bound_findings(evidence))
     yield from findings
     if not findings and gate.min_pass_rate is None:
-        yield _every_case_finding(len(rows) - entry.outcomes["passed"], len(rows))
+        yield _every_case_finding(rows)
         if gate.needs_every_case:
             yield "pass", f"not held to {listing(gate.needs_every_case)}, for want of a model"
+    elif gate.min_pass_rate is None and gate.min_case_rate is None and all(found != "fail" for found, _ in findings):
+        uncounted = dict.fromkeys(row.case_id for row in rows if not row.ok and not _is_counted(row, evidence))
+        if uncounted:
+            missed = f"{plural(len(uncounted), 'case')} missed, and no key of the gate counted that"
+            yield (
+                "fail",
+                f"{missed}: {case_listing(uncounted, rows, MOST_NAMED)}; add min_pass_rate to allow some misses",
+            )
+
+
+def _is_counted(miss: CaseResult, evidence: Evidence) -> bool:
+    """Tell whether a miss is tolerated by its mark, paired with the baseline, or lowered a figure that has a bound."""
+    entry, gate = evidence.entry, evidence.gate
+    is_paired = entry.baseline and miss.case_id in evidence.baseline_cases and miss.case_id not in entry.baseline.edited
+    is_in_first_baseline = "baseline" in evidence.arm.settled and not entry.baseline
+    if miss.is_xfail or is_paired or is_in_first_baseline:
+        return True
+    label = miss.label or {}
+    lowered: dict[Breakdown, Sequence[str | None]] = {
+        LABELS: [label["expected"]] if label.get("expected") not in (None, label.get("given")) else [],
+        FIELDS: [path for path, is_right in (miss.fields or {}).items() if not is_right],
+        SLICES: miss.tags,
+        SCORES: [name for name in SCORES.of(entry) if miss.outcome not in VALID or miss.scores.get(name, 1) < 1],
+    }
+    if gate.min_macro_f1 is not None and entry.labels and lowered[LABELS]:
+        return True
+    return any(
+        name in metric.of(entry) and bound_on(gate, metric, str(name)) is not None
+        for metric, names in lowered.items()
+        for name in names
+    )
 
 
 def _bound_findings(evidence: Evidence) -> Iterator[Finding]:
@@ -402,9 +439,18 @@ def _latency(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
 def _cost(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
     cost = cost_per_thousand(evidence.entry)
     if cost is None:
-        yield from _unchecked(key, "the cost is unknown; it needs real replies and a price", evidence)
+        yield from _unchecked(key, why_no_cost(evidence.rows), evidence)
     else:
         yield _at_most(f"the cost of 1,000 cases, ${rounded(cost, bound, 6)},", cost, key, bound)
+
+
+def why_no_cost(rows: Sequence[CaseResult]) -> str:
+    answered = (call for row in rows if row.source != "fake" for call in row.calls if call["is_answered"])
+    unpriced = dict.fromkeys(call["model"] for call in answered if call["cost_usd"] is None)
+    if not unpriced:
+        return "the cost is unknown; it needs real replies and a price"
+    names = listing(unpriced, MOST_NAMED)
+    return f"the cost of {names} is unknown; it needs token counts and a `price` in [tool.lcdl.models]"
 
 
 def _at_most(words: str, figure: float, key: str, bound: float) -> Finding:

@@ -115,20 +115,20 @@ def mix(share: Estimate, within: Estimate, outside: Estimate) -> Estimate:
     return Estimate(rate, max(rate - down, 0.0), min(rate + up, 1.0))
 
 
-_FEW_LABELS = 30
+_FEWEST_LABELS = 30
 _HOW_TO_LABEL = "`forge-lcdl label REPORT --sample 60 --out FILE` draws a sample from this run's --lcdl-out"
 
 
 def judge_figures(
     rows: Sequence[CaseResult], labels: Mapping[str, bool | None] | None, confidence: float
-) -> tuple[dict[str, Any] | None, list[str]]:
-    """Work out the figures of one arm's judge, and the warnings about it.
+) -> dict[str, Any] | None:
+    """Work out the figures of one arm's judge.
 
     `labels` maps the keys of the suite's sheet, for all arms, to people's answers. It is None if there is no sheet.
     """
     judged = [row.judge for row in rows if row.judge]
     if not judged:
-        return None, []
+        return None
     figures = {
         "model_id": judged[0]["model_id"],
         "cost_usd": known_total([judge["cost_usd"] for judge in judged]),
@@ -138,23 +138,16 @@ def judge_figures(
         "interval": None,
         "uncorrected_because": None,
     }
-    warnings = []
-    if any(map(_judges_itself, rows)):
-        warnings.append("the model is its own judge, which tends to flatter it")
-    if labels is None:
-        warnings.append(f"no person has checked the judge; {_HOW_TO_LABEL}")
-        return figures, warnings
-
     population = decided_by_judge(rows)
-    if not population:
-        return figures, warnings  # Every row failed for another reason, so there is nothing to correct.
+    if labels is None or not population:  # With no population, every row failed for another reason.
+        return figures
     parsed = [(SampleKey.parse(key), says_yes) for key, says_yes in labels.items()]
     arm = arm_digest(rows[0])
     own_labels = [HumanLabel(key, says_yes) for key, says_yes in parsed if key and key.arm == arm]
     row_of = {trial_digest(row): row for row in population}
     problem = next(_problems(own_labels, row_of), None)
     if problem:
-        return {**figures, "uncorrected_because": problem}, warnings
+        return {**figures, "uncorrected_because": problem}
 
     labelled = [(row_of[label.key.trial], bool(label.says_yes)) for label in own_labels]
     corrected = _corrected_rate(rows, population, labelled, confidence)
@@ -162,14 +155,7 @@ def judge_figures(
     figures["agreement"] = sum(row.ok == says_yes for row, says_yes in labelled) / len(labelled)
     figures["corrected_rate"] = corrected.rate
     figures["interval"] = [corrected.low, corrected.high]
-    return figures, [*warnings, *_sample_warnings(own_labels, population)]
-
-
-def _judges_itself(row: CaseResult) -> bool:
-    if not row.judge:
-        return False
-    judge = {row.judge["model_id"], row.judge["served_model"]}
-    return bool(judge.intersection([row.model_id, row.served_model]) - {None})
+    return figures
 
 
 def _problems(labels: Sequence[HumanLabel], row_of: dict[str, CaseResult]) -> Iterator[str]:
@@ -189,6 +175,11 @@ def _problems(labels: Sequence[HumanLabel], row_of: dict[str, CaseResult]) -> It
     unlabelled = size - sum(label.says_yes is not None for label in labels)
     if unlabelled:
         yield f"no label for {unlabelled:,} of {plural(size, 'sampled output')}; each needs its line, with yes or no"
+    if len(labels) < min(_FEWEST_LABELS, len(row_of)):
+        too_few = f"{plural(len(labels), 'label')} cannot stand for {len(row_of):,} outputs"
+        yield f"{too_few}; draw at least {_FEWEST_LABELS}, or all"
+    if labels[0].key.population != population_digest(list(row_of.values())):
+        yield f"outputs outside the sample were added or changed, {afresh}"
 
 
 def _is_approved(row: CaseResult) -> bool:
@@ -213,10 +204,3 @@ def _corrected_rate(
     share_judged = estimate_of([(row.case_id, (row.case_id, row.repeat) in judged) for row in rows], confidence)
     others = [(row.case_id, row.ok) for row in rows if (row.case_id, row.repeat) not in judged]
     return mix(share_judged, among_judged, estimate_of(others, confidence))
-
-
-def _sample_warnings(labels: Sequence[HumanLabel], population: Sequence[CaseResult]) -> Iterator[str]:
-    if len(labels) < min(_FEW_LABELS, len(population)):
-        yield f"the correction rests on only {plural(len(labels), 'label')}; draw at least {_FEW_LABELS}"
-    if labels[0].key.population != population_digest(population):
-        yield "outputs outside the labelled sample were added or changed, so it may no longer stand for them"

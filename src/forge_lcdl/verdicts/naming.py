@@ -1,8 +1,10 @@
 """Write figures, arms and cases in the same way in every reason and remark."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import listing, one_line
 from forge_lcdl.verdicts.metrics import SCORES, Breakdown
 from forge_lcdl.verdicts.results import CaseResult, Estimates
@@ -71,3 +73,12 @@ def estimate_text(metric: Breakdown, estimates: Estimates, name: str, bound: flo
     if metric is SCORES:
         return f"{shown} {rounded(figure, bound, 3)}"
     return f"{shown} {percent(figure, bound)} of {estimate['cases']:,}"
+
+
+def input_text(case_input: Any) -> str:
+    """Write a case's input for a person to read, a field to a line."""
+    if isinstance(case_input, Mapping):
+        return "\n".join(
+            f"{name}: {value if isinstance(value, str) else dumps(value)}" for name, value in case_input.items()
+        )
+    return case_input if isinstance(case_input, str) else dumps(case_input)

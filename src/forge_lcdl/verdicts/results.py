@@ -70,6 +70,8 @@ class CaseResult:
         tags: The case's tags. Each tag makes a slice of the suite.
         fields: Whether each expected path of the output matched. None if that is unknown.
         label: If the case expects one field, that "field" with its "expected" and "given" value.
+        calls: The calls that the case made, in order, without the judge's. `runner/rows.py` lists their keys.
+        is_xfail: Whether the case has an `xfail` mark, which tolerates its miss.
         arm: The place of the row's arm in `facts.arms`. It is None unless `model_id` and `variant` fail to tell the
             arm, as when a user's own chat gives fake replies for two named models.
     """
@@ -111,6 +113,8 @@ class CaseResult:
     node_id: str | None = None
     variant: str | None = None
     judge: Mapping[str, Any] | None = None
+    calls: Sequence[Mapping[str, Any]] = field(default_factory=list, repr=False)
+    is_xfail: bool = False
     arm: int | None = None
 
 
@@ -189,6 +193,7 @@ class ModelSummary:
         variant: The suite's variant, if it has any. Each model has an entry for each.
         versus: Its "paired", "broke" and "fixed" cases against the model's first "variant", a two-sided "p_value",
             and the "finding".
+        steps: The "calls", "prompt_tokens", "completion_tokens" and "cost_usd" of each step that made calls.
     """
 
     model_id: str | None
@@ -226,6 +231,7 @@ class ModelSummary:
     variant: str | None = None
     versus: Mapping[str, Any] | None = None
     judge: Mapping[str, Any] | None = None
+    steps: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -236,7 +242,11 @@ class ArmFacts:
         model_id: The model, as its entry in the summary names it.
         variant: The suite's variant, if it has any.
         is_probe: Whether the arm holds the suite's probes, which ask no model.
-        called_model: Whether any case called the model under test. A call for embeddings, say, does not count.
+        is_named: Whether the user named the model, so that it has to be called in place of an app's own.
+        needs_a_reply: Whether its cases should have been answered by a model. Fakes, probes and `models=[]` need not.
+        has_fixture_reply: Whether a fixture that its cases use got a reply.
+        unreplaced_fixture: A fixture of theirs whose call would have gone to this model, had a test made it.
+        undecided: The cases that skipped or xfailed while they ran, each as the row that a miss would have been.
         not_run: The number of planned rows that are missing.
         asked_ahead: How many of the missing rows had already been sent to the model, and so were paid for.
         stop_reason: Why rows are missing, if something such as a budget stopped the arm.
@@ -251,7 +261,11 @@ class ArmFacts:
     model_id: str | None
     variant: str | None = None
     is_probe: bool = False
-    called_model: bool = True
+    is_named: bool = False
+    needs_a_reply: bool = False
+    has_fixture_reply: bool = False
+    unreplaced_fixture: str | None = None
+    undecided: Sequence[Mapping[str, Any]] = field(default_factory=list)
     not_run: int = 0
     asked_ahead: int = 0
     stop_reason: str | None = None
@@ -269,12 +283,10 @@ class RunFacts:
     Attributes:
         arms: The facts of each arm, in the order of the summary's entries.
         has_ended: False in the report that is written as cases start.
-        has_selection: Whether a filter or a skip left some of the suite's cases out.
+        is_filtered: Whether a filter or a sample left some of the suite's cases out.
+        has_selection: Whether that or a skip mark did.
+        no_verdict: Why this run is not to be judged by the gate, if it is not.
         planned_names: The "labels", "fields", "slices" and "probe_tags" of the whole suite, where the gate judges them.
-        expects_calls: Whether a model that no case called gets a warning. Scripted replies need no call.
-        requires_calls: Whether such a model is also incomplete.
-        forbids_cache: Whether a model is incomplete if a case made no call for it, but made one for another.
-        is_intercepted: Whether the run had `--lcdl-intercept`.
         swap: The app's model that the model under test replaces, if the suite names one.
         step: The function under which it replaces the app's model, if the suite names one.
         human_labels: People's yes or no for each key of the judge's label sheet. None if the suite has no sheet.
@@ -285,12 +297,10 @@ class RunFacts:
 
     arms: Sequence[ArmFacts] = field(default_factory=list)
     has_ended: bool = True
+    is_filtered: bool = False
     has_selection: bool = False
+    no_verdict: str | None = None
     planned_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    expects_calls: bool = False
-    requires_calls: bool = False
-    forbids_cache: bool = False
-    is_intercepted: bool = False
     swap: str | None = None
     step: str | None = None
     human_labels: Mapping[str, bool | None] | None = None
@@ -324,6 +334,7 @@ class SuiteResult:
         recommended_model: The cheapest model that passes, if several ran and each one that passes has a known cost.
         recommended_variant: Its variant, if the suite has any.
         choice: When choosing: the "ranking" by cost, what was "spent_usd", and about what a "full_run_usd" would be.
+        spent: The "calls" that this run sent and may be billed for, and their "cost_usd" if that is known.
         notes: Remarks on the run as a whole, in words.
         texts: The texts that rows name by their keys, so that what they share is stored once.
         facts: All that is needed, beside the rows, the gate and the baseline, to work out the summary again.
@@ -348,6 +359,7 @@ class SuiteResult:
     recommended_model: str | None = None
     recommended_variant: str | None = None
     choice: Mapping[str, Any] | None = None
+    spent: Mapping[str, Any] | None = None
     notes: Sequence[str] = ()
     texts: Mapping[str, str] = field(default_factory=dict, repr=False)
     facts: RunFacts = field(default_factory=RunFacts, repr=False)

@@ -6,12 +6,14 @@ stored report. It is pure and the report holds its rows, facts and gate, so the 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+from forge_lcdl._util.text import plural
 from forge_lcdl.verdicts import metrics
-from forge_lcdl.verdicts.compare import compare, versus
+from forge_lcdl.verdicts.compare import BaselineRows, compare, versus
 from forge_lcdl.verdicts.evidence import verdict_of
 from forge_lcdl.verdicts.gates import Evidence, Gate, worst
 from forge_lcdl.verdicts.labels import judge_figures
@@ -27,7 +29,7 @@ from forge_lcdl.verdicts.metrics import (
 )
 from forge_lcdl.verdicts.results import OUTCOMES, ArmFacts, CaseResult, ModelSummary, RunFacts, SuiteResult, Verdict
 from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percentile, wilson_interval
-from forge_lcdl.verdicts.warnings import arm_warnings, suite_notes
+from forge_lcdl.verdicts.warnings import arm_warnings
 
 
 class Summary(NamedTuple):
@@ -48,7 +50,8 @@ class Summary(NamedTuple):
 def summarize(rows: Sequence[CaseResult], facts: RunFacts, gate: Gate, baseline: SuiteResult | None) -> Summary:
     """Judge each arm of a run by the gate and the baseline, and then the run as a whole."""
     rows_of = _rows_by_place(rows, facts.arms)
-    entries = [_entry(rows_of[place], arm, rows, facts, gate, baseline) for place, arm in enumerate(facts.arms)]
+    judged = partial(_entry, run_rows=rows, run=facts, gate=gate, baseline=baseline)
+    entries = [_unless_undecided(judged, rows_of[place], arm) for place, arm in enumerate(facts.arms)]
     entries = _with_versus(entries, rows)
 
     is_complete = facts.has_ended and all(arm.stopped_early or not arm.not_run for arm in facts.arms)
@@ -72,7 +75,7 @@ def summarize(rows: Sequence[CaseResult], facts: RunFacts, gate: Gate, baseline:
         recommended_model=recommended.model_id if recommended else None,
         recommended_variant=recommended.variant if recommended else None,
         choice=None if facts.ranking is None else _choice(entries, facts),
-        notes=suite_notes(rows, facts),
+        notes=[*facts.setup_notes, *facts.run_notes],
     )
 
 
@@ -96,6 +99,30 @@ def _rows_by_place(rows: Sequence[CaseResult], arms: Sequence[ArmFacts]) -> dict
     return grouped
 
 
+def _unless_undecided(
+    judged: Callable[[Sequence[CaseResult], ArmFacts], ModelSummary], rows: Sequence[CaseResult], arm: ArmFacts
+) -> ModelSummary:
+    """Judge an arm. Its pass must also hold if the cases that dropped out while they ran had all missed."""
+    entry = judged(rows, arm)
+    if entry.verdict != "pass" or not arm.undecided:
+        return entry
+    miss: dict[str, Any] = {
+        "contract_version": None,
+        "model_id": arm.model_id,
+        "ok": False,
+        "outcome": "invalid_output",
+    }
+    misses = [CaseResult(**miss, **fields, variant=arm.variant) for fields in arm.undecided]
+    # What a stop rule found of the rate took no account of them, and they made no call that a cache could explain.
+    settled = {key: finding for key, finding in arm.settled.items() if key != "min_pass_rate"}
+    if judged([*rows, *misses], replace(arm, settled=settled, needs_a_reply=False)).verdict == "pass":
+        return entry
+    dropped = (
+        f"{plural(len(misses), 'case')} skipped or xfailed while running, and the gate would not hold if they missed"
+    )
+    return replace(entry, verdict="inconclusive", reasons=[f"{dropped}: mend that, or give them a skip mark"])
+
+
 def _entry(
     rows: Sequence[CaseResult],
     arm: ArmFacts,
@@ -107,16 +134,13 @@ def _entry(
     """Work out one arm's figures, and then its warnings and verdict."""
     planned_probe_tags = run.planned_names.get("probe_tags")
     probe_tags = tags_without_model(run_rows).intersection(planned_probe_tags) if planned_probe_tags else set()
-    answers = metrics.label_answers(rows)
-    if "judge" in arm.overrides:
-        judge, judge_warnings = arm.overrides["judge"], list[str]()
-    else:
-        judge, judge_warnings = judge_figures(rows, run.human_labels, gate.level)
-
-    entry = _counts_and_rates(rows, arm, gate)
+    judge = arm.overrides["judge"] if "judge" in arm.overrides else judge_figures(rows, run.human_labels, gate.level)
+    counted = _copies_as_repeats(rows) if gate.confidence else rows
+    answers = metrics.label_answers(counted)
+    entry = _counts_and_rates(counted, arm, gate)
     entry = _with_spending(entry, rows)
     entry = _with_answer_spread(entry, answers)
-    entry = with_breakdowns(entry, rows, answers, gate.level)
+    entry = with_breakdowns(entry, counted, answers, gate.level)
     entry = _with_names_left_out(entry, run.planned_names, probe_tags)
     if arm.stopped_early and rows:
         entry = _with_savings(entry, rows, arm.not_run - arm.asked_ahead)
@@ -125,10 +149,21 @@ def _entry(
     )
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
 
-    evidence = Evidence(entry, rows, arm, run, gate, run_rows, probe_tags)
+    baseline_cases = set(BaselineRows(baseline, arm.model_id, arm.variant).passes) if baseline else set()
+    evidence = Evidence(entry, rows, arm, run, gate, run_rows, probe_tags, baseline, baseline_cases)
     verdict, reasons = verdict_of(evidence)
-    entry = replace(entry, verdict=verdict, reasons=reasons, warnings=arm_warnings(evidence, judge_warnings, baseline))
+    entry = replace(entry, verdict=verdict, reasons=reasons, warnings=arm_warnings(evidence))
     return replace(entry, **arm.overrides)
+
+
+def _copies_as_repeats(rows: Sequence[CaseResult]) -> list[CaseResult]:
+    """Give equal cases the first one's id. Copies of a case say no more of other cases than its repeats do."""
+    first_ids: dict[object, str] = {}
+    renamed = []
+    for row in rows:
+        first_id = first_ids.setdefault((row.task_id, row.case_digest or row.case_id), row.case_id)
+        renamed.append(row if first_id == row.case_id else replace(row, case_id=first_id))
+    return renamed
 
 
 def _counts_and_rates(rows: Sequence[CaseResult], arm: ArmFacts, gate: Gate) -> ModelSummary:
@@ -178,7 +213,21 @@ def _with_spending(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSumm
         price_source=" and ".join(price_sources) or None,
         latency_p50_seconds=_latency(times, 0.5),
         latency_p95_seconds=_latency(times, 0.95),
+        steps=_steps(rows),
     )
+
+
+def _steps(rows: Sequence[CaseResult]) -> dict[str, dict[str, Any]]:
+    calls_of = defaultdict(list)
+    for row in rows:
+        for call in row.calls:
+            if call["step"] and call["is_answered"] and call["role"] != "helper":
+                calls_of[call["step"]].append(call)
+    figures = ("prompt_tokens", "completion_tokens", "cost_usd")
+    return {
+        step: {"calls": len(calls), **{name: known_total([call[name] for call in calls]) for name in figures}}
+        for step, calls in calls_of.items()
+    }
 
 
 def _latency(times: Sequence[float], share: float) -> float | None:

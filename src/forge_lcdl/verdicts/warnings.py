@@ -4,52 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from forge_lcdl._util.text import listing, plural, quote
-from forge_lcdl.verdicts.evidence import was_never_called
 from forge_lcdl.verdicts.gates import MOST_NAMED, Evidence, selection_warnings
 from forge_lcdl.verdicts.metrics import label_answers
 from forge_lcdl.verdicts.naming import case_listing, percent
-from forge_lcdl.verdicts.results import FAULTS, CaseResult, ModelSummary, RunFacts, SuiteResult
+from forge_lcdl.verdicts.results import CaseResult, ModelSummary
 
 
-def suite_notes(rows: Sequence[CaseResult], facts: RunFacts) -> list[str]:
-    """List the notes on the run as a whole."""
-    notes = list(facts.setup_notes)
-    called = {row.case_id for row in rows if row.attempts}
-    uncalled = {row.case_id for row in rows if not row.attempts and row.outcome not in FAULTS}
-    if called & uncalled:
-        cases = plural(len(called & uncalled), "case")
-        warning = f"warning: {cases} made a call for one model or repeat and none for another, as a cache would"
-        if warning not in notes:
-            notes.append(warning)
-    return [*notes, *facts.run_notes]
-
-
-def arm_warnings(evidence: Evidence, judge_warnings: Sequence[str], baseline: SuiteResult | None) -> list[str]:
+def arm_warnings(evidence: Evidence) -> list[str]:
     """List the warnings about one arm, each once."""
-    entry, rows, arm, run = evidence.entry, evidence.rows, evidence.arm, evidence.run
-    warnings = []
-    if arm.asked_ahead and run.has_ended:
-        warnings.append(
-            f"the cost leaves out {plural(arm.asked_ahead, 'case')} asked ahead of the stop, and not judged"
-        )
-    warnings += [*arm.warnings, *judge_warnings]
-    if run.expects_calls and was_never_called(evidence):
-        warnings.append(_why_never_called(rows, run))
-    warnings += [*_answer_warnings(entry, rows), *_row_warnings(rows), *pairing_warnings(entry)]
+    entry, rows, run = evidence.entry, evidence.rows, evidence.run
+    warnings = [*evidence.arm.warnings, *_answer_warnings(entry, rows), *_row_warnings(rows), *pairing_warnings(entry)]
+    if any(map(_judges_itself, rows)):
+        warnings.append("the model is its own judge, which tends to flatter it")
     if run.has_selection:
         warnings += selection_warnings(evidence.gate, run.planned_names)
-    warnings += _other_judge_warnings(entry, baseline)
     return list(dict.fromkeys(warnings))
 
 
-def _why_never_called(rows: Sequence[CaseResult], run: RunFacts) -> str:
-    if any(row.attempts for row in rows):
-        wanted = f"{quote(run.swap)}, which `swap` names" if run.swap else "anything but embeddings"
-        return f"no case asked for {wanted}, so this result is not the model's"
-    unasked = "no case called a model through us, so this result is not a model's"
-    if run.is_intercepted:
-        return f"{unasked}; a base_url in your code would go past --lcdl-intercept"
-    return f"{unasked}; if your code uses an SDK, add --lcdl-intercept"
+def _judges_itself(row: CaseResult) -> bool:
+    judge = {row.judge["model_id"], row.judge["served_model"]} if row.judge else set()
+    return bool(judge.intersection([row.model_id, row.served_model]) - {None})
 
 
 def _answer_warnings(entry: ModelSummary, rows: Sequence[CaseResult]) -> Iterator[str]:
@@ -96,11 +70,3 @@ def pairing_warnings(entry: ModelSummary) -> list[str]:
         rows = plural(compared.repeats_left_out, "row")
         warnings.append(f"the baseline has fewer repeats, so the comparison leaves out {rows} of this run")
     return warnings
-
-
-def _other_judge_warnings(entry: ModelSummary, baseline: SuiteResult | None) -> list[str]:
-    """Warn if the judge has changed since the baseline, as that alone may change the pass rate."""
-    if not baseline or not entry.judge:
-        return []
-    judges = {old.judge["model_id"] for old in baseline.summary if old.judge} - {entry.judge["model_id"]}
-    return [f"the baseline had another judge, {judge}, so a change may be the judge's" for judge in sorted(judges)]

@@ -54,7 +54,7 @@ def origin_here() -> Origin:
         code = frame.f_code
         if code.co_name == _work_for.__name__:  # Beyond this, a forked worker has the frames of whoever forked it.
             break
-        if _is_projects_own(code.co_filename) and not code.co_name.startswith("<"):
+        if is_projects_own(code.co_filename) and not code.co_name.startswith("<"):
             names.append(f"{module}:{getattr(code, 'co_qualname', code.co_name)}")
         frame = frame.f_back
     # A worker that outlives its case serves others, whose calls its creator had no part in.
@@ -70,7 +70,7 @@ def _running_task() -> object:
 
 
 @cache
-def _is_projects_own(filename: str) -> bool:
+def is_projects_own(filename: str) -> bool:
     is_installed = "site-packages" in filename or "dist-packages" in filename
     return not is_installed and not filename.startswith(("<", _STANDARD_LIBRARY, _OUR_SOURCE))
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import pytest
 
+from forge_lcdl._util.json import MISSING
 from forge_lcdl._util.schema import ANY_SHAPE
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import quote
@@ -39,6 +40,10 @@ class JudgeVerdict:
             self._unread_in.unread_verdicts -= 1
             self._unread_in = None
         return self._is_met
+
+    @property
+    def passed(self) -> bool:
+        return bool(self)
 
     def __eq__(self, other: object) -> bool:
         return bool(self) == other
@@ -90,9 +95,9 @@ class LcdlCase:
         output = as_data(output)
         expected = as_data(expected)
         for problem in expectation_problems(expected, ANY_SHAPE):
-            raise pytest.UsageError(f"lcdl_case.expect: {problem}")
+            self._refuse(f"lcdl_case.expect: {problem}")
         for problem in judge_problems(expected, has_judge=True):
-            raise pytest.UsageError(f"lcdl_case.expect: {problem}")
+            self._refuse(f"lcdl_case.expect: {problem}")
         self._expectations.pairs.append((expected, output))
         if not matches(expected, output):
             raise AssertionError(mismatch(expected, output, self._redactor).message)
@@ -101,17 +106,18 @@ class LcdlCase:
         if objections:
             raise AssertionError(objection(objections, self._redactor).message)
 
-    def judge(self, text: Any, rubric: str) -> JudgeVerdict:
-        """Ask the marker's judge whether the text meets the rubric. The row keeps its verdict and its reason."""
+    def judge(self, text: Any, rubric: str, input: Any = MISSING) -> JudgeVerdict:
+        """Ask the marker's judge whether the text meets the rubric. It sees `input`, or else the test's parameters."""
         __tracebackhide__ = True
         if not isinstance(rubric, str) or not rubric.strip():
             self._refuse(f"lcdl_case.judge takes a text and then a rubric, which cannot be {quote(rubric)}")
-        if text is None:
+        if text is None or (isinstance(text, str) and not text.strip()):
             raise AssertionError("there is no text to judge, so it neither meets the rubric nor fails it")
         if not isinstance(text, str | dict | list | int | float):
             # A whole reply holds ids and figures that change, so its verdict could never be replayed.
             self._refuse(f"lcdl_case.judge takes text or JSON data, not a {type(text).__name__}; give it the text")
-        ruling = self._ruling(Rubric(rubric), as_data(text))
+        shown = input if input is MISSING else as_data(input, hides_bytes=True)
+        ruling = self._ruling(Rubric(rubric), as_data(text, hides_bytes=True), shown)
         return JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason), self._expectations)
 
     def _refuse(self, mistake: str) -> NoReturn:
@@ -120,11 +126,11 @@ class LcdlCase:
         self._expectations.mistake = mistake
         raise pytest.UsageError(mistake) from None
 
-    def _ruling(self, rubric: Rubric, judged: Any) -> Ruling:
+    def _ruling(self, rubric: Rubric, judged: Any, shown: Any = MISSING) -> Ruling:
         __tracebackhide__ = True
         if self._context.judgement is None:
             self._refuse(_NO_JUDGE)
-        ruling = ask_judge(self._context, rubric, judged)
+        ruling = ask_judge(self._context, rubric, judged, shown)
         if isinstance(ruling, Failure):
             raise pytest.UsageError(ruling.message)
         return ruling

@@ -1,6 +1,7 @@
 """Collecting a marked test: from the marker's keywords to a planned suite, whose trials are pytest's own items."""
 
 import math
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,11 +14,11 @@ import pytest
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path, path_from
 from forge_lcdl._util.schema import shipped_schema
-from forge_lcdl._util.text import quote, suggestion
+from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.marked.parameters import TRIAL_PARAMETER, Identity, as_data, case_id_of, identities
 from forge_lcdl.pytest_plugin.marked.run import obstacles_to_concurrency
-from forge_lcdl.pytest_plugin.nodes import TRIAL, CollectedSuite, ItemTrial, pasteable_id
+from forge_lcdl.pytest_plugin.nodes import TRIAL, CollectedSuite, ItemTrial, own_function_fixtures, pasteable_id
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER
 from forge_lcdl.runner.plan import (
     Arm,
@@ -34,7 +35,7 @@ from forge_lcdl.runner.plan import (
     with_planned_names,
 )
 from forge_lcdl.suites.completion import judge_from
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list
+from forge_lcdl.suites.model import NOT_NAMED, BenchmarkCase, BenchmarkSuite, is_list
 from forge_lcdl.suites.validation import setting_problems
 from forge_lcdl.suites.warnings import suite_warnings
 
@@ -88,7 +89,7 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
     return BenchmarkSuite(
         settings.get("id") or _default_id(test),
         target=test.function,
-        models=tuple(settings.get("models", ())),
+        models=tuple(settings["models"]) if "models" in settings else NOT_NAMED,
         recording=path_from(folder, settings["recording"]) if "recording" in settings else None,
         gate=gate,
         swap=settings.get("swap"),
@@ -233,8 +234,15 @@ def _collect(pending: _PendingSuite, items: Sequence[pytest.Function], config: B
     if "subtests" in items[0].fixturenames:
         cause = "a case has one outcome, so a marked test cannot use subtests; parametrize it instead"
         raise SetupError(f"{location_of(items[0])}: {cause}")
+    if sys.flags.optimize:
+        raise SetupError(f"{where}: python -O switches asserts off, so run without it and without PYTHONOPTIMIZE")
+    notes = []
     if pending.suite.concurrent:
         _refuse_obstacles(items[0])
+        around = own_function_fixtures(items[0])
+        if around:
+            pending = pending._replace(suite=replace(pending.suite, concurrent=False))
+            notes.append(f"cases ran one at a time, inside the function-scoped autouse fixture {listing(around)}")
     # Our parameter was added last, so the items of one parameter set stand together.
     step = len(pending.askings)
     try:
@@ -245,8 +253,7 @@ def _collect(pending: _PendingSuite, items: Sequence[pytest.Function], config: B
     suite = replace(pending.suite, cases=cases)
     variants = list(dict.fromkeys(identity.variant for identity in found if identity.variant))
     info = replace(pending.info, is_marked_test=True, variants=variants, warnings=suite_warnings(suite, has_gate=False))
-    info = with_planned_names(info, suite, where)
-
+    info = with_planned_names(replace(info, notes=notes), suite, where)
     trials: dict[pytest.Function, Trial] = {}
     picked = picked_variants(variants, config)
     for place, item in enumerate(items):

@@ -6,6 +6,7 @@ import enum
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pytest
@@ -54,8 +55,11 @@ def _names_itself(value: object) -> bool:
     return value is None or isinstance(value, int | float | enum.Enum)
 
 
-def as_data(value: Any, depth: int = 0) -> Any:
-    """Convert any value to JSON data that is the same in every run."""
+def as_data(value: Any, depth: int = 0, *, hides_bytes: bool = False) -> Any:
+    """Convert any value to JSON data that is the same in every run. For a judge, bytes give only their number."""
+    if hides_bytes and isinstance(value, bytes | bytearray):
+        return f"({len(value):,} bytes)"
+    inner = partial(as_data, depth=depth + 1, hides_bytes=hides_bytes)
     try:
         return as_json_data(value)
     except (TypeError, ValueError, RecursionError):
@@ -63,17 +67,17 @@ def as_data(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH // 10:  # An object may refer to itself.
         return type(value).__name__
     if isinstance(value, Mapping):
-        return {str(key): as_data(item, depth + 1) for key, item in value.items()}
+        return {str(key): inner(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [as_data(item, depth + 1) for item in value]
+        return [inner(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted((as_data(item, depth + 1) for item in value), key=repr)
+        return sorted((inner(item) for item in value), key=repr)
     if isinstance(value, os.PathLike):
         return os.path.basename(value)  # noqa: PTH119 (its folder differs from one checkout to the next)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: as_data(getattr(value, field.name), depth + 1) for field in dataclasses.fields(value)}
+        return {field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if repr(value) == object.__repr__(value) and hasattr(value, "__dict__"):
-        return as_data(vars(value), depth + 1)
+        return inner(vars(value))
     return _ADDRESS.sub("", repr(value))
 
 

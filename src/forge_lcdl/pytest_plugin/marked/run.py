@@ -14,12 +14,12 @@ from forge_lcdl.client.fake import FakeChat
 from forge_lcdl.pytest_plugin.compat import argument_names, fixture_definition
 from forge_lcdl.pytest_plugin.contexts import Contexts
 from forge_lcdl.pytest_plugin.marked.case import LcdlCase, failed_at_its_end
-from forge_lcdl.pytest_plugin.marked.parameters import own_copy, parameters_of
+from forge_lcdl.pytest_plugin.marked.parameters import as_data, own_copy, parameters_of
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite, fixture_module, is_direct_parameter, pasteable_id
 from forge_lcdl.result import Err, Failure, Ok
-from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations
+from forge_lcdl.runner.checks import read_result
+from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations, Judgement
 from forge_lcdl.runner.plan import Resources, Trial
-from forge_lcdl.runner.scoring import read_result
 from forge_lcdl.runner.transcripts import TrialDiagnostics
 from forge_lcdl.runner.trial import Attempt, Body, blame
 from forge_lcdl.runner.trial_runner import TrialRunner
@@ -111,6 +111,13 @@ class MarkedTestRunner(TrialRunner):
             context.judgement = self._new_judgement(trial)
         return context
 
+    def _new_judgement(self, trial: Trial) -> Judgement | None:
+        judgement = super()._new_judgement(trial)
+        if judgement:
+            parameters = parameters_of(self._item(trial))
+            judgement.input = {name: as_data(parameters[name], hides_bytes=True) for name in judgement.input}
+        return judgement
+
     def can_share_fixtures(self, item: pytest.Function) -> bool:
         return self._are_lent(_fixture_parameters(item))
 
@@ -187,7 +194,7 @@ class MarkedTestRunner(TrialRunner):
             if inspect.iscoroutine(returned):
                 returned = run_async(returned)
             # pytest would pass a test that returns False where it meant to assert.
-            failure = returned is not None and read_result(returned, None, "the test").failure
+            failure = returned is not None and read_result(returned, "the test")
             return Err(failure) if failure else Ok(None)
 
         explain = partial(failure_of_test, unusable=raises_of(self.plan.suite))

@@ -54,6 +54,7 @@ class WorkerServer:
         remote.serve(
             quick={
                 "announce": self._announce,
+                "protect": lambda secrets: list(map(self._controller.redactor.protect, secrets)),
                 "claim_chunk": partial(self._claim_chunk, worker),
                 "link": partial(self._link, worker, remote),
                 "hang_up": partial(self._hang_up, worker),
@@ -61,6 +62,7 @@ class WorkerServer:
             slow={
                 "recorded_models": client.recorded_models,
                 "prepare": client.prepare,
+                "unasked_replies": client.unasked_replies,
                 "send": partial(self._send, worker),
             },
         )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Caller, Client, Request, Response, Scope, failed
 from forge_lcdl.pytest_plugin.link import Manifest, PrefetchPolicy
@@ -22,12 +23,15 @@ _CHUNK = pytest.StashKey[int]()
 class RemoteClient(Client):
     is_recorded = True
 
-    def __init__(self, calls: RemoteCalls) -> None:
+    def __init__(self, calls: RemoteCalls, redactor: Redactor) -> None:
         self._calls = calls
+        self._redactor = redactor
+        self._secrets_told: tuple[str, ...] = ()
         self._link_numbers = itertools.count(1)
 
     def send(self, request: Request) -> Response:
         try:
+            self._tell_secrets()
             reply: Response = self._calls.call("send", request)
         except EOFError:
             return failed("stopped", "the run has ended")
@@ -39,6 +43,7 @@ class RemoteClient(Client):
         number = next(self._link_numbers)
         link = request.link
         try:
+            self._tell_secrets()
             if link and request.caller.scope.mode == "live":
                 self._calls.listeners[number] = link.tell
                 self._calls.submit("link", number)
@@ -51,6 +56,17 @@ class RemoteClient(Client):
         finally:
             self._calls.listeners.pop(number, None)
         return reply
+
+    def _tell_secrets(self) -> None:
+        """Tell the controller, which writes the recording, of any secret that only this process has seen."""
+        secrets = self._redactor.secrets
+        if secrets is not self._secrets_told:
+            self._calls.submit("protect", set(secrets).difference(self._secrets_told))
+            self._secrets_told = secrets
+
+    def unasked_replies(self, caller: Caller) -> str | None:
+        miss: str | None = self._calls.call("unasked_replies", caller)
+        return miss
 
     def prepare(self, caller: Caller) -> str | None:
         name: str | None = self._calls.call("prepare", caller)
@@ -81,12 +97,12 @@ class ChunkPrefetchPolicy(PrefetchPolicy):
 
 
 class RemoteController:
-    def __init__(self, config: pytest.Config, options: BenchmarkRunConfig) -> None:
+    def __init__(self, config: pytest.Config, options: BenchmarkRunConfig, redactor: Redactor) -> None:
         given = config.workerinput  # type: ignore[attr-defined]
         self._options = options
         self._workers: int = given["workercount"]
         self._calls = RemoteCalls(given[CHANNEL], config.rootpath)
-        self.client = RemoteClient(self._calls)
+        self.client = RemoteClient(self._calls, redactor)
         self.prefetch = ChunkPrefetchPolicy(self._calls)
 
     def announce(self, manifest: Manifest, items: Sequence[pytest.Item]) -> None:
@@ -94,7 +110,7 @@ class RemoteController:
             self._cut_into_chunks(items)
         self._calls.call("announce", manifest, [item.stash.get(_CHUNK, None) for item in items])
 
-    def stop_rule(self, suite_id: str) -> StopRule:
+    def stop_rule(self, suite_key: str) -> StopRule:
         return StopRule()  # Stopping early is refused under xdist.
 
     def _cut_into_chunks(self, items: Sequence[pytest.Item]) -> None:
