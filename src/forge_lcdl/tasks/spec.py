@@ -223,7 +223,7 @@ class UserTask(Task):
             self.opening(fields)
             self.question(fields)
         except TemplateError as error:
-            return [Problem((), f"the prompt cannot be filled: {error}")]
+            return [Problem(error.path, f"the prompt cannot be filled: {error}")]
         return []
 
 
@@ -243,12 +243,17 @@ def as_schema(value: Any) -> Any:
     if not is_model(value):
         return value
     try:
-        schema = ModelSchema(value.model_json_schema())
+        return as_model_schema(value.model_json_schema(), value)
     # pydantic's own exceptions cannot be named here without importing it.
     except Exception as error:
         raise SetupError(f"{value.__name__} has no JSON Schema: {str(error).partition(chr(10))[0]}") from None
-    schema.model = value
-    return schema
+
+
+def as_model_schema(schema: Schema, model: Any) -> ModelSchema:
+    """Copy a schema, and remember the pydantic model that it stands for."""
+    copy = ModelSchema(schema)
+    copy.model = model
+    return copy
 
 
 def validators_problem(schema: object, output: Any) -> str | None:

@@ -7,21 +7,37 @@ must never change.
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from forge_lcdl._util.json import dumps
+from forge_lcdl._util.json import KeyPath, dumps
 from forge_lcdl._util.problems import TYPE_WORDS
 from forge_lcdl._util.schema import Schema, Shape, schema_text
+from forge_lcdl._util.text import quote
 
 if TYPE_CHECKING:
     import jinja2
 
 # Stop at this depth, since a recursive schema has no end.
 _MAX_FIELD_DEPTH = 4
+# These filters loop as `for` does. `list` is left out, since it is how a template asks for letters on purpose.
+_LOOPING_FILTERS = {"batch", "groupby", "join", "map", "reject", "rejectattr", "select", "selectattr", "sort", "unique"}
 
 
 class TemplateError(ValueError):
     """Report that a template does not parse, or cannot be filled."""
+
+    # This is the field at fault, where one is known.
+    path: KeyPath = ()
+
+
+class _LoopOverTextError(Exception):
+    """Carry the text that a template was about to take apart."""
+
+
+def _not_text(value: Any) -> Any:
+    if isinstance(value, str) and value:
+        raise _LoopOverTextError(value)
+    return value
 
 
 @cache
@@ -44,16 +60,27 @@ def _environment() -> "jinja2.Environment":
     environment = Environment(undefined=StrictUndefined, finalize=as_json, keep_trailing_newline=True)
     # Otherwise a missing field named `range` or `namespace` would be filled with Jinja's own.
     environment.globals.clear()
+    environment.filters["_not_text"] = _not_text
     return environment
 
 
 @lru_cache(maxsize=64)
 def compile_template(source: str) -> "jinja2.Template":
     """Parse a template. Raises TemplateError, which names the line."""
-    from jinja2 import TemplateSyntaxError
+    from jinja2 import TemplateSyntaxError, nodes
+
+    def guarded(items: nodes.Expr) -> nodes.Expr:
+        return nodes.Filter(items, "_not_text", [], [], None, None, lineno=items.lineno, environment=_environment())
 
     try:
-        return _environment().from_string(source)
+        tree = _environment().parse(source)
+        # Jinja has no hook for a loop, so a filter is put around whatever one takes its items from.
+        for node in list(tree.find_all((nodes.For, nodes.Filter))):
+            if isinstance(node, nodes.For):
+                node.iter = guarded(cast("nodes.Expr", node.iter))
+            elif isinstance(node, nodes.Filter) and node.name in _LOOPING_FILTERS and node.node:
+                node.node = guarded(node.node)
+        return _environment().from_string(tree)
     except TemplateSyntaxError as error:
         raise TemplateError(f"line {error.lineno} of the template: {error.message}") from None
 
@@ -63,6 +90,14 @@ def render(source: str, fields: Mapping[str, Any]) -> str:
     template = compile_template(source)
     try:
         return template.render(fields)
+    except _LoopOverTextError as loop:
+        text = str(loop)
+        advice = "give it a list, as a .jsonl dataset can, or add `| list` if letters are meant"
+        refusal = TemplateError(f"it loops over the text {quote(text, 60)} a letter at a time; {advice}")
+        holders = [key for key, value in fields.items() if value == text]
+        holders += [key for key, value in fields.items() if dumps(text)[1:-1] in dumps(value)]
+        refusal.path = tuple(holders[:1])
+        raise refusal from None
     # A template can raise whatever its expressions do.
     except Exception as error:
         raise TemplateError(str(error)) from None
