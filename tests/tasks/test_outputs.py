@@ -33,12 +33,15 @@ def test_an_old_draft_still_tells_formats_apart():
     assert read({"oneOf": [DATE, {"format": "date-time"}]}, "2024-02-29", DRAFT_7) == Ok({"v": "2024-02-29"})
 
 
-def test_another_format_is_valid_under_a_new_draft():
-    assert read({"format": "email"}, "x") == Ok({"v": "x"})
+@pytest.mark.parametrize("draft", DRAFTS)
+@pytest.mark.parametrize("field", [{"format": "email"}, {"anyOf": [{"type": "string", "format": "email"}, NULL]}])
+def test_another_format_is_enforced_under_every_draft(draft, field):
+    assert read(field, "x", draft).error.kind == "off_schema"
+    assert read(field, "a@example.com", draft) == Ok({"v": "a@example.com"})
 
 
-def test_another_format_is_invalid_under_an_old_draft():
-    assert read({"format": "email"}, "x", DRAFT_7).error.kind == "off_schema"
+def test_a_format_of_the_users_own_is_not_enforced():
+    assert read({"format": "postcode"}, "x") == Ok({"v": "x"})
 
 
 @pytest.mark.parametrize(("offered", "given"), [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "caf\xe9")])

@@ -18,6 +18,7 @@ from forge_lcdl._util.schema import Schema, schema_text
 from forge_lcdl._util.text import composed
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.result import Err, Ok, SchemaFailure
+from forge_lcdl.tasks.spec import ModelSchema
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator
@@ -258,15 +259,17 @@ def _accept(text: str) -> bool:
 
 
 def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) -> list[Problem]:
-    """List what keeps the output from fitting the schema, enforcing `format: date` under every draft."""
-    # Dates come second, so that a reply with other faults is asked again in the words that recordings hold.
+    """List what keeps the output from fitting the schema, enforcing `format` under every draft."""
+    # Formats come second, so that a reply with other faults is asked again in the words that recordings hold.
     found = problems(schema, output, in_branches=in_branches)
     if found:
         return found
     validators = _format_validators(schema_text(schema))
     if validators is None or validators.every_format.is_valid(output):
         return []
-    return problems(schema, output, in_branches=in_branches, compiled=validators.dates_only)
+    # A pydantic model has its own idea of each format, such as a time with no zone, and its validators run later.
+    compiled = validators.dates_only if isinstance(schema, ModelSchema) else validators.every_format
+    return problems(schema, output, in_branches=in_branches, compiled=compiled)
 
 
 def broken_formats(schema: Schema, output: Any) -> list[tuple[KeyPath, str]]:

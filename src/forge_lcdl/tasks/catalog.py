@@ -11,7 +11,7 @@ from forge_lcdl._util.schema import FixedSchema, Schema
 from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.contracts_api import load_contract_spec
 from forge_lcdl.tasks import prompts_v1 as prompts
-from forge_lcdl.tasks.spec import ModelSchema, Payload, Task, TaskSpec, UserTask, validators_problem
+from forge_lcdl.tasks.spec import ModelSchema, Payload, Task, TaskSpec, UserTask, as_model_schema, validators_problem
 from forge_lcdl.types import Message
 
 
@@ -77,7 +77,9 @@ class _Extraction(_CatalogTask):
         super().__init__("extract_schema_from_text", prompts.EXTRACTION)
 
     def output_schema(self, payload: Payload) -> Schema:
-        return {**self._contract_output, **payload.get("schema", {})}
+        schema = {**self._contract_output, **payload.get("schema", {})}
+        # A pydantic model decides what fits its formats, so its schema must still be known as a model's.
+        return as_model_schema(schema, payload["schema"].model) if self.has_users_rule(payload) else schema
 
     def verify(self, output: Any, payload: Payload) -> str | None:
         return validators_problem(payload.get("schema"), output)
