@@ -2,6 +2,7 @@ import codecs
 
 import pytest
 
+from forge_lcdl import SetupError
 from forge_lcdl.suites.documents import read_text
 
 from support import write
@@ -34,15 +35,15 @@ def test_an_encoding_that_the_text_mentions_is_not_obeyed():
 
 
 @pytest.mark.parametrize(
-    ("data", "text", "words"),
+    "data",
     [
-        ("“é”".encode() + b"\xe9", "“é”\ufffd", "bytes that are not utf-8"),
-        ("こんにちは、世界。".encode("cp932"), None, "bytes that are not utf-8"),
-        (codecs.BOM_UTF8 + "é".encode("cp1252"), "é", "read as cp1252"),
+        "“é”".encode() + b"\xe9",
+        "こんにちは、世界。".encode("cp932"),
+        '<?xml version="1.0" encoding="cp932"?>こんにちは、世界。'.encode("cp932"),
+        codecs.BOM_UTF8 + "é".encode("cp1252"),
+        "café".encode("utf-16")[:-1],
     ],
 )
-def test_without_a_detector_no_encoding_is_guessed_beyond_windows_1252(data, text, words, monkeypatch):
-    monkeypatch.setattr("bs4.dammit.chardet_module", None)
-    text_read, (warning,) = read_text(write("t.csv", data))
-    assert text in (None, text_read)
-    assert words in warning
+def test_no_encoding_is_guessed_beyond_windows_1252(data):
+    with pytest.raises(SetupError, match=r"t\.csv: it is not a text file in .*; save it as UTF-8"):
+        read_text(write("t.csv", data))

@@ -39,23 +39,27 @@ def check_size(path: Path, limit: int, limit_in_words: str) -> int:
 
 
 def read_text(path: Path) -> tuple[str, list[str]]:
-    """Return the file's text with every line end as a newline, and a warning if its encoding was a guess."""
+    """Return the file's text with every line end as a newline, and a warning if it was taken for Windows-1252."""
     return decode(path.read_bytes(), display_path(path))
 
 
-def decode(data: bytes, name: str) -> tuple[str, list[str]]:
-    """Decode the bytes of the file called `name`, as `read_text` does."""
+def decode(data: bytes, name: str, encoding: str | None = None, way_out: str = "") -> tuple[str, list[str]]:
+    """Decode the bytes of the file called `name`, as `read_text` does. Raises SetupError, which ends in `way_out`."""
     from bs4.dammit import UnicodeDammit  # It is slow to import.
 
-    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
-    text = decoded.unicode_markup
-    assert text is not None  # Its last resort replaces the bytes that it cannot read.
-    encoding = str(decoded.original_encoding)
+    offered = [encoding] if encoding else [json.detect_encoding(data), "cp1252"]
+    decoded = UnicodeDammit(data, user_encodings=offered)
+    text = decoded.unicode_markup or ""
+    # The library goes on to ask whichever detector is installed, so only what a byte-order mark or we named is taken.
+    marked = decoded.detector.sniffed_encoding
+    is_named = decoded.original_encoding in map(decoded.find_codec, [marked] if marked else offered)
+    advice = f"save it as UTF-8{way_out}"
+    if text and (decoded.contains_replacement_characters or not is_named):
+        tried = marked or encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise SetupError(f"{name}: it is not a text file in {tried}; {advice}")
     warnings = []
-    if decoded.contains_replacement_characters:
-        warnings.append(f"{name} has bytes that are not {encoding}, which were replaced; save it as UTF-8")
-    elif not encoding.startswith(("utf-", "ascii")):
-        warnings.append(f"{name} is not UTF-8, so it was read as {encoding}; if that garbles it, save it as UTF-8")
+    if decoded.original_encoding == "cp1252" and not encoding:
+        warnings.append(f"{name} is not UTF-8, so it was read as cp1252; if that garbles it, {advice}")
     return text.replace("\r\n", "\n").replace("\r", "\n"), warnings
 
 

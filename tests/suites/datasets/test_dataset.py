@@ -240,7 +240,14 @@ texts = st.text(st.sampled_from("ab é€,;|\t\n\"'"), min_size=1, max_size=12).
 )
 def test_any_text_survives_any_dialect(messages, delimiter, encoding, quoting):
     content = delimited([HEADER, *([text, "bug"] for text in messages)], delimiter, quoting=quoting)
-    assert [case.input["text"] for case in load(content.encode(encoding))] == messages
+    try:
+        found = [case.input["text"] for case in load(content.encode(encoding))]
+    except SetupError as error:
+        found = str(error)
+    # A cell whose lines are each a whole row has the very bytes of a stray quote, so it alone may be refused.
+    rows_of = [f"{text}{delimiter}bug".split("\n") for text in messages if "\n" in text]
+    is_ambiguous = any(all(row.count(delimiter) == 1 for row in rows if row.strip()) for rows in rows_of)
+    assert found == messages or (is_ambiguous and "swallows the rows" in found)
 
 
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=4), st.booleans(), st.booleans())

@@ -157,8 +157,16 @@ def test_white_space_can_be_kept():
     assert not passes("  x", {"v": "  x"})
 
 
-def test_a_short_row_is_named():
-    write("d.csv", "text,v\na,1\nb\n")
-    dataset = {"path": "d.csv", "input": {"text": "text"}, "expect": {"v": "v"}}
-    result = run(BenchmarkSuite("s", target=lambda input, chat: {}, dataset=dataset))
-    assert 'd.csv:3: this row lacks the column "v"' in result.notes[0]
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("d.csv", "text,v\na,1\nb\n", 'd.csv:3: this row lacks the column "v"'),
+        ("d.jsonl", '{"text": "a", "v": 1}\n{"text": "b", "vv": 1}', 'd.jsonl:2: this row lacks the column "v"'),
+        ("d.jsonl", '{"text": "a", "v": 1}\n{"txt": "b", "v": 1}', 'd.jsonl:2: this row lacks the column "text"'),
+    ],
+)
+def test_a_row_that_lacks_a_needed_column_is_a_mistake(name, content, words):
+    write(name, content)
+    dataset = {"path": name, "input": {"text": "text"}, "expect": {"v": "v"}}
+    with pytest.raises(SetupError, match=words):
+        run(BenchmarkSuite("s", target=lambda input, chat: {}, dataset=dataset))

@@ -9,7 +9,7 @@ import pytest
 
 from forge_lcdl import SetupError
 from forge_lcdl.benchmarks import load_suite
-from forge_lcdl.suites.datasets import limits
+from forge_lcdl.suites.datasets import limits, tables
 
 from support import run, write
 
@@ -83,9 +83,46 @@ def test_stray_quotes_in_a_tsv_lose_no_row(texts):
     assert [case.input["text"] for case in suite.cases] == texts
 
 
-def test_stray_quotes_in_a_csv_get_a_warning():
-    suite = load("d.csv", 'text,label\n"open,bug\nlost,bug\n5",bug\nlast,billing\n')
-    assert "d.csv:2: a quoted cell seems to hold other rows" in run(suite).notes[0]
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\n"open,bug\nlost,bug\n5",bug\nlast,billing\n',
+        'text,label\n"open,bug\n5",bug\n"Well, last",billing\n',
+        'text, label\n"open, bug\n\n5", bug\nlast, billing\n',
+        'label;text\nbug;"open\nbug;5"\nbilling;last\n',
+    ],
+)
+def test_a_quote_that_swallows_rows_is_a_mistake(content):
+    with pytest.raises(SetupError, match=r"d\.csv:2: a quote here swallows the rows"):
+        load("d.csv", content)
+
+
+@pytest.mark.parametrize("text", ["Hello,\nplease help", "Hi, team\nhelp", "I paid 1,200\ntwice", "a,b\nc,d"])
+def test_a_cell_of_several_lines_is_not_taken_for_rows(text):
+    assert pairs(load("d.csv", f'text,label\n"{text}",bug\nlast,billing\n')) == [[text, "bug"], ["last", "billing"]]
+
+
+def test_a_row_may_lack_a_column_that_decides_nothing():
+    suite = load("d.csv", "text,label,team,note\nPay twice,billing,a,b\nIt crashed,bug\n", slices=["team"])
+    assert pairs(suite) == PAIRS
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("shift_jis", "返金。"), ("Windows-1251", "Сбой"), ("cp1252", "é")])
+def test_a_dataset_may_name_its_encoding(encoding, text):
+    suite = load("d.csv", f"text,label\n{text},bug\nb,billing\n".encode(encoding), encoding=encoding)
+    assert pairs(suite)[0] == [text, "bug"]
+    assert not suite._file_warnings
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "klingon", "hex"])
+def test_a_named_encoding_that_does_not_fit_is_a_mistake(encoding):
+    with pytest.raises(SetupError, match=f"not a text file in {encoding}; .*`dataset.encoding`"):
+        load("d.csv", "text,label\né,bug\nb,billing\n".encode(), encoding=encoding)
+
+
+def test_a_large_file_may_have_a_character_across_the_end_of_its_first_part(monkeypatch):
+    monkeypatch.setattr(tables, "_LARGE", len("text,label\n".encode("utf-8-sig")) + 1)
+    assert pairs(load("d.csv", "text,label\né,bug\nb,billing\n".encode("utf-8-sig")))[0] == ["é", "bug"]
 
 
 def test_labels_from_the_data_are_unified_and_a_typo_is_noted():

@@ -53,17 +53,18 @@ class Dataset:
         self._column_warnings: dict[tuple[str, str], str] = {}
         self._take_columns(settings)
         self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
-        wanted = [*self.columns["input"].values(), *self.columns["expect"].values(), *self._extras.values()]
-        wanted += [column for column in self.key_columns.values() if column not in wanted]
+        self._input_shape = Shape.of(task.input_schema if task else {})
+        needed = [column for field, column in self.columns["input"].items() if not self._is_optional(field)]
+        needed += self.columns["expect"].values()
+        needed += [column for key, column in self.key_columns.items() if key not in self._extras]
         self._slice_columns = [str(column) for column in settings.get("slices", ())]
-        wanted += [column for column in self._slice_columns if column not in wanted]
+        wanted = [*self.columns["input"].values(), *needed, *self._extras.values(), *self._slice_columns]
         # `cases` fills this in.
         self.unsliced_columns: list[str] = []
         layout = _layout_of(settings)
         self._trims = layout.trim
-        self._table = Table(path, wanted, layout)
+        self._table = Table(path, wanted, layout, needed)
         self.warnings = self._table.warnings
-        self._input_shape = Shape.of(task.input_schema if task else {})
         self._marks_in = cache(self._decimal_marks_in)
         self._has_day_first = cache(lambda column: has_day_first(self._texts_in(column)))
 
@@ -86,7 +87,8 @@ class Dataset:
     def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield each valid row's file and line, and its case with the keys that a suite file's cases have."""
         found = list(self._valid_rows(mistakes))
-        self.warnings.extend(self._likely_slips())
+        for (column, _), warning in self._column_warnings.items():
+            self.warnings.append(f"{self._table.name}: the column {quote(column)} {warning}")
         slice_values = [case["_slices"] for _, case in found]
         _unify_spellings(self._slice_columns, slice_values)
         self.unsliced_columns = _unsliceable(self._slice_columns, slice_values)
@@ -217,22 +219,11 @@ class Dataset:
             if isinstance(row, dict) and isinstance(row[column], str):
                 yield row[column].strip()
 
-    def _likely_slips(self) -> Iterator[str]:
-        """Yield the warnings that are known only once every row has been read."""
-        name = self._table.name
-        for column, lines in self._table.lacking.items():
-            if column not in self._extras.values():
-                first, *others = lines
-                more = f", as do {len(others):,} more" if others else ""
-                yield f"{name}:{first}: this row lacks the column {quote(column)}{more}; it was read as empty"
-        for (column, _), warning in self._column_warnings.items():
-            yield f"{name}: the column {quote(column)} {warning}"
-
 
 def _layout_of(settings: Mapping[str, Any]) -> Layout:
     sheet = str(settings["sheet"]) if "sheet" in settings else None
     columns = [str(column) for column in settings.get("columns", ())]
-    return Layout(sheet, settings.get("rows"), columns, settings.get("trim", True))
+    return Layout(sheet, settings.get("rows"), columns, settings.get("trim", True), settings.get("encoding"))
 
 
 def _shape_at(output: Shape, field: str) -> Shape:

@@ -3,7 +3,6 @@
 import gzip
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -46,17 +45,22 @@ class Layout(NamedTuple):
     rows: str | None = None
     columns: Sequence[str] = ()
     trim: bool = True
+    encoding: str | None = None
 
 
 class Table:
-    """Read a dataset file. Each call of `rows` parses it afresh, so that its rows need not be held in memory."""
+    """Read a dataset file. Each call of `rows` parses it afresh, so that its rows need not be held in memory.
 
-    def __init__(self, path: Path, columns: Sequence[str], layout: Layout = Layout()) -> None:
+    A row must have each column that is `needed`. Any other column that it lacks is read as empty.
+    """
+
+    def __init__(
+        self, path: Path, columns: Sequence[str], layout: Layout = Layout(), needed: Sequence[str] = ()
+    ) -> None:
         self.name = display_path(path)
         self.delimiter: str | None = None
         self.warnings: list[str] = []
-        # `rows` notes here the lines that lack each column altogether, as a short row does.
-        self.lacking: dict[str, dict[int, None]] = defaultdict(dict)
+        self._needed = needed
         self._path = path
         self._is_gzipped = path.suffix.lower() == ".gz"
         self._format = (path.with_suffix("") if self._is_gzipped else path).suffix.lower()
@@ -95,6 +99,8 @@ class Table:
             raise SetupError(f"{self.name}: only a workbook has a sheet to pick")
         if self._layout.rows is not None and self._format != ".json":
             raise SetupError(f"{self.name}: only a .json file has its rows under a key")
+        if self._layout.encoding is not None and self._format not in _TEXT_FORMATS:
+            raise SetupError(f"{self.name}: only a text file has an encoding to name; remove `dataset.encoding`")
         check_size(self._path, limits.MAX_BYTES, "1 GiB for a dataset")
         with self._path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
@@ -105,8 +111,9 @@ class Table:
             size = self._unpacked_size()
             if size > _LARGE:
                 # Check the start of a large file first. If that alone has too many rows, the rest need never be in
-                # memory.
-                self._take_text(self._bytes(_LARGE))
+                # memory. The cut may split a character, so only the whole file can show that it is unreadable.
+                with suppress(SetupError):
+                    self._take_text(self._bytes(_LARGE))
                 limits.check_rows(self.name, self._count_rows())
             self._take_text(self._bytes(size))
         except (OSError, EOFError, zlib.error) as error:
@@ -128,7 +135,8 @@ class Table:
             return file.read(count)
 
     def _take_text(self, data: bytes) -> None:
-        self._text, self.warnings = decode(data, self.name)
+        way_out = ", or name its encoding in `dataset.encoding`"
+        self._text, self.warnings = decode(data, self.name, self._layout.encoding, way_out)
         if self._format in (".csv", ".tsv"):
             is_tsv = self._format == ".tsv"
             self._delimited = Delimited(
@@ -181,16 +189,17 @@ class Table:
                 yield number, f"this row has {len(cells)} cells, but {expected}; {quoting}"
             elif list(cells) != list(header):
                 found = {column: cells[place] for column, place in places.items() if place < len(cells)}
-                yield number, self._with_missing_columns(number, found)
+                yield number, self._with_missing_columns(found)
 
-    def _with_missing_columns(self, line: int, found: dict[str, Any]) -> dict[str, Any]:
-        """Give None to each column that the row lacks, and note the line in `lacking`."""
+    def _with_missing_columns(self, found: dict[str, Any]) -> dict[str, Any] | str:
+        """Give None to each column that the row lacks, or else return the text of what is wrong with the row."""
         for column in self._wanted.columns:
             if found.get(column, MISSING) is MISSING:
-                found[column] = None
                 # A workbook stores no empty cells, so a short row is normal there.
-                if self._format != ".xlsx":
-                    self.lacking[column][line] = None
+                if column in self._needed and self._format != ".xlsx":
+                    empty = "null" if self.has_types else "an empty cell"
+                    return f"this row lacks the column {quote(column)}; give it a value, or {empty} if it has none"
+                found[column] = None
         return found
 
     def _items(self) -> Iterator[tuple[int, Any]]:
@@ -224,7 +233,7 @@ class Table:
                     names.update(dict.fromkeys(paths_in(item)))
                 found = self._in_object(item, keys, places_by_keys[keys])
                 names.update(dict.fromkeys(column for column in found if found[column] is not MISSING))
-                rows.append((number, self._with_missing_columns(number, found)))
+                rows.append((number, self._with_missing_columns(found)))
         if names and len(self._wanted.positions(list(names))) < len(self._wanted.columns):
             first_line, _ = rows[0]
             raise self._wanted.missing(first_line, list(names))

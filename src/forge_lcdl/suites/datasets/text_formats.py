@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -35,50 +35,53 @@ class Delimited:
         self._trims = trims
         # In a tie the first one wins.
         candidates = "\t,;|" if is_tsv else ",;\t|"
-        self.delimiter = max(candidates, key=lambda delimiter: self._best_line_with(delimiter, fitness))
-        self._has_quoting = True
-        if '"' in text:
+        headers = {delimiter: self._best_line_with(delimiter, fitness) for delimiter in candidates}
+        self.delimiter = max(headers, key=lambda delimiter: fitness(headers[delimiter]))
+        header_line, header = headers[self.delimiter]
+        self._width = len(header)
+        # Prose has a space after a comma, and a number has three digits. A row has neither, unless its header does.
+        is_spaced = f"{self.delimiter} " in next(islice(lines_of(text), header_line - 1, None), "")
+        self._row_delimiter = re.compile(re.escape(self.delimiter) + ("" if is_spaced else r"(?!\s|(?<=\d,)\d{3}\b)"))
+        self._quoting: int = csv.QUOTE_MINIMAL
+        if self.delimiter == "\t" and '"' in text:
             self._settle_quoting()
 
     def lines(self) -> Iterator[Line]:
-        """Yield each line that is not empty. Raises SetupError where a quoted cell is not closed."""
-        quoting = csv.QUOTE_MINIMAL if self._has_quoting else csv.QUOTE_NONE
-        return self._read(self._text, delimiter=self.delimiter, strict=True, quoting=quoting)
+        """Yield each line that is not empty. Raises SetupError where a quote is not closed, or swallows rows."""
+        for number, cells in self._read(self._text, delimiter=self.delimiter, strict=True, quoting=self._quoting):
+            if any("\n" in cell and self._holds_rows(cells, place) for place, cell in enumerate(cells)):
+                advice = 'write a stray quote twice inside quotes ("5"""), or use .jsonl if it is all one cell'
+                raise SetupError(f"{self._name}:{number}: a quote here swallows the rows below it; {advice}")
+            yield number, cells
 
-    def _best_line_with(self, delimiter: str, fitness: Callable[[Line], tuple[int, int]]) -> tuple[int, int]:
-        best = (0, 0)
+    def _best_line_with(self, delimiter: str, fitness: Callable[[Line], tuple[int, int]]) -> Line:
+        best: Line = (1, [])
         # If this is the right delimiter, `lines` reports the error later.
         with suppress(SetupError):
             lines = self._read(self._text[:_HEADER_SEARCH_CHARS], delimiter=delimiter)
             for line in islice(lines, limits.ROWS_ABOVE_HEADER):
-                best = max(best, fitness(line))
+                best = max(best, line, key=fitness)
         return best
 
     def _settle_quoting(self) -> None:
-        """Decide whether quotes enclose cells or are plain text, since a stray quote would join rows.
+        """Read a TSV's quotes as text if they would join or break lines that are each a whole row.
 
         Spreadsheets quote the cells of a TSV, but most other programs write them as they are.
         """
-        widths = {line.count(self.delimiter) for line in lines_of(self._text) if not line.isspace()}
-        has_one_row_per_line = len(widths) == 1 and widths != {0}
-        is_tsv = self.delimiter == "\t"
-        if not is_tsv and not has_one_row_per_line:
-            return
-        try:
-            joining = next((number for number, cells in self.lines() if any(map(self._may_hold_rows, cells))), None)
-        except SetupError:
-            self._has_quoting = not (is_tsv and has_one_row_per_line)
-            return
-        if joining and is_tsv and has_one_row_per_line:
-            self._has_quoting = False
-            self.warnings.append(f"{self._name}:{joining}: this quote was read as text, as each line is a whole row")
-        elif joining:
-            self.warnings.append(
-                f"{self._name}:{joining}: a quoted cell seems to hold other rows; is its quote a slip?"
-            )
+        widths = {line.count("\t") for line in lines_of(self._text) if not line.isspace()}
+        if len(widths) == 1 and widths != {0}:
+            with suppress(SetupError):
+                if not any("\n" in cell and "\t" in cell for _, cells in self.lines() for cell in cells):
+                    return
+            self._quoting = csv.QUOTE_NONE
+            self.warnings.append(f"{self._name}: its quotes were read as text, as each line is a whole row")
 
-    def _may_hold_rows(self, cell: str) -> bool:
-        return "\n" in cell and self.delimiter in cell
+    def _holds_rows(self, cells: Sequence[str], place: int) -> bool:
+        """Tell whether each line of the cell at this place would be a whole row, were its quotes plain text."""
+        cell = cells[place]
+        unquoted = self.delimiter * place + cell + self.delimiter * (len(cells) - place - 1)
+        widths = {line.count(self.delimiter) + 1 for line in unquoted.split("\n") if line.strip()}
+        return widths == {self._width} and bool(self._row_delimiter.search(cell))
 
     def _read(self, text: str, **dialect: Any) -> Iterator[Line]:
         earlier_limit = csv.field_size_limit(limits.MAX_BYTES)
