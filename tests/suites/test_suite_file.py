@@ -183,11 +183,20 @@ def test_any_text_gives_a_named_mistake(text, name):
     assert mistakes_in(text, name).startswith(name)
 
 
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [("name: Café\n".encode("cp1252"), "read as cp1252"), ("name: ”".encode() + b"\xe9\n", "were replaced")],
-)
-def test_an_encoding_that_was_guessed_gets_a_warning(content, words, monkeypatch):
-    monkeypatch.setattr("bs4.dammit.chardet_module", None)
-    suite = load_suite(write("s.lcdl.yaml", content + f"{HEAD}{CASE}".encode()))
-    assert words in run(suite).notes[0]
+def test_windows_1252_gets_a_warning():
+    suite = load_suite(write("s.lcdl.yaml", f"name: Café\n{HEAD}{CASE}".encode("cp1252")))
+    assert suite.name == "Café"
+    assert "read as cp1252" in run(suite).notes[0]
+
+
+def test_bytes_of_no_known_encoding_are_a_mistake():
+    assert "s.lcdl.yaml: it is not a text file in UTF-8" in mistakes_in("name: ”".encode() + b"\xe9\n")
+
+
+def test_an_expectation_that_cannot_fail_has_its_line():
+    found = mistakes_in(f"{HEAD}{CASE}    expect:\n      label: {{$regex: '.*'}}\n")
+    assert found.startswith('s.lcdl.yaml:7: expect.label: $regex ".*" matches any text')
+
+
+def test_models_may_be_an_empty_list():
+    assert list(load_suite(write("s.lcdl.yaml", f"models: []\n{HEAD}{CASE}")).models) == []

@@ -1,6 +1,7 @@
 """Find the mistakes in a case: in its settings, its input, its fake replies and its expectations.
 
-An expectation is a mistake if a matcher in it is malformed, or if no output that fits the task's schema could match it.
+An expectation is a mistake if a matcher in it is malformed, if no output that fits the task's schema could match it, or
+if it cannot fail.
 """
 
 import re
@@ -20,6 +21,7 @@ from forge_lcdl.suites.expect import (
     is_matcher,
     judge_places,
     judge_problems,
+    parts_of,
     sought_text,
     without_absent_fields,
 )
@@ -27,6 +29,9 @@ from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, is_list, payl
 
 _MARK = re.compile(r"[^\W\d_][\w-]*")
 _MARKS_WITH_ARGUMENTS = {"filterwarnings", "parametrize", "skipif", "timeout", "usefixtures"}
+_LOOKS_AROUND = re.compile(r"\(\?<?[!=]|\\B")
+_END_ANCHOR = re.compile(r"\$|\\[Zz]")
+_ANY_TEXT_TO_THE_END = re.compile(r"(\(\?\w+\))?(\^|\\A)\(?(\.|\[\\s\\S\])\*\??\)?(\$|\\[Zz])")
 _CALLS: Schema = {
     "type": "array",
     "items": {
@@ -122,8 +127,10 @@ def _content_problems(suite: BenchmarkSuite, case: BenchmarkCase) -> Iterator[Pr
         if task.is_text and case.expect is not None:
             yield from _text_problems(case.expect, shape)
             return
-    if case.expect is not None:
-        yield from expectation_problems(without_absent_fields(case), shape, ("expect",))
+    expected = without_absent_fields(case)
+    # A row that expects each of its fields to be left out can fail, although nothing of it remains here.
+    if expected is not None and (expected or not case.expect):
+        yield from expectation_problems(expected, shape, ("expect",))
 
 
 def _text_problems(expected: Any, shape: Shape) -> list[Problem]:
@@ -148,6 +155,42 @@ def _probe_problems(case: BenchmarkCase) -> Iterator[Problem]:
 
 
 def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+    """Yield each reason why no valid output could match, or else why none could fail."""
+    found = list(_ruled_out(expected, shape, path))
+    yield from found or _sure_matches(expected, shape, path, is_whole=True)
+
+
+def _sure_matches(expected: Any, shape: Shape, path: KeyPath, *, is_whole: bool = False) -> Iterator[Problem]:
+    """Yield each part that cannot fail. A nested {} can, since it asks for an object that may be missing."""
+    if is_whole and expected == {}:
+        yield Problem(path, "{} matches any object, so it cannot fail; name a field that the output must have")
+    elif is_matcher(expected):
+        if "$regex" in expected and _matches_anything(composed(expected["$regex"])):
+            cause = f"$regex {quote(expected['$regex'])} matches any text, so it cannot fail"
+            yield Problem(path, f"{cause}; write a pattern that a wrong answer does not match")
+        text = sought_text(expected.get("$contains"))
+        if text is not None and not text.strip() and shape.types != {"array"}:
+            yield Problem(path, "a blank $contains tells no answer from another; give the text that must be there")
+        for option in expected.get("$one_of", ()):
+            yield from _sure_matches(option, shape, path, is_whole=is_whole)
+        yield from _sure_matches(expected.get("$unordered"), shape, path)
+        yield from _sure_matches(expected.get("$contains"), shape.at((0,)), path)
+    elif isinstance(expected, dict | list | tuple):
+        for key, value in parts_of(expected):
+            if isinstance(value, dict | list | tuple):
+                yield from _sure_matches(value, shape.at((key,)), (*path, key))
+
+
+def _matches_anything(pattern: str) -> bool:
+    """Tell whether a search finds the pattern in every text. A doubt counts as no, so that no sound one is refused."""
+    if _LOOKS_AROUND.search(pattern) or not re.search(pattern, ""):
+        return False
+    # Every text holds the empty text, so the pattern can fail only if it ties that to both the start and the end.
+    has_a_free_end = not _END_ANCHOR.search(pattern) or any(not found[0] for found in re.finditer(pattern, "\0"))
+    return has_a_free_end or bool(_ANY_TEXT_TO_THE_END.fullmatch(pattern))
+
+
+def _ruled_out(expected: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
     """Yield each reason why no valid output could match: a malformed matcher, or a value that is ruled out."""
     if is_matcher(expected):
         yield from _matcher_problems(expected, shape, path)
@@ -161,12 +204,9 @@ def expectation_problems(expected: Any, shape: Shape, path: KeyPath = ()) -> Ite
     elif not _allows(shape, kind):
         wanted = type_words(shape.types)
         yield Problem(path, f"must be {wanted}, not {quote(expected)}")
-    elif kind == "object":
-        for key, value in expected.items():
+    else:
+        for key, value in parts_of(expected):
             yield from _member_problems(key, value, shape, path)
-    elif kind == "array":
-        for index, value in enumerate(expected):
-            yield from _member_problems(index, value, shape, path)
 
 
 def _misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
@@ -174,12 +214,9 @@ def _misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iter
     if is_matcher(expected):
         for name, argument in expected.items():
             yield from _misplacements(name, argument, shape, path)
-    elif isinstance(expected, dict):
-        for key, value in expected.items():
+    else:
+        for key, value in parts_of(expected):
             yield from _misplaced_matchers(value, shape.at((key,)), (*path, key))
-    elif isinstance(expected, list | tuple):
-        for index, value in enumerate(expected):
-            yield from _misplaced_matchers(value, shape.at((index,)), (*path, index))
 
 
 def _misplacements(name: str, argument: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
@@ -206,7 +243,7 @@ def _member_problems(key: str | int, expected: Any, holder: Shape, path: KeyPath
     spelt = as_spelt_in(dict.fromkeys(holder.keys), key)
     shape = holder.at(holder.path_of(spelt) if isinstance(spelt, str) else (spelt,))
     if shape.is_possible:
-        yield from expectation_problems(expected, shape, (*path, key))
+        yield from _ruled_out(expected, shape, (*path, key))
     else:
         cause = f"the output has no field {quote(key)}{suggestion(str(key), holder.keys)}"
         yield Problem((*path, key), cause, "unknown_field")
@@ -231,16 +268,16 @@ def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> I
             if not argument:
                 yield Problem(path, "$one_of must not be empty")
             for option in argument:
-                yield from expectation_problems(option, shape, path)
+                yield from _ruled_out(option, shape, path)
         elif name == "$max_length" and argument < 0:
             yield Problem(path, "$max_length must not be negative")
         elif name == "$judge" and not argument.strip():
             yield Problem(path, "$judge takes a rubric, which says what a good output is like")
         elif name in ("$unordered", "$not"):
-            yield from expectation_problems(argument, shape, path)
+            yield from _ruled_out(argument, shape, path)
         elif name == "$contains":
             items = shape.at((0,)) if shape.types == {"array"} else ANY_SHAPE
-            yield from expectation_problems(argument, items, path)
+            yield from _ruled_out(argument, items, path)
 
 
 def _expected_call_problems(expected: Any) -> Iterator[Problem]:

@@ -325,7 +325,7 @@ def rubrics_in(expected: Any, path: KeyPath = ()) -> list[Rubric]:
         if is_judged(expected.get("$not")):
             rubrics.append(Rubric(expected["$not"]["$judge"], path, wanted=False))
     else:
-        for key, part in _parts(expected):
+        for key, part in parts_of(expected):
             if isinstance(part, dict | list | tuple):
                 rubrics += rubrics_in(part, (*path, key))
     return rubrics
@@ -345,14 +345,15 @@ def judge_problems(expected: Any, *, has_judge: bool, path: KeyPath = ()) -> Ite
 
 def judge_places(expected: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
     """Yield the path of every `$judge`, whether or not it is allowed there."""
-    for key, part in _parts(expected):
+    for key, part in parts_of(expected):
         if key == "$judge":
             yield (*path, key)
         elif isinstance(part, dict | list | tuple):
             yield from judge_places(part, (*path, key))
 
 
-def _parts(expected: Any) -> list[tuple[Any, Any]]:
+def parts_of(expected: Any) -> list[tuple[Any, Any]]:
+    """List the members of an object or the items of a list, each with its key. Any other value has none."""
     if isinstance(expected, dict):
         return list(expected.items())
     if isinstance(expected, list | tuple):

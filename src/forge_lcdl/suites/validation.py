@@ -4,6 +4,7 @@ This file checks a suite's settings and the names in its gate. `case_validation`
 """
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
@@ -77,6 +78,10 @@ def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
     assert locator is not None
     if not suite.cases:
         _report_no_cases(suite, locator, mistakes)
+    checked = next((case for case in suite.cases if case.check), None)
+    if checked and sys.flags.optimize:
+        cause = "asserts are off, so a `check` could pass any output; run Python without -O or PYTHONOPTIMIZE"
+        mistakes.add(checked.location or locator.where(), cause)
     variants_of: dict[tuple[str, str], list[str]] = defaultdict(list)
     variants = variant_suites(suite) or {"": suite}
     for name, variant in variants.items():
