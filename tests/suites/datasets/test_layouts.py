@@ -102,6 +102,11 @@ def test_a_cell_of_several_lines_is_not_taken_for_rows(text):
     assert pairs(load("d.csv", f'text,label\n"{text}",bug\nlast,billing\n')) == [[text, "bug"], ["last", "billing"]]
 
 
+def test_a_greeting_is_not_taken_for_a_row_where_spaces_follow_the_commas():
+    suite = load("d.csv", 'text, label\n"Hello,\nit crashed", bug\nlast, billing\n')
+    assert pairs(suite)[0] == ["Hello,\nit crashed", "bug"]
+
+
 def test_a_row_may_lack_a_column_that_decides_nothing():
     suite = load("d.csv", "text,label,team,note\nPay twice,billing,a,b\nIt crashed,bug\n", slices=["team"])
     assert pairs(suite) == PAIRS

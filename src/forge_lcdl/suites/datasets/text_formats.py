@@ -41,7 +41,8 @@ class Delimited:
         self._width = len(header)
         # Prose has a space after a comma, and a number has three digits. A row has neither, unless its header does.
         is_spaced = f"{self.delimiter} " in next(islice(lines_of(text), header_line - 1, None), "")
-        self._row_delimiter = re.compile(re.escape(self.delimiter) + ("" if is_spaced else r"(?!\s|(?<=\d,)\d{3}\b)"))
+        prose = r"\n" if is_spaced else r"\s|(?<=\d,)\d{3}\b"
+        self._row_delimiter = re.compile(f"{re.escape(self.delimiter)}(?!{prose})")
         self._quoting: int = csv.QUOTE_MINIMAL
         if self.delimiter == "\t" and '"' in text:
             self._settle_quoting()
