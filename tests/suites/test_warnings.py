@@ -121,10 +121,8 @@ class Visits(pydantic.BaseModel):
         {"task": "extract_schema_from_text", "input": {"schema": Visits, "text": "x"}},
     ],
 )
-@pytest.mark.parametrize(
-    ("zone", "warnings"), [("Z", []), ("", ["at[] breaks the format date-time, though its pydantic model accepts it"])]
-)
-def test_a_pydantic_model_decides_its_own_formats(settings, zone, warnings):
+@pytest.mark.parametrize("zone", ["Z", ""])
+def test_a_pydantic_model_decides_its_own_formats(settings, zone):
     case = BenchmarkCase("a", fake={"at": [f"2025-03-04T10:00:00{zone}"] * 2})
     (row,) = run(BenchmarkSuite("s", cases=[case], **settings)).case_results
     assert (row.outcome, row.warnings) == ("passed", warnings)

@@ -89,7 +89,6 @@ def make_row(
         raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
         case_digest=_case_digest(case),
         location=case.location,
-        warnings=list(dict.fromkeys(scored.warnings)),
         scores=figures.scores,
         tags=figures.tags,
         fields=figures.fields,

@@ -19,8 +19,7 @@ from forge_lcdl.runner.plan import Resources
 from forge_lcdl.runner.trial import Attempt, bad_arguments, first_fault
 from forge_lcdl.runner.user_code import call_user_code, failure_from
 from forge_lcdl.suites.expect import as_read_for, differences, matches
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
-from forge_lcdl.suites.warnings import output_warnings
+from forge_lcdl.suites.model import BenchmarkCase
 from forge_lcdl.verdicts.results import VALID
 
 _DIFFERENCES_SHOWN = 3
@@ -29,13 +28,12 @@ _UNREAD_VERDICT = "the test never looked at a verdict of the judge's: assert it"
 
 class Scored(NamedTuple):
     failure: Failure | None = None
-    warnings: Sequence[str] = ()
     scores: Mapping[str, float] = {}
 
 
-def score(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
+def score(case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
     """Find why an attempt's output is not right, if it is not, and give a valid output its scores."""
-    scored = _right_or_wrong(suite, case, attempt, resources)
+    scored = Scored(_why_wrong(case, attempt, resources))
     stated = attempt.expectations
     judgement = attempt.judgement
     if judgement and judgement.failure and not first_fault(attempt.replies):
@@ -68,20 +66,18 @@ def is_ready_for_judge(case: BenchmarkCase, attempt: Attempt, redactor: Redactor
     return case.expect_calls is None or not _wrong_calls(case.expect_calls, attempt.replies, redactor)
 
 
-def _right_or_wrong(suite: BenchmarkSuite, case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored:
+def _why_wrong(case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Failure | None:
     if isinstance(attempt.result, Err):
-        return Scored(attempt.result.error)
+        return attempt.result.error
     output = attempt.result.value
-    warnings = output_warnings(suite, case, output)
-    if case.expect_calls is not None:
-        failure = _wrong_calls(case.expect_calls, attempt.replies, resources.redactor)
-        if failure:
-            return Scored(failure, warnings)
+    failure = (
+        None if case.expect_calls is None else _wrong_calls(case.expect_calls, attempt.replies, resources.redactor)
+    )
+    if failure:
+        return failure
     if case.expect is not None and not matches(*as_read_for(case, output)):
-        return Scored(mismatch(*as_read_for(case, output), resources.redactor), warnings)
-    if case.check is None:
-        return Scored(None, warnings)
-    return Scored(run_check(case.check, case, output, resources.loop), warnings)
+        return mismatch(*as_read_for(case, output), resources.redactor)
+    return run_check(case.check, case, output, resources.loop) if case.check else None
 
 
 def _wrong_calls(expected: Any, replies: Sequence[Response], redactor: Redactor) -> Failure | None:

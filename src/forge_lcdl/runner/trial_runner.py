@@ -101,7 +101,7 @@ class TrialRunner:
         ):
             cause = f"{attempt.result.error.message}, before any model had answered"
             attempt = attempt._replace(result=Err(failure_of("exception", cause)))
-        scored = score(self.plan.suite_for(trial), case, attempt, self._resources)
+        scored = score(case, attempt, self._resources)
         row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
         diagnostics = TrialDiagnostics(attempt.has_fixture_reply, self._unreplaced_fixture(trial, attempt))
         if not row.ok:

@@ -103,7 +103,7 @@ class BenchmarkSuite:
             raise SetupError(f"suite {self.suite_id}: cases: must be a list, not {quote(self.cases, 60)}")
         if isinstance(self.max_attempts, float) and self.max_attempts % 1 == 0:
             object.__setattr__(self, "max_attempts", int(self.max_attempts))
-        object.__setattr__(self, "models", self.models or ())
+        object.__setattr__(self, "models", NOT_NAMED if self.models is None else self.models)
         object.__setattr__(self, "name", self.name or self.suite_id)
         object.__setattr__(self, "cases", tuple(self.cases))
 

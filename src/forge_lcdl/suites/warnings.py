@@ -1,13 +1,8 @@
 """Warn of what makes a suite's score mean less than it seems to. A warning never changes a verdict."""
 
-import re
-from typing import Any
-
 from forge_lcdl._util.errors import SetupError
-from forge_lcdl._util.json import path_text
-from forge_lcdl._util.text import listing, one_line, plural
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, payload_of, task_of
-from forge_lcdl.tasks.answers import broken_formats
+from forge_lcdl._util.text import listing, plural
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite
 
 _IDS_SHOWN = 3
 
@@ -30,18 +25,6 @@ def suite_warnings(suite: BenchmarkSuite, *, has_gate: bool) -> list[str]:
     if has_gate and unchecked:
         warnings.append("only validity was checked, as no case has an `expect`, `expect_calls` or `check`")
     return warnings
-
-
-def output_warnings(suite: BenchmarkSuite, case: BenchmarkCase, output: Any) -> list[str]:
-    """List a line for each field of a valid output that breaks its format. Equal faults give equal lines."""
-    if suite.target or case.case_mode == "dogfood":
-        return []
-    schema = task_of(suite, case).output_schema(payload_of(suite, case))
-    warnings = []
-    for path, name in broken_formats(schema, output):
-        field = re.sub(r"\[\d+\]", "[]", path_text(path)) or "the output"
-        warnings.append(f"{one_line(field, 80)} breaks the format {name}, though its pydantic model accepts it")
-    return list(dict.fromkeys(warnings))
 
 
 def _checks_nothing(case: BenchmarkCase) -> bool:

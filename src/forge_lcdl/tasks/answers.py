@@ -272,31 +272,6 @@ def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) 
     return problems(schema, output, in_branches=in_branches, compiled=compiled)
 
 
-def broken_formats(schema: Schema, output: Any) -> list[tuple[KeyPath, str]]:
-    """List the path and the format of each value that breaks its format, in an output that is otherwise valid."""
-    validators = _format_validators(schema_text(schema))
-    if validators is None:
-        return []
-    found = []
-    for error in validators.every_format.iter_errors(output):
-        for cause in _format_errors(error):
-            found.append((tuple(cause.instance_path), cause.kind.as_dict()["format"]))
-    return found
-
-
-def _format_errors(error: "ValidationError") -> list["ValidationError"]:
-    """Reduce an error to the errors of format that cause it. There are none if anything else is wrong."""
-    if error.kind.name == "format":
-        return [error]
-    found = []
-    for branch in branches_of(error):
-        causes = [_format_errors(inner) for inner in branch]
-        if all(causes):
-            for cause in causes:
-                found.extend(cause)
-    return found
-
-
 def _with_offered_spelling(schema: Schema, output: Any) -> Any:
     """Respell each label as the schema offers it, where the two differ only in how accents are encoded."""
     if dumps(output).isascii():
