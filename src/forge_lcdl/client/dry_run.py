@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from forge_lcdl._util.secrets import Redactor
-from forge_lcdl.client.replay import ReplayClient, slot_of
+from forge_lcdl.client.replay import ReplayClient, slot_of, with_settings
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import APP_MODEL, Caller, Request, Response, Scope, failed
 from forge_lcdl.env import read_certificator_profile
@@ -66,7 +66,7 @@ class DryRunClient(ReplayClient):
             for entry in self.recording_of(scope).entries():
                 if entry["suite"] == scope.suite_id and ("judge" in entry["request"]) == of_judge:
                     reply = restored(entry["reply"], None)
-                    others.append(replace(reply, cost_usd=None))
+                    others.append(replace(reply, cost_usd=None, extras=None))
                     own += [reply] if entry["sent"].get("model") == sent_as else []
             self._typical_costs[key] = self._cost_of(scope, model, own or others)
         return self._typical_costs[key]
@@ -74,6 +74,8 @@ class DryRunClient(ReplayClient):
     def _cost_of(self, scope: Scope, model: str, replies: Sequence[Response]) -> float | None:
         """Work out their mean cost: at today's price, or else as it was recorded."""
         settings = self._settings.of(scope, model)
-        costs = [settings.cost(reply.usage) if settings.price else reply.cost_usd for reply in replies]
-        known = [cost for cost in costs if cost is not None]
+        replies = [with_settings(reply, settings) for reply in replies]
+        if any(reply.extras and reply.cost_usd is None for reply in replies):
+            return None  # These are the dearer replies, so the mean of the others would be too low.
+        known = [reply.cost_usd for reply in replies if reply.cost_usd is not None]
         return fmean(known) if known else None

@@ -116,7 +116,7 @@ class Gateway:
         reply = found.reply if isinstance(found, Refusal) else found
         if reply.ok and not has_ended:
             reply = failed("gateway_error", "the stream broke off before its end", retry="backoff", usage=reply.usage)
-        reply = self._pricing.priced(self._in_view_of_url(reply, sent.url), api.usage(whole), http.headers)
+        reply = self._pricing.priced(self._in_view_of_url(reply, sent.url), api, whole, http.headers)
         reply = replace(reply, source="live", seconds=seconds, http=http if app else None)
         return replace(found, reply=reply) if isinstance(found, Refusal) else reply
 

@@ -12,7 +12,7 @@ from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.text import plural
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Request, Response, failed
-from forge_lcdl.providers.usage import total_usage
+from forge_lcdl.providers.usage import total_extras, total_usage
 
 Send = Callable[[Request], Awaitable[Response]]
 
@@ -33,6 +33,7 @@ def _with_bill(reply: Response, tries: list[Response]) -> Response:
     """An answer whose own tokens or cost are unknown stays so: a part must not pass for the whole."""
     if reply.usage or not reply.ok:
         reply = replace(reply, usage=total_usage([tried.usage for tried in tries if tried.usage]))
+        reply = replace(reply, extras=total_extras([tried.extras for tried in tries if tried.extras]))
     priced = [tried for tried in tries if tried.cost_usd is not None]
     if priced and (reply.cost_usd is not None or not reply.ok):
         cost = sum(tried.cost_usd or 0 for tried in priced)

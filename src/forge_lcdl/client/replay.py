@@ -231,9 +231,11 @@ def slot_of(caller: Caller, model_id: str) -> Slot:
 
 def with_settings(reply: Response, settings: ModelSettings) -> Response:
     """Apply today's settings to a reply. The user's price wins over a recorded cost, as it would over a gateway's."""
-    cost = settings.cost(reply.usage)
+    cost = settings.cost(reply)
     if cost is not None and (cost != reply.cost_usd or not reply.price_source):
         reply = replace(reply, cost_usd=cost, price_source="settings")
+    elif cost is None and settings.price and reply.price_source == "settings":
+        reply = replace(reply, cost_usd=None, price_source=None)  # Today's price does not cover all of it.
     return replace(reply, has_models_cap=True) if settings.params.keys() & set(TOKEN_CAPS) else reply
 
 

@@ -21,6 +21,9 @@ Mode = Literal["fake", "replay", "live"]
 # A request is for the model under "test", for the "judge", for an "auxiliary" model of the app's such as an embedder,
 # or is a "side" call such as counting tokens.
 Role = Literal["test", "judge", "auxiliary", "side"]
+# A reply may be billed for more than its `Usage` shows. "cache_write_tokens" are among the prompt's. "cache_write_usd"
+# and "tools_usd" are the list prices of those and of hosted tools, or None where the list has none.
+Extras = Mapping[str, float | None]
 
 TOKEN_CAPS = ("max_tokens", "max_completion_tokens")
 CUT_OFF = ("length", "model_length", "max_tokens")
@@ -218,6 +221,7 @@ class Response(ChatResult):
         generated: What the model wrote, where the call counts as failed.
         seconds: How long it took, without queueing and rate-limit pauses.
         price_source: Where the cost comes from: "settings", "gateway" or "genai-prices".
+        extras: Its cache writes and hosted tools, if it has any, so that another `price` can be applied later.
         retry: How to try again after this failure, if at all. `retry_after` is the wait that the gateway asked for.
         may_be_one_off: Whether it is a 403 or 404 that is about this one request if the URL has answered others.
         has_models_cap: Whether the model's own settings chose the cap on tokens.
@@ -231,6 +235,7 @@ class Response(ChatResult):
     seconds: float = 0.0
     cost_usd: float | None = None
     price_source: str | None = None
+    extras: Extras | None = None
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None

@@ -9,9 +9,8 @@ from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path
 from forge_lcdl._util.problems import problems, regex_problems
 from forge_lcdl._util.schema import shipped_schema
-from forge_lcdl.core.exchange import Scope
+from forge_lcdl.core.exchange import Response, Scope
 from forge_lcdl.env import LlmEnvProfile, variable
-from forge_lcdl.types import Usage
 
 _MAY_HOLD_A_SECRET = {"headers", "base_url", "api_key_env"}
 
@@ -27,13 +26,20 @@ class ModelSettings:
     params: Mapping[str, Any] = field(default_factory=dict)
     price: Mapping[str, float] | None = None
 
-    def cost(self, usage: Usage | None) -> float | None:
-        if not self.price or not usage or usage.prompt_tokens is None or usage.completion_tokens is None:
+    def cost(self, reply: Response) -> float | None:
+        """Price a reply. What `price` leaves out costs its list price, and without one the whole is unknown."""
+        price, usage, extras = self.price, reply.usage, reply.extras or {}
+        if not price or not usage or usage.prompt_tokens is None or usage.completion_tokens is None:
             return None
         cached = usage.cached_tokens or 0
-        cached_price = self.price.get("cached_input", self.price["input"])
-        prompt = (usage.prompt_tokens - cached) * self.price["input"] + cached * cached_price
-        return (prompt + usage.completion_tokens * self.price["output"]) / 1e6
+        written = extras.get("cache_write_tokens") or 0
+        writes = written * price["cache_write"] / 1e6 if "cache_write" in price else extras.get("cache_write_usd", 0)
+        tools = extras.get("tools_usd", 0)
+        if writes is None or tools is None:
+            return None
+        fresh = max(usage.prompt_tokens - cached - written, 0)
+        prompt = fresh * price["input"] + cached * price.get("cached_input", price["input"])
+        return (prompt + usage.completion_tokens * price["output"]) / 1e6 + writes + tools
 
     def applied_to(self, profile: LlmEnvProfile) -> LlmEnvProfile:
         """The model's own gateway and key, where it has them. With its own gateway it never gets the default key."""

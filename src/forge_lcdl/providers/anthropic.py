@@ -29,6 +29,7 @@ _TOOL_USES = ("tool_use", "server_tool_use", "mcp_tool_use")
 
 class Messages(Api):
     name = "messages"
+    price_flavor = "anthropic"
     kind = "generation"
     path = re.compile(r"/messages$")
     prompt_fields = ("system", "messages")

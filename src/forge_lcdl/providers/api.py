@@ -19,6 +19,10 @@ class BadRequestError(Exception):
     """Says why an app's request is turned away."""
 
 
+# These cost only their tokens.
+_FREE_TOOLS = ("web_fetch_requests", "tool_search_requests")
+
+
 class Api:
     """One API's requests and replies. This base class reads none, and so serves the calls that are only recorded.
 
@@ -29,6 +33,7 @@ class Api:
         path: Matches the end of a request's path. Its group `model` is there if the path names the model.
         prompt_fields: The fields of a request's body that `messages_of` reads.
         key_header: The header in which a gateway takes its key.
+        price_flavor: What genai-prices calls it, for a provider that has several APIs.
         has_fakes: Whether `fake` and `events_of` are implemented.
     """
 
@@ -37,6 +42,7 @@ class Api:
     path = re.compile(r"(?:.*/v\d\w*)?/(?P<resource>(?:.*?\bmodels?/(?P<model>[^:]+?)(?=:|/invoke))?.*)$")
     prompt_fields: tuple[str, ...] = ()
     key_header = "Authorization"
+    price_flavor = "default"
     has_fakes = False
 
     def model_of(self, path: str, body: Json) -> str:
@@ -75,6 +81,14 @@ class Api:
     def usage(self, whole: Json) -> Any:
         """Give a whole reply's token counts, under OpenAI's or Anthropic's names."""
         return whole.get("usage")
+
+    def hosted_tools(self, whole: Json) -> Mapping[str, int]:
+        """Count the uses of each tool that the provider ran for a fee, under genai-prices' name if it has one."""
+        return {
+            "web_searches" if name == "web_search_requests" else name: count
+            for name, count in object_at(whole, "usage", "server_tool_use").items()
+            if type(count) is int and count > 0 and name not in _FREE_TOOLS
+        }
 
     def joined(self, events: Sequence[Event]) -> tuple[Json, bool]:
         """Put a stream together as a whole reply, and tell whether the stream reached its end."""

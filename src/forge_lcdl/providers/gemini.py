@@ -1,7 +1,7 @@
 """Gemini's own API, at AI Studio and at Vertex."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from forge_lcdl.core.exchange import Response
 from forge_lcdl.providers.api import (
@@ -58,6 +58,13 @@ class Gemini(Api):
             "prompt_tokens_details": {"cached_tokens": counts.get("cachedContentTokenCount")},
             "completion_tokens_details": {"reasoning_tokens": thoughts},
         }
+
+    def hosted_tools(self, whole: Json) -> Mapping[str, int]:
+        queries = object_at(first_of(whole.get("candidates")), "groundingMetadata").get("webSearchQueries")
+        if not queries or not isinstance(queries, list):
+            return {}
+        # Before Gemini 3, a prompt's searches are billed as one.
+        return {"web_searches": 1 if re.match(r"gemini-[12]\.", str(whole.get("modelVersion"))) else len(queries)}
 
     def joined(self, events: Sequence[Event]) -> tuple[Json, bool]:
         whole: Json = {}

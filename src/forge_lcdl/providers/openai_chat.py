@@ -35,6 +35,7 @@ _DEPLOYMENT = r"(?:/deployments/(?P<model>[^/]+))?"
 
 class ChatCompletions(Api):
     name = "chat/completions"
+    price_flavor = "chat"
     kind = "generation"
     path = re.compile(rf"{_DEPLOYMENT}/chat/completions$")
     prompt_fields: tuple[str, ...] = ("messages",)
@@ -128,6 +129,7 @@ class Completions(ChatCompletions):
 
 class Embeddings(Api):
     name = "embeddings"
+    price_flavor = "embeddings"
     kind = "embedding"
     path = re.compile(rf"{_DEPLOYMENT}(?<!/api)/embeddings$")
     prompt_fields = ("input",)

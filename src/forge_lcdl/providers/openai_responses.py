@@ -1,7 +1,8 @@
 """OpenAI's responses API."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from forge_lcdl.core.exchange import CUT_OFF, Request, Response
 from forge_lcdl.providers.api import (
@@ -39,10 +40,18 @@ _DELTAS = {
 # These are the lists of parts in a message or a reasoning item, with their events' names.
 _PARTS = {"summary": "reasoning_summary_part", "content": "content_part"}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+# The provider charges for each of these items of a reply, which its `usage` does not count.
+_PAID_TOOLS = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_runs",
+    "image_generation_call": "generated_images",
+}
 
 
 class Responses(Api):
     name = "responses"
+    price_flavor = "responses"
     kind = "generation"
     path = re.compile(r"/responses$")
     prompt_fields = ("instructions", "input")
@@ -70,6 +79,16 @@ class Responses(Api):
         status = "length" if whole.get("status") == "incomplete" else whole.get("status")
         finish = object_at(whole, "incomplete_details").get("reason") or status
         return answered(text_in(parts, "text", "output_text"), finish, calls, text_in(parts, "refusal", "refusal"))
+
+    def hosted_tools(self, whole: Json) -> Mapping[str, int]:
+        # Reading a page that a search found is not another search.
+        items = [
+            item
+            for item in objects_in(whole.get("output"))
+            if object_at(item, "action").get("type") not in ("open_page", "find", "find_in_page")
+        ]
+        used = Counter(_PAID_TOOLS[kind] for item in items if (kind := str(item.get("type"))) in _PAID_TOOLS)
+        return {**used, **super().hosted_tools(whole)}
 
     def joined(self, events: Sequence[Event]) -> tuple[Json, bool]:
         whole: Json = {}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+from forge_lcdl.core.exchange import Extras
 from forge_lcdl.types import Usage
 
 _CACHED = (
@@ -13,6 +14,18 @@ _CACHED = (
     "cache_read_input_tokens",
     "prompt_cache_hit_tokens",
 )
+# Anthropic counts these apart from `input_tokens`, and so may a gateway that stands before it.
+_WRITTEN_APART = ("cache_creation_input_tokens", "prompt_tokens_details.cache_write_tokens")
+_PRICE_CONTEXT = {
+    "service_tier": (
+        "service_tier",
+        "usage.service_tier",
+        "serviceTier.type",
+        "usageMetadata.serviceTier",
+        "usageMetadata.trafficType",
+    ),
+    "speed": ("usage.speed",),
+}
 _REASONING = (
     "completion_tokens_details.reasoning_tokens",
     "output_tokens_details.reasoning_tokens",
@@ -58,9 +71,25 @@ def total_usage(usages: Sequence[Usage]) -> Usage | None:
     return Usage(**totals)
 
 
+def total_extras(extras: Sequence[Extras]) -> Extras | None:
+    """Add up each figure. One that is unknown in any of them is unknown in all."""
+    totals: dict[str, float | None] = {}
+    for each in extras:
+        for name, figure in each.items():
+            so_far = totals.get(name, 0)
+            totals[name] = None if so_far is None or figure is None else so_far + figure
+    return totals or None
+
+
+def price_context(whole: Any) -> dict[str, str]:
+    """Read the tier and the speed at which a reply was served, in the words of genai-prices."""
+    found = ((name, _at(whole, path)) for name, paths in _PRICE_CONTEXT.items() for path in paths)
+    return {name: value.lower().removeprefix("on_demand_") for name, value in found if isinstance(value, str)}
+
+
 def cache_writes(usage: Any) -> int:
     """Count the prompt's tokens that were written to a cache, which some providers charge more for."""
-    return _count(usage, "cache_creation_input_tokens", "prompt_tokens_details.cache_write_tokens") or 0
+    return _count(usage, *_WRITTEN_APART, "input_tokens_details.cache_write_tokens") or 0
 
 
 def stated_cost(usage: Any, headers: Mapping[str, str]) -> float | None:
@@ -79,7 +108,7 @@ def _prompt_tokens(usage: Any) -> int | None:
     prompt = _count(usage, "prompt_tokens")
     # Anthropic counts what was read from or written to its cache apart.
     read = _count(usage, "cache_read_input_tokens") or 0
-    apart = read + cache_writes(usage)
+    apart = read + (_count(usage, *_WRITTEN_APART) or 0)
     if prompt is not None:
         # A gateway that renames its fields may leave it so, which the other figures give away.
         uncounted = (_count(usage, "total_tokens") or 0) - prompt - (_count(usage, "completion_tokens") or 0)

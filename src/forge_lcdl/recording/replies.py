@@ -20,7 +20,10 @@ from forge_lcdl.providers.wire import APIS, delivered, whole_reply
 from forge_lcdl.recording.key import UUID, loose_text
 from forge_lcdl.types import ToolCall, Usage
 
-_FIELDS = ("ok", "body", "finish_reason", "model", "failure_kind", "generated", "cost_usd", "price_source", "retries")
+_FIELDS = (
+    *("ok", "body", "finish_reason", "model", "failure_kind", "generated"),
+    *("cost_usd", "price_source", "extras", "retries"),
+)
 # These keys of a stored reply hold what was said. The others are figures and our own words.
 _SAID = ("body", "generated", "tool_calls", "json", "text", "events")
 _AS_REQUESTED = "[as requested]"
@@ -295,7 +298,7 @@ def same_answer(old: Response, new: Response, request: Request) -> dict[str, str
         # Of a call that is no generation we read nothing, so all that came back counts.
         rest = None if not api or api.kind == "generation" else without(whole, "id", "created") or reply.http
         figures = (reply.failure_kind, reply.finish_reason, reply.model, reply.usage, cost, reply.is_unfinished)
-        answers.append((reply.text, calls, rest, figures))
+        answers.append((reply.text, calls, rest, figures, reply.extras))
     if answers[0] != answers[1]:
         return None
     ids = {new_call.id: old_call.id for old_call, new_call in zip(old.tool_calls, new.tool_calls, strict=True)}
