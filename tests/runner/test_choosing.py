@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -128,13 +129,76 @@ def test_a_small_suite_is_judged_by_its_count(models, wrong, chosen):
         ({"models": ["cheap"]}, "several models or variants"),
         ({"models": ["cheap", "unknown"]}, "needs the cost of unknown: give it a `price`"),
         ({"gate": {"min_pass_rate": 0.8, "min_recall": 0.5}}, "min_recall"),
-        ({"gate": {"min_pass_rate": 0.8, "baseline": "base.json"}}, "baseline"),
     ],
 )
 def test_what_is_refused(gateway, models, settings, words):
     with pytest.raises(SetupError, match=words):
         choose(settings=settings)
     assert gateway.calls == []
+
+
+def test_the_gates_own_baseline_is_ignored_and_the_flag_is_refused(gateway, models):
+    with pytest.raises(SetupError, match="cannot be used with --lcdl-baseline"):
+        choose(baseline="base.json")
+    assert gateway.calls == []
+    models()
+    result = choose(settings={"gate": {"min_pass_rate": 0.8, "baseline": "base.json"}})
+    assert (result.verdict, result.recommended_model) == ("pass", "cheap")
+
+
+def growing(gateway, tokens, **wrong):
+    """Have each model named in `tokens` take that many for every prompt after its third."""
+    asked = Counter()
+
+    def respond(call):
+        model = call.body["model"]
+        asked[model] += 1
+        reply = parity_model(wrong.get(model, ()))(call)
+        if asked[model] > 3:
+            reply.body["usage"]["prompt_tokens"] = tokens.get(model, 50)
+        return reply
+
+    gateway.respond = respond
+
+
+@pytest.mark.parametrize(
+    ("tokens", "wrong", "chosen", "others"),
+    [
+        ({"cheap": 500}, {}, "middle", {"cheap": "pass", "dear": "inconclusive"}),
+        ({"cheap": 500}, {"middle": HALF}, "cheap", {"middle": "fail", "dear": "inconclusive"}),
+        ({"cheap": 500, "middle": 5000}, {}, "cheap", {"middle": "pass", "dear": "inconclusive"}),
+        ({"cheap": 5000, "middle": 5000}, {}, "dear", {"cheap": "pass", "middle": "pass"}),
+    ],
+)
+def test_it_tests_those_that_now_look_cheaper(project, gateway, models, tokens, wrong, chosen, others):
+    growing(gateway, tokens, **wrong)
+    result = choose(jobs=1)
+    assert (result.recommended_model, verdicts(result)) == (chosen, {chosen: "pass", **others})
+    assert len(gateway.calls) < 150
+    write_suite(200, **SETTINGS)
+    assert project.runpytest("--lcdl-choose", "--lcdl-out=out.json").ret == 0
+    assert report()["recommended_model"] == chosen
+    assert len(report()["case_results"]) == len(result.case_results)
+
+
+def test_a_model_that_looks_cheaper_and_breaks_down_leaves_it_incomplete(gateway, models):
+    growing(gateway, {"cheap": 500})
+    respond, calls = gateway.respond, itertools.count()
+    gateway.respond = lambda call: (
+        error(401, "bad key") if call.body["model"] == "middle" and next(calls) >= 5 else respond(call)
+    )
+    result = choose(jobs=1)
+    assert (result.verdict, result.recommended_model) == ("incomplete", None)
+
+
+def test_with_confidence_copies_of_a_case_count_once(models):
+    models()
+    suite = parity_suite(60, **{**SETTINGS, "recording": None})
+    suite = replace(suite, cases=[replace(suite.cases[n % 3], case_id=f"copy{n}") for n in range(60)])
+    assert live(suite, choose=True, confidence=0.95).verdict == "inconclusive"
+    suite = replace(suite, models=["cheap"])
+    assert not live(suite, stop_early=True, confidence=0.95).summary[0].stopped_early
+    assert live(suite, stop_early=True).summary[0].stopped_early
 
 
 def test_a_marked_test_is_chosen_for(project, models):

@@ -256,6 +256,8 @@ def _counts_passes(gate: Gate) -> bool:
 
 def _settle_gate(suite: BenchmarkSuite, config: BenchmarkRunConfig) -> Gate:
     settings = with_text_names(suite.gate)
+    if config.choose:
+        settings.pop("baseline", None)  # It guards the model in use, and a choice is about which one to use.
     for name in ("min_pass_rate", "confidence", "baseline"):
         if getattr(config, name) is not None:
             settings[name] = getattr(config, name)

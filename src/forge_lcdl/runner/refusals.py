@@ -35,7 +35,7 @@ def _why_not_stopped(info: SuiteInfo, trials: Sequence[Trial], config: Benchmark
     if not config.choose:
         return None
     if gate.baseline:
-        return "cannot be used with a baseline; choose by min_pass_rate, then compare the chosen model in another run"
+        return "cannot be used with --lcdl-baseline; choose by min_pass_rate, then compare the chosen model afterwards"
     if info.scope.mode == "fake":
         return "needs real replies, as fakes have no cost: add --live, or name a recording"
     cases_of = defaultdict(set)

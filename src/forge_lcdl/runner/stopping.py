@@ -17,7 +17,8 @@ from forge_lcdl.verdicts.sequential import ChangeTest, RateTest, SuiteRateTest
 class StopRule:
     """Watches the rows of all a suite's arms, in the order that they are taken. This base rule never stops."""
 
-    # Once a rule has ranked the arms, their remaining trials should be taken in this order.
+    # Once a rule has ranked the arms, their remaining trials should be taken in this order. It may rank them again,
+    # but only so that the arms which still have a turn to come stay in the same order.
     ranking: Sequence[Arm] | None = None
 
     def add(self, trial: Trial, row: CaseResult) -> None:
@@ -43,9 +44,15 @@ class StopRule:
 
 
 class WholeCases:
-    """Gathers each case's rows until all its repeats are in, since the unit of evidence is the case."""
+    """Gathers each case's rows until all its repeats are in, since the unit of evidence is the case.
 
-    def __init__(self, trials: Sequence[Trial]) -> None:
+    With `confidence` a verdict is about other cases than the suite's, of which a copy says nothing new. So of the
+    cases that have the same task and digest, only the first counts.
+    """
+
+    def __init__(self, trials: Sequence[Trial], gate: Gate) -> None:
+        self._ignores_copies = gate.confidence is not None
+        self._counted: set[tuple[Arm, str, str]] = set()
         self._repeats = Counter((trial.arm, trial.case) for trial in trials)
         self._rows: dict[tuple[Arm, CaseRef], list[CaseResult]] = defaultdict(list)
 
@@ -57,7 +64,14 @@ class WholeCases:
         self._rows[key].append(row)
         if len(self._rows[key]) < self._repeats[key]:
             return []
-        return self._rows.pop(key)
+        rows = self._rows.pop(key)
+        if self._ignores_copies and row.case_digest:
+            # Marked tests without parameters all have one digest, and only their tasks tell them apart.
+            content = (trial.arm, trial.case.task_id, row.case_digest)
+            if content in self._counted:
+                return []
+            self._counted.add(content)
+        return rows
 
 
 class _Progress:
@@ -110,7 +124,7 @@ class StopWhenClear(StopRule):
     def __init__(self, trials: Sequence[Trial], gate: Gate, baseline: SuiteResult | None) -> None:
         self._gate = gate
         self._baseline = baseline
-        self._cases = WholeCases(trials)
+        self._cases = WholeCases(trials, gate)
         self._progress: dict[Arm, _Progress] = {}
 
     def add(self, trial: Trial, row: CaseResult) -> None:
@@ -138,6 +152,10 @@ _CASES_FOR_COST = 3
 class Choose(StopRule):
     """Asks every arm a few cases, ranks the arms by what those cost, and then tests one arm at a time.
 
+    An arm whose test has ended is ranked again, by all its cases, and any arm that then looks cheaper gets its turn.
+    The others' costs stay as they were, so the turns come in the first ranking's order, and none is passed over and
+    wanted later.
+
     `trials` are those that will be taken, in their random order.
     """
 
@@ -154,9 +172,10 @@ class Choose(StopRule):
         self._awaited: set[Trial] = set()  # The ranking waits for these trials.
         self._draw_for_cost(_CASES_FOR_COST)
         self._left = Counter(trial.arm for trial in trials)
-        self._cases = WholeCases(trials)
+        self._cases = WholeCases(trials, gate)
         self._scores: dict[Arm, list[float]] = defaultdict(list)
         self._costs: dict[Arm, list[float | None]] = defaultdict(list)
+        self._ranked_costs: dict[Arm, float] = {}
         self._broken: set[Arm] = set()  # These arms met a fault, or were halted.
         self._halted: set[Arm] = set()  # Whatever halted these arms gives the reason for it.
 
@@ -207,14 +226,23 @@ class Choose(StopRule):
         self._left[trial.arm] -= 1
         self._awaited.discard(trial)
         if self.ranking is None and not self._awaited and not self._broken and not self._unpriced():
-            self.ranking = sorted(self._tests, key=lambda arm: (self._mean_cost(arm), arm.name or ""))
+            self._ranked_costs = {arm: self._mean_cost(arm) for arm in self._tests}
+            self.ranking = sorted(self._tests, key=lambda arm: (self._ranked_costs[arm], arm.name or ""))
+        elif self.ranking is not None and self._has_ended(trial.arm):
+            self._ranked_costs[trial.arm] = self._mean_cost(trial.arm)
+            # The sort is stable, so an arm that costs just the same does not get ahead of the one that was tested.
+            self.ranking = sorted(self.ranking, key=self._ranked_costs.__getitem__)
 
-    def _mean_cost(self, arm: Arm) -> float | None:
-        total: float | None = known_total(self._costs[arm])
-        return None if total is None else total / len(self._costs[arm])
+    def _mean_cost(self, arm: Arm) -> float:
+        """Average the costs that are known. The rounding keeps equal costs equal over any number of cases."""
+        return round(fmean(cost for cost in self._costs[arm] if cost is not None), 12)
+
+    def _has_ended(self, arm: Arm) -> bool:
+        """Tell whether the arm's test has come to its end, with or without a decision."""
+        return arm not in self._broken and (not self._left[arm] or self._tests[arm].decision is not None)
 
     def _unpriced(self) -> list[Arm]:
-        return [arm for arm in self._tests if self._mean_cost(arm) is None]
+        return [arm for arm in self._tests if known_total(self._costs[arm]) is None]
 
     def _has_failed(self, arm: Arm) -> bool:
         if arm in self._broken:
@@ -231,14 +259,14 @@ class Choose(StopRule):
         arm = self._in_question()
         if arm is None:
             return not self._awaited
-        return arm in self._broken or not self._left[arm] or self._tests[arm].decision is not None
+        return arm in self._broken or self._has_ended(arm)
 
     def is_decided(self, arm: Arm) -> bool:
         if not arm.asks_a_model or self._awaited:
             return False
         if arm in self._broken:
             return self._is_over() and arm not in self._halted
-        return self._is_over() or self._has_failed(arm)
+        return self._is_over() or self._has_ended(arm)
 
     def is_sure_to_need(self, trial: Trial) -> bool:
         return trial in self._awaited or trial.arm == self._in_question()
