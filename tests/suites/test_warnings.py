@@ -125,4 +125,4 @@ class Visits(pydantic.BaseModel):
 def test_a_pydantic_model_decides_its_own_formats(settings, zone):
     case = BenchmarkCase("a", fake={"at": [f"2025-03-04T10:00:00{zone}"] * 2})
     (row,) = run(BenchmarkSuite("s", cases=[case], **settings)).case_results
-    assert (row.outcome, row.warnings) == ("passed", warnings)
+    assert (row.outcome, row.warnings) == ("passed", [])

@@ -18,10 +18,12 @@ from forge_lcdl.client.transport import TransportError, route_to
 from forge_lcdl.core.exchange import AppRequest, Request, Response, failed, merge_options
 from forge_lcdl.core.settings import ModelSettings
 from forge_lcdl.env import DEFAULT_TIMEOUT_SEC
+from forge_lcdl.providers.api import object_at
 from forge_lcdl.providers.dialect import Dialect, schema_key
 from forge_lcdl.providers.errors import Refusal
 from forge_lcdl.providers.pricing import Pricing
 from forge_lcdl.providers.wire import APIS, CHAT, read_response, short_model_name, whole_reply
+from forge_lcdl.types import Usage
 
 _FIELD_IS_UNKNOWN = "unknown|unrecognized|unsupported|not supported|extra_forbidden|not permitted|too large"
 
@@ -43,6 +45,7 @@ class Gateway:
         self._route = None if endpoint.is_apps_own else route_to(self._url)
         self._dialect = Dialect(settings.json_mode)
         self._gives_stream_usage = True
+        self._counts_tokens = False
         self._schemas_sent: set[str] = set()
         self._urls_that_answered: set[str] = set()
         self._is_learning = False
@@ -116,14 +119,13 @@ class Gateway:
         found = read_response(api, http, whole, sent.fields, self._redactor)
         reply = found.reply if isinstance(found, Refusal) else found
         if reply.ok and not has_ended:
-            reply = failed(
-                "gateway_error",
-                "the stream broke off before its end",
-                retry="backoff",
-                usage=reply.usage,
-                was_cut_short=True,
-            )
-        reply = self._pricing.priced(self._in_view_of_url(reply, sent.url), api.usage(whole), http.headers)
+            cause = "the stream broke off before its end"
+            reply = failed("gateway_error", cause, retry="backoff", usage=reply.usage, was_cut_short=True)
+        self._counts_tokens |= reply.usage is not None
+        if self._counts_tokens and reply.ok and object_at(api.usage(whole)).get("total_tokens") == 0:
+            # Some gateways never count. From one that does, as on a hit in its cache, 0 means 0.
+            reply = replace(reply, usage=reply.usage or Usage(0, 0))
+        reply = self._pricing.priced(self._in_view_of_url(reply, sent.url), api, whole, http.headers)
         reply = replace(reply, source="live", seconds=seconds, http=http if app else None)
         return replace(found, reply=reply) if isinstance(found, Refusal) else reply
 

@@ -21,6 +21,9 @@ Mode = Literal["fake", "replay", "live"]
 # A request is for the model under "test", for the "judge", for an "auxiliary" model of the app's such as an embedder,
 # or is a "side" call such as counting tokens.
 Role = Literal["test", "judge", "auxiliary", "side"]
+# A reply may be billed for more than its `Usage` shows. "cache_write_tokens" are among the prompt's. "cache_write_usd"
+# and "tools_usd" are the list prices of those and of hosted tools, or None where the list has none.
+Extras = Mapping[str, float | None]
 
 TOKEN_CAPS = ("max_tokens", "max_completion_tokens")
 CUT_OFF = ("length", "model_length", "max_tokens")
@@ -230,6 +233,7 @@ class Response(ChatResult):
         sent_to: The model's name in the request, and a hash of the gateway's URL, as far as they are known.
         needs_controls: Whether, as a judge's verdict, it stands only if the judge has been checked.
         price_source: Where the cost comes from: "settings", "gateway" or "genai-prices".
+        extras: Its cache writes and hosted tools, if it has any, so that another `price` can be applied later.
         retry: How to try again after this failure, if at all. `retry_after` is the wait that the gateway asked for.
         was_cut_short: Whether the request got to the gateway, but its reply did not come to an end.
         may_be_one_off: Whether it is a 403 or 404 that is about this one request if the URL has answered others.
@@ -247,6 +251,7 @@ class Response(ChatResult):
     needs_controls: bool = True
     cost_usd: float | None = None
     price_source: str | None = None
+    extras: Extras | None = None
     retries: int = 0
     retry: Literal["now", "backoff", "pause"] | None = None
     retry_after: float | None = None
