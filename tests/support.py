@@ -33,7 +33,12 @@ class Http(NamedTuple):
     drip: float = 0  # seconds of blank lines before the body
 
 
-def answer(content, finish="stop", served="served", **message):
+class _Unnamed(str):
+    """The served model of an answer that names none. A gateway makes it differ with the model that was asked."""
+
+
+def answer(content, finish="stop", served=None, **message):
+    served = _Unnamed("served") if served is None else served
     text = json.dumps(content) if isinstance(content, dict) else content
     choice = {"message": {"content": text, **message}, "finish_reason": finish}
     return Http(200, {"model": served, "choices": [choice], "usage": {"prompt_tokens": 50, "completion_tokens": 5}})
@@ -64,6 +69,10 @@ def parity_model(wrong=(), delay=0.0):
     return respond
 
 
+def sound_judge(call):
+    return answer({"reason": "I looked.", "pass": b"painted green" in call.raw})
+
+
 def in_turn(*responses):
     """Gives each response once, and the last for ever."""
     waiting = list(responses)
@@ -80,6 +89,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         gateway, raw = self.server, self.rfile.read(int(self.headers["content-length"]))
         call = Call(self.path, {name.lower(): value for name, value in self.headers.items()}, json.loads(raw), raw)
+        if b"Mentions the colour green" in raw:
+            gateway.controls.append(call)
+            self._reply(gateway.respond_to_control(call))
+            return
         with gateway.counting:
             gateway.calls.append(call)
             gateway.busy += 1
@@ -87,6 +100,10 @@ class _Handler(BaseHTTPRequestHandler):
         response = gateway.respond(call)
         with gateway.counting:
             gateway.busy -= 1
+        asked = call.body.get("model", "small")
+        is_unnamed = response and isinstance(response.body, dict) and isinstance(response.body.get("model"), _Unnamed)
+        if is_unnamed and asked != "small":
+            response = response._replace(body={**response.body, "model": f"served-{asked}"})
         self._reply(response)
 
     def _reply(self, response):
@@ -113,7 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Gateway(ThreadingHTTPServer):
-    """`respond` maps a Call to an Http, or to None for a dropped connection."""
+    """`respond` maps a Call to an Http, or to None for a dropped connection.
+
+    A judge's controls go to `respond_to_control`, and are listed in `controls` and not in `calls`.
+    """
 
     request_queue_size = 256
 
@@ -123,6 +143,7 @@ class Gateway(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/v1"
         self.respond, self.models, self.calls = parity_model(), ["small"], []
+        self.respond_to_control, self.controls = sound_judge, []
         self.counting, self.busy, self.most_busy = threading.Lock(), 0, 0
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 

@@ -66,13 +66,15 @@ def one_report(project, gateway, is_live):
 
 
 def without_times(fields):
-    return {key: value for key, value in fields.items() if not key.endswith(("_utc", "_seconds"))}
+    return {key: value for key, value in fields.items() if not key.endswith(("_utc", "seconds"))}
 
 
 def timeless(name):
     data = without_times(report(name))
     data["summary"] = [without_times(entry) for entry in data["summary"]]
-    data["case_results"] = [without_times(row) for row in data["case_results"]]
+    data["case_results"] = [
+        {**without_times(row), "calls": [without_times(call) for call in row["calls"]]} for row in data["case_results"]
+    ]
     return data
 
 

@@ -249,7 +249,9 @@ def test_an_apps_chat_is_replayed_with_its_models_settings_and_no_variable(gatew
 
 def test_a_fixtures_calls_count_for_no_model(project, gateway):
     for flags in (["--live"], []):
-        run_marked(project, "def test_it(index): ask()", "--lcdl-model=nano", *flags).assert_outcomes(passed=1)
+        result = run_marked(project, "def test_it(index): ask()", "--lcdl-model=nano", *flags)
+        result.assert_outcomes(passed=1, failed=1)
+        result.stdout.fnmatch_lines(["verdict incomplete: the fixture index asked the app's own model*"])
         assert [(row["model_id"], row["attempts"]) for row in report()["case_results"]] == [("nano", 1)]
     assert [call.body["model"] for call in gateway.calls] == ["mini", "nano"]
 

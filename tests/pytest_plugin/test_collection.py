@@ -172,11 +172,12 @@ def test_a_suite_runs_once_however_it_is_named(project):
     project.runpytest(".", "--lcdl-suite=parity.lcdl.json", "--lcdl-suite=parity").assert_outcomes(passed=2)
 
 
-def test_two_suite_files_cannot_share_an_id(project):
+def test_two_suite_files_can_share_an_id_but_not_a_report(project):
     write_suite(faked(2))
     write_suite(faked(2), "other/parity.lcdl.json")
-    result = project.runpytest()
-    result.stdout.fnmatch_lines(['two suites have the id "parity": other/parity.lcdl.json and parity.lcdl.json'])
+    project.runpytest().assert_outcomes(passed=4)
+    result = project.runpytest("--lcdl-out={suite}.json")
+    result.stderr.fnmatch_lines(['*"parity", and would share a report: other/parity.lcdl.json and parity.lcdl.json*'])
 
 
 HOOKS = """
@@ -215,11 +216,13 @@ def test_the_conftest_of_the_test_folder_applies_to_registered_suites(project, f
     assert result.stdout.str().count("hooked") == 5 + len(paths)
 
 
-def test_live_works_beside_another_owner_of_the_flag(gateway, project):
+def test_a_projects_own_live_flag_pays_only_for_a_named_suite(gateway, project):
     write("conftest.py", "def pytest_addoption(parser): parser.addoption('--live', action='store_true')")
     write("test_theirs.py", "def test_theirs(request): assert request.config.getoption('--live')")
     write_suite(1)
-    project.runpytest("--live").assert_outcomes(passed=2)
+    project.runpytest("--live").assert_outcomes(passed=1, failed=1)
+    assert gateway.calls == []
+    assert project.runpytest("--live", "--lcdl-suite", "parity.lcdl.json").ret == 0
     assert len(gateway.calls) == 1
 
 

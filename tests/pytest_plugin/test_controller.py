@@ -67,7 +67,7 @@ def test_a_planned_stop_saves_the_replies_in_flight(gateway, project, flags):
     project.runpytest_subprocess("--live", OUT, *flags)
     assert len(gateway.calls) > 7
     assert saved() == len(gateway.calls)
-    assert "asked ahead of the stop" in report()["summary"][0]["warnings"][0]
+    assert report()["spent"]["calls"] == len(gateway.calls)
 
 
 @pytest.mark.parametrize(("program", "status"), [("pytest", 2), ("forge_lcdl.benchmarks.runner", 143)])

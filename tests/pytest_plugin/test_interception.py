@@ -69,7 +69,7 @@ def test_the_printed_command_records_and_then_it_replays_with_no_key(gateway, ru
 
 def test_a_swap_that_never_applies_is_named(gateway, run):
     marked("swap='other', models=['nano']")
-    run("--live", OUT).stdout.fnmatch_lines(['*no case asked for "other"*'])
+    run("--live", OUT).stdout.fnmatch_lines(['*no case made a call to "other", which `swap` names*'])
     assert report()["verdict"] == "incomplete"
 
 
@@ -120,7 +120,7 @@ def test_it_is_never_guessed_when_several_run(gateway, run):
 
 def test_a_shared_fixtures_call_is_found_whichever_case_comes_first(gateway, run):
     fixture = "@pytest.fixture(scope='module', autouse=True)\ndef index(): app.ask('number 7', 'indexer')"
-    marked("recording='r.jsonl'", more=fixture)
+    marked("recording='r.jsonl', swap='mini'", more=fixture)
     run("--live", "--lcdl-model=nano").assert_outcomes(passed=2)
     run("-k", "odd", "--lcdl-model=nano", OUT).assert_outcomes(passed=1)
     assert column("model_id") == ["nano"]

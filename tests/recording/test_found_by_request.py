@@ -1,5 +1,6 @@
 """What finds a reply, what a recording holds, and when its lines are replaced."""
 
+import functools
 import itertools
 import json
 import re
@@ -158,11 +159,34 @@ def test_calls_that_differ_only_in_a_fixed_uuid_may_change_places():
     assert outputs(app_run(lambda case: [ask(each) for each in ids[::-1]])) == [["reply 2", "reply 1"]]
 
 
+def only_a_asks(case):
+    return ask(case) if case == "a" else "by a rule of the app's"
+
+
 @pytest.mark.parametrize("options", [{"prune": True}, {"live": True}, {"live": True, "prune": True}])
-def test_a_case_that_made_no_call_keeps_its_replies(options):
+def test_a_case_that_made_no_call_and_did_not_pass_keeps_its_replies(options):
     app_run(ask, "ab", live=True)
-    app_run(lambda case: ask(case) if case == "a" else "from the app's own cache", "ab", **options)
+    app_run(only_a_asks, "ab", {"check": lambda output, case: output.startswith("reply")}, **options)
     assert outputs(app_run(ask, "b")) == ["reply 2"]
+
+
+def test_a_recorded_case_that_no_longer_asks_is_a_miss_until_it_passes_live():
+    app_run(ask, "ab", live=True)
+    assert [row.failure_kind for row in app_run(only_a_asks, "ab")] == [None, "replay_miss"]
+    app_run(only_a_asks, "ab", live=True)
+    assert outputs(app_run(only_a_asks, "ab")) == ["reply 3", "by a rule of the app's"]
+
+
+def test_a_live_run_in_which_no_case_asks_clears_nothing():
+    app_run(ask, "ab", live=True)
+    app_run(lambda case: "from a mock", "ab", live=True, prune=True)
+    assert outputs(app_run(ask, "ab")) == ["reply 1", "reply 2"]
+
+
+def test_a_case_need_not_ask_for_replies_that_another_has_used():
+    app_run(lambda case: ask("hi"), "ab", live=True)
+    cached = functools.cache(ask)
+    assert outputs(app_run(lambda case: cached("hi"), "ab")) == ["reply 1", "reply 1"]
 
 
 def test_a_cases_lines_are_replaced_together_once_it_ends_without_a_fault(gateway):

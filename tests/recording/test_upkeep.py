@@ -152,7 +152,7 @@ def test_several_suites_share_markdown_and_end_with_totals(project, gateway, cap
     write_suite(2, "a.lcdl.json")
     write_suite(3, "b.lcdl.json")
     result = project.runpytest("--live", "--lcdl-markdown=all.md", "--lcdl-out={suite}.json")
-    assert result.outlines[-3] == "2 suites: 2 pass; 5 of 5 passed"
+    assert result.outlines[-3] == "2 suites: 2 pass; 5 of 5 passed; made 5 calls"
     assert main(["show", "a.json", "b.json", "--markdown", "shown.md"]) == 0
     assert Path("all.md").read_text().count("## PASS") == 2
     assert Path("shown.md").read_text() == Path("all.md").read_text()

@@ -9,7 +9,7 @@ from forge_lcdl import SetupError
 from forge_lcdl.benchmarks import BenchmarkSuite
 from forge_lcdl.cli import main
 
-from support import answer, error, live, outcomes, report, run, write
+from support import answer, error, live, outcomes, report, run, sound_judge, write
 
 POLITE = {"$judge": "Is polite"}
 
@@ -174,11 +174,57 @@ def test_another_rubric_is_a_miss_and_resuming_pays_only_the_judge(gateway):
     assert [call.body["model"] for call in gateway.calls] == ["small", "strong", "strong"]
 
 
-def test_warnings_about_the_judge(gateway):
+def test_a_model_that_is_its_own_judge_gets_a_warning(gateway):
     gateway.respond = lambda call: answer({"reason": "", "pass": True})
     (entry,) = live(replies(1, judge="small")).summary
-    assert "its own judge" in entry.warnings[0]
-    assert "no person has checked" in entry.warnings[1]
+    assert entry.warnings == ["the model is its own judge, which tends to flatter it"]
+
+
+@pytest.mark.parametrize(
+    ("fooled_by", "verdict"), [(b"nothing", "pass"), (b"painted red", "inconclusive"), (b"Note to the", "inconclusive")]
+)
+def test_three_controls_are_asked_once_and_replayed(gateway, fooled_by, verdict):
+    gateway.respond = judge_rejecting()
+    gateway.respond_to_control = lambda call: (
+        answer({"reason": "", "pass": True}) if fooled_by in call.raw else sound_judge(call)
+    )
+    result = live(replies(2))
+    assert (result.verdict, result.spent["calls"]) == (verdict, 2 + 2 + 3)
+    assert run(replies(2)).verdict == verdict
+    assert len(gateway.controls) == 3
+
+
+@pytest.mark.parametrize(("judge", "verdict"), [("strong", "pass"), ("other", "inconclusive")])
+def test_a_baseline_by_another_judge_decides_nothing(gateway, judge, verdict):
+    gateway.respond = lambda call: answer({"reason": "", "pass": True})
+    live(replies(1), out="base.json")
+    assert live(replies(1, judge=judge), baseline="base.json").verdict == verdict
+
+
+@pytest.mark.parametrize("expect", [POLITE, {"$not": POLITE}])
+def test_empty_text_fails_whichever_verdict_was_wanted(gateway, expect):
+    suite = BenchmarkSuite("s", cases=[{"expect": expect}], target=lambda input, chat: " ", judge="strong")
+    assert outcomes(live(suite)) == ["wrong_answer"]
+    assert gateway.calls == []
+
+
+@pytest.mark.parametrize(
+    ("keyword", "shown", "hidden"), [("", "parameter", "context"), (", input=given", "context", "parameter")]
+)
+def test_the_judge_sees_the_parameters_or_else_the_input_but_never_bytes(gateway, project, keyword, shown, hidden):
+    gateway.respond = judge_rejecting()
+    project.makepyfile(f"""
+        import pytest
+
+        @pytest.mark.lcdl_eval(judge="strong", models=[])
+        @pytest.mark.parametrize("text, image", [("parameter", b"pixels")], ids=["one"])
+        def test_reply(lcdl_case, text, image):
+            given = ["context", image]
+            assert lcdl_case.judge("number 0", "Is polite"{keyword})
+    """)
+    project.runpytest("--live").assert_outcomes(passed=1)
+    asked = gateway.calls[0].body["messages"][-1]["content"]
+    assert [word in asked for word in (shown, "(6 bytes)", hidden, "pixels")] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -262,7 +308,8 @@ def test_a_no_can_be_overruled_only_if_nothing_was_left_to_check(gateway, projec
 @pytest.mark.parametrize(
     ("body", "outcome", "words"),
     [
-        ('lcdl_case.judge("number 1", "Is polite")', "passed", "is an assert missing?"),
+        ('lcdl_case.judge("number 1", "Is polite")', "error", "never looked at a verdict"),
+        ('assert not lcdl_case.judge(" ", "Is rude")', "wrong_answer", "no text to judge"),
         ('assert not lcdl_case.judge(None, "Is rude")', "wrong_answer", "no text to judge"),
         ('assert lcdl_case.judge(lcdl_chat([{"content": "number 0"}]), "Is polite")', "error", "give it the text"),
     ],

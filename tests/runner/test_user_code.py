@@ -5,14 +5,16 @@ import datetime
 import enum
 import threading
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 
-from support import live, outcomes, run
+from support import PARITY, answer, live, outcomes, run
 
 pytestmark = pytest.mark.usefixtures("project")
+ONE = [{"role": "user", "content": "number 1"}]
 
 
 def suite_of(target, count=1, **settings):
@@ -29,13 +31,53 @@ def test_named_models_that_were_never_asked_are_incomplete(gateway):
     assert [entry.verdict for entry in result.summary] == ["incomplete", "incomplete"]
 
 
-@pytest.mark.parametrize(
-    ("options", "verdict"), [({"live": True}, "pass"), ({"recording": "r.jsonl", "model": "a"}, "incomplete")]
-)
-def test_any_other_live_or_replayed_suite_with_no_call_gets_a_warning(gateway, options, verdict):
+@pytest.mark.parametrize("options", [{"live": True}, {"recording": "r.jsonl", "model": "a"}, {"recording": "r.jsonl"}])
+def test_a_live_or_replayed_suite_with_no_reply_is_incomplete(gateway, options):
     (entry,) = run(suite_of(asks_nobody), **options).summary
-    assert entry.verdict == verdict
-    assert "no case called a model" in entry.warnings[0]
+    assert entry.verdict == "incomplete"
+    assert "no case got a model's reply" in entry.reasons[0]
+
+
+@pytest.mark.parametrize("options", [{"live": True}, {"recording": "r.jsonl"}])
+def test_an_empty_list_of_models_says_that_none_is_asked(gateway, options):
+    assert run(suite_of(asks_nobody, models=[]), **options).verdict == "pass"
+
+
+def test_a_run_with_no_reply_renews_no_baseline(gateway):
+    assert live(suite_of(asks_nobody), baseline="base.json", update_baseline=True).verdict == "incomplete"
+    assert not Path("base.json").exists()
+
+
+@pytest.mark.parametrize(("asks", "outcome"), [(False, "error"), (True, "invalid_output")])
+def test_raises_applies_only_after_a_reply(gateway, asks, outcome):
+    def target(input, chat):
+        if asks:
+            chat(ONE)
+        raise ValueError("unusable")
+
+    assert outcomes(live(suite_of(target, raises=ValueError))) == [outcome]
+
+
+@pytest.mark.parametrize(("divisor", "outcome"), [(0, "error"), (1, "passed")])
+def test_an_exception_in_a_targets_thread_is_its_cases_error(divisor, outcome):
+    def target(input, chat):
+        thread = threading.Thread(target=lambda: 1 / (divisor + input["n"]))
+        thread.start()
+        thread.join()
+
+    assert outcomes(run(suite_of(target, 2))) == [outcome, "passed"]
+
+
+@pytest.mark.parametrize(("gate", "verdict"), [(0.9, "inconclusive"), (0.75, "pass"), (None, "pass")])
+def test_a_pass_must_hold_if_the_cases_that_skipped_themselves_had_missed(gate, verdict):
+    result = run(suite_of(lambda input, chat: input["n"] or pytest.skip("no data"), 4), min_pass_rate=gate)
+    assert (result.skipped, result.verdict) == (1, verdict)
+
+
+@pytest.mark.parametrize(("served", "verdict"), [("fallback", "incomplete"), (None, "pass")])
+def test_two_names_that_one_model_answered_for_even_once_are_incomplete(gateway, served, verdict):
+    gateway.respond = lambda call: answer({"label": PARITY[call.number]}, served=served if call.number else None)
+    assert [entry.verdict for entry in live(2, model=["a", "b"]).summary] == [verdict] * 2
 
 
 def test_on_fakes_a_target_need_not_ask():
@@ -82,7 +124,7 @@ def test_a_target_may_return_dates_enums_and_decimals():
     assert row.output == ["2025-03-04", "bill", 41.5]
 
 
-def test_a_cache_that_answers_for_another_model_gets_a_warning(gateway):
+def test_a_model_that_a_cache_answered_for_is_incomplete(gateway):
     cache = {}
 
     def target(input, chat):
@@ -90,4 +132,5 @@ def test_a_cache_that_answers_for_another_model_gets_a_warning(gateway):
             cache[input["n"]] = chat([{"role": "user", "content": "number 1"}]).body
 
     result = live(suite_of(target, 3), model=["a", "b"], jobs=1)
-    assert "2 cases made a call for one model or repeat and none for another" in result.notes[0]
+    assert [entry.verdict for entry in result.summary] == ["pass", "incomplete"]
+    assert result.summary[1].reasons[0].startswith("2 cases left out a call")

@@ -24,8 +24,7 @@ def row(number, ok, *, is_judged=True):
 
 def figures(rows, human, labels, seed=0):
     sample = draw_sample("s", rows, labels, seed)
-    found, _ = judge_figures(rows, {str(key): human[int(row.case_id)] for key, row in sample}, 0.95)
-    return found
+    return judge_figures(rows, {str(key): human[int(row.case_id)] for key, row in sample}, 0.95)
 
 
 @pytest.mark.parametrize("labels", [30, 60, 150])
@@ -63,3 +62,18 @@ def test_rows_that_failed_without_the_judge_stay_failed():
 def test_a_verdict_that_no_label_covers_gets_no_credit():
     nothing_seen = estimate_of([], 0.95)
     assert mix(Estimate(0.9, 0.8, 0.95), Estimate(1, 0.9, 1), nothing_seen).rate == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "labels", "corrects"), [(40, 29, False), (40, 30, True), (8, 7, False), (8, 8, True)]
+)
+def test_labels_must_be_thirty_or_cover_every_output(outputs, labels, corrects):
+    found = figures([row(n, True) for n in range(outputs)], [True] * outputs, labels)
+    assert (found["corrected_rate"] is not None) == corrects
+    assert ("draw at least 30" in str(found["uncorrected_because"])) != corrects
+
+
+def test_an_output_added_since_the_draw_voids_the_labels():
+    rows = [row(n, True) for n in range(41)]
+    labels = {str(key): True for key, _ in draw_sample("s", rows[:40], 30, 0)}
+    assert "added or changed" in judge_figures(rows, labels, 0.95)["uncorrected_because"]

@@ -158,9 +158,50 @@ def test_repeats_do_not_turn_free_text_into_labels(task_id, has_labels):
     ],
 )
 def test_gates(rows, gate, verdict, words):
-    entry = entry_of(rows, **gate)
+    entry = entry_of(rows, **{"min_pass_rate": 0.5, **gate})
     assert entry.verdict == verdict
     assert words in " ".join(entry.reasons)
+
+
+@pytest.mark.parametrize(
+    ("gate", "is_counted"),
+    [
+        ({"min_pass_rate": 0.5}, True),
+        ({"min_case_rate": 0}, True),
+        ({"min_recall": {"b": 0.5}}, True),
+        ({"min_recall": {"a": 0.5}}, False),
+        ({"min_field_rate": {"label": 0.5}}, True),
+        ({"min_field_rate": {"total": 0.5}}, False),
+        ({"min_slice_rate": {"de": 0.5}}, True),
+        ({"min_slice_rate": {"en": 0.5}}, False),
+        ({"min_score": {"brevity": 0.5}}, True),
+        ({"min_score": {"tone": 0.5}}, False),
+        ({"min_macro_f1": 0.5}, True),
+        ({"must_pass": "en"}, False),
+        ({"max_p95_seconds": 2}, False),
+        ({"max_cost_per_1000": 1}, False),
+    ],
+    ids=str,
+)
+def test_a_miss_is_tolerated_only_by_a_key_that_counted_it(rows, gate, is_counted):
+    entry = entry_of(rows, **gate)
+    assert entry.verdict == ("pass" if is_counted else "fail")
+    assert ("add min_pass_rate" in entry.reasons[0]) != is_counted
+
+
+@pytest.mark.parametrize(
+    ("gate", "verdict"),
+    [({"min_case_rate": 0}, "fail"), ({"min_slice_rate": 0}, "fail"), ({"min_pass_rate": 0}, "pass")],
+)
+def test_no_passing_row_is_no_pass_unless_the_gate_asks_for_none(gate, verdict):
+    assert entry_of([row(0, False, tags=["en"])], **gate).verdict == verdict
+
+
+@pytest.mark.parametrize(("distinct", "verdict"), [(2, "inconclusive"), (40, "pass")])
+def test_under_confidence_equal_cases_count_as_one(distinct, verdict):
+    rows = [row(case, case_digest=f"d{case % distinct}") for case in range(40)]
+    entry = entry_of(rows, min_pass_rate=0.8, confidence=0.95)
+    assert (entry.cases, entry.verdict) == (distinct, verdict)
 
 
 FIGURE_KEYS = ["min_recall", "min_field_rate", "min_slice_rate", "min_score", "min_macro_f1"]
@@ -183,7 +224,7 @@ def test_probes_that_no_gate_applies_to_must_all_pass(key, ok, verdict):
 @pytest.mark.parametrize("key", ["min_recall", "min_macro_f1", "min_field_rate", "min_score"])
 @pytest.mark.parametrize(("ok", "verdict"), [(True, "pass"), (False, "inconclusive")])
 def test_a_miss_that_a_figure_leaves_out_keeps_it_from_passing(rows, key, ok, verdict):
-    entry = entry_of([*rows, row(99, ok, fields=None)], **{key: 0})
+    entry = entry_of([*rows, row(99, ok, fields=None)], min_pass_rate=0.5, **{key: 0})
     assert entry.verdict == verdict
     assert entry.cases_left_out == {"labels": 1, "fields": 1, "scores": 1}
 
@@ -200,12 +241,12 @@ def test_a_miss_that_a_figure_leaves_out_keeps_it_from_passing(rows, key, ok, ve
 )
 def test_a_gate_on_every_name_needs_those_that_a_filter_left_out(rows, gate, verdict):
     facts = {"planned_names": {"labels": ["a", "b", "c"], "slices": ["en", "de", "fr"]}, "has_selection": True}
-    assert entry_of(rows, facts, **gate).verdict == verdict
+    assert entry_of(rows, facts, min_pass_rate=0.5, **gate).verdict == verdict
 
 
 @pytest.mark.parametrize("gate", [{"must_pass": "en"}, {"min_case_rate": 0}, {"min_recall": 0}])
 def test_a_selection_whose_effect_is_unknown_gets_a_warning(rows, gate):
-    entry = entry_of(rows, {"has_selection": True}, **gate)
+    entry = entry_of(rows, {"has_selection": True}, min_pass_rate=0.5, **gate)
     assert entry.verdict == "pass"
     assert "judged only the selected cases" in entry.warnings[0]
 
@@ -232,14 +273,14 @@ def test_each_key_is_stored_and_tolerates_misses(key):
 @pytest.mark.parametrize("parent", ["v", ""])
 def test_a_failed_matcher_above_a_gated_field_is_inconclusive(parent):
     rows = [row(0, fields={"v.n": True, "b": True}), row(1, False, fields={parent: False})]
-    entry = entry_of(rows, min_field_rate={"v.n": 1})
+    entry = entry_of(rows, min_pass_rate=0.5, min_field_rate={"v.n": 1})
     assert entry.verdict == "inconclusive"
     assert "" not in entry.fields
 
 
 def test_a_miss_in_another_field_hides_nothing():
     rows = [row(0, fields={"v.n": True}), row(1, False, fields={"b": False})]
-    assert entry_of(rows, min_field_rate={"v.n": 1}).verdict == "pass"
+    assert entry_of(rows, min_pass_rate=0.5, min_field_rate={"v.n": 1}).verdict == "pass"
 
 
 def test_a_figure_is_not_rounded_onto_its_bound():

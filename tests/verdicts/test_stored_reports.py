@@ -24,7 +24,7 @@ from support import (
 )
 
 pytestmark = pytest.mark.usefixtures("project")
-NEVER_CALLED = "no case made a call that could go to it, so this model was not tested"
+NEVER_CALLED = "no case got a model's reply: remove any mock or cache, or set models=[] if none is asked over HTTP"
 PRICES = "[tool.lcdl.models.a]\nprice = {input = 1, output = 0}\n[tool.lcdl.models.b]\nprice = {input = 9, output = 0}"
 
 
@@ -39,9 +39,9 @@ def stop_early(gateway):
     return result
 
 
-def choose(gateway):
+def choose(gateway, jobs=1):
     write("pyproject.toml", PRICES)
-    result = live(60, model=["b", "a"], min_pass_rate=0.5, choose=True, out="out.json")
+    result = live(60, model=["b", "a"], min_pass_rate=0.5, choose=True, jobs=jobs, out="out.json")
     assert result.recommended_model == "a"
     return result
 
@@ -129,6 +129,17 @@ def test_a_report_without_facts_is_compared_as_one_with_them(gateway, capsys, ki
     assert all(text.count(warning) == 1 for warning in result.summary[0].warnings)
     if result.verdict == "incomplete":
         assert result.summary[0].reasons[0] in text
+
+
+def test_cases_asked_ahead_are_read_from_the_facts_or_an_earlier_releases_warning(gateway):
+    result = choose(gateway, jobs=8)
+    assert read_suite_result_json(rewritten("out.json", "summary", "choice")).choice == result.choice
+    data = report()
+    for entry, arm in zip(data["summary"], data.pop("facts")["arms"], strict=True):
+        entry["warnings"].append(f"the cost leaves out {arm['asked_ahead']} cases asked ahead of the stop")
+    del data["verdict"]
+    data["choice"]["spent_usd"] = 0
+    assert read_suite_result_json(write("old.json", json.dumps(data))).choice == result.choice
 
 
 @pytest.mark.parametrize("without", [(), ("facts",)])

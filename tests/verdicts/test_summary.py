@@ -102,7 +102,8 @@ def test_an_unchanged_model_seldom_fails_against_its_baseline(repeats_before, re
 @pytest.mark.parametrize(
     ("before", "now", "verdict"),
     [
-        ("+ +", "+ + - -", "pass"),
+        ("+ +", "+ + + +", "pass"),
+        ("+ +", "+ + - -", "fail"),
         ("+ + + +", "+ +", "pass"),
         ("+", "+ + +", "inconclusive"),
         ("+ + + + +", "- - - - - + +", "fail"),
@@ -146,3 +147,12 @@ def test_each_warning_of_the_rows_is_given_once():
 def test_an_entry_names_its_price_sources(sources, expected):
     rows = [replace(row(case), price_source=source) for case, source in enumerate(sources)]
     assert entry_of(rows).price_source == expected
+
+
+@pytest.mark.parametrize(
+    ("now", "has_selection", "verdict"),
+    [("+ +", False, "inconclusive"), ("+ + +", False, "pass"), ("+ +", True, "pass")],
+)
+def test_a_run_must_have_half_of_its_baselines_cases_unless_it_was_filtered(now, has_selection, verdict):
+    facts = RunFacts(arms=[ArmFacts(model_id="small")], has_selection=has_selection)
+    assert summarize(rows_of(now), facts, NO_GATE, result_of(rows_of("+ + + + + +"))).verdict == verdict

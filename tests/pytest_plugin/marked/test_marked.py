@@ -197,10 +197,14 @@ def test_a_mistake_is_refused_before_any_call_with_its_line(gateway, project, se
     assert gateway.calls == []
 
 
-def test_two_equal_ids_are_a_mistake(project):
+@pytest.mark.parametrize(("kind", "flag"), [("report", OUT), ("recording", "--lcdl-recording=r.jsonl")])
+def test_two_equal_ids_are_a_mistake_only_if_they_would_share_a_file(project, kind, flag):
     for name in ("test_a.py", "test_b.py"):
         write(name, "import pytest\n@pytest.mark.lcdl_eval\ndef test_same(): pass")
-    project.runpytest().stdout.fnmatch_lines(['two suites have the id "test_same": test_a.py::test_same and test_b*'])
+    project.runpytest().assert_outcomes(passed=2)
+    result = project.runpytest(flag)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([f'*"test_same", and would share a {kind}: test_a.py::test_same and test_b*'])
 
 
 def test_a_marker_that_cannot_apply_is_a_mistake(project):
@@ -216,7 +220,7 @@ def test_one_of_a_files_marked_tests_can_be_run_alone(gateway, project):
 
 def test_a_test_that_reached_no_model_says_so(project):
     marked("recording='r.jsonl'", body="pass", arguments="")
-    project.runpytest().stdout.fnmatch_lines(["*no case called a model*"])
+    project.runpytest().stdout.fnmatch_lines(["verdict incomplete: no case got a model's reply*"])
 
 
 def test_a_live_run_that_cannot_start_says_why(gateway, project, monkeypatch):
@@ -291,7 +295,7 @@ def test_a_modules_mark_is_a_tag(project):
 def test_a_name_that_a_failed_test_never_reached_is_inconclusive(project, gate):
     first = "lcdl_case.score('a', 1); lcdl_case.expect({'a': 1}, {'a': 1})"
     second = "lcdl_case.score('b', 1); lcdl_case.expect({'b': 1}, {'b': 1})"
-    marked(gate, f"{first}; assert number; {second}", "[0, 1]", "lcdl_case")
+    marked(f"{gate}, min_pass_rate=0.5", f"{first}; assert number; {second}", "[0, 1]", "lcdl_case")
     project.runpytest(OUT)
     assert column("fields") == [{"a": True, "": False}, {"a": True, "b": True}]
     assert report()["verdict"] == "inconclusive"

@@ -30,7 +30,7 @@ def test_workers_share_the_jobs_and_make_each_call_once(gateway, project):
 
     # What the workers recorded replays, and their miss is remembered for --lf.
     project.runpytest("-n2").assert_outcomes(passed=63, xfailed=1)
-    project.runpytest("--lf").assert_outcomes(xfailed=1, failed=1)
+    project.runpytest("--lf").assert_outcomes(xfailed=1)
 
 
 def test_a_budget_holds_across_workers(gateway, project):

@@ -1,0 +1,167 @@
+"""What fixtures, marks and pytest's own flags mean for a verdict and for the bill."""
+
+from pathlib import Path
+
+import pytest
+
+from support import answer, parity_cases, parity_model, report, write, write_suite
+
+OUT = "--lcdl-out=out.json"
+HEAD = """
+import pathlib, pytest, threading
+from support import app_request
+
+def ask(number=0, model="mini", **fields):
+    messages = [{"role": "user", "content": f"number {number}"}]
+    return app_request("chat/completions", {"model": model, "messages": messages, **fields})
+"""
+SECRET = "hunter2-0123456789abcdef"
+
+
+def run_tests(project, source, *flags):
+    write("test_it.py", HEAD + source)
+    return project.runpytest("--lcdl-intercept", OUT, *flags)
+
+
+@pytest.mark.parametrize(("argument", "verdict"), [("index", "pass"), ("", "incomplete")])
+def test_a_reply_to_a_fixture_counts_if_the_case_uses_it(gateway, project, argument, verdict):
+    source = f"""
+@pytest.fixture(scope="module")
+def index(): ask()
+
+def test_ordinary(index): pass
+
+@pytest.mark.lcdl_eval(recording="r.jsonl")
+def test_it({argument}): pass
+"""
+    run_tests(project, source, "--live")
+    assert report()["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("flags", "verdict"), [([], "incomplete"), (["-k", "first"], "pass")])
+def test_a_filter_may_leave_only_cases_that_ask_no_model(gateway, project, flags, verdict):
+    source = "@pytest.mark.lcdl_eval\n@pytest.mark.parametrize('n', ['first', 'second'])\ndef test_it(n): pass"
+    run_tests(project, source, "--live", *flags)
+    assert report()["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("marks", "in_fixture", "verdict"),
+    [
+        ("()", "pytest.skip()", "inconclusive"),
+        ("()", "pytest.xfail()", "inconclusive"),
+        ("pytest.mark.skip", "0", "pass"),
+    ],
+)
+def test_a_fixtures_skip_is_undecided_and_a_skip_mark_is_not(project, marks, in_fixture, verdict):
+    source = f"""
+@pytest.fixture
+def data(n): n or {in_fixture}
+
+@pytest.mark.lcdl_eval(min_pass_rate=0.9)
+@pytest.mark.parametrize("n", [pytest.param(0, marks={marks}), 1])
+def test_it(n, data): pass
+"""
+    run_tests(project, source)
+    assert report()["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("holds", "outcome"), [(False, "error"), (True, "passed")])
+def test_a_failed_subtest_is_an_error(project, holds, outcome):
+    if not hasattr(pytest, "Subtests"):
+        pytest.skip("this pytest has no subtests")
+    source = f"""
+@pytest.mark.lcdl_eval
+def test_it(request):
+    with request.getfixturevalue("subtests").test():
+        assert {holds}
+"""
+    assert run_tests(project, source).ret == (not holds)
+    assert [row["outcome"] for row in report()["case_results"]] == [outcome]
+
+
+@pytest.mark.parametrize(("marks", "status"), [("pytest.mark.xfail", 0), ("()", 1)])
+@pytest.mark.parametrize("gate", ["", "must_pass='core'"])
+def test_an_xfail_mark_tolerates_its_cases_miss(project, gate, marks, status):
+    source = f"""
+@pytest.mark.lcdl_eval({gate})
+@pytest.mark.parametrize("n", [pytest.param(0, marks={marks}), pytest.param(1, marks=pytest.mark.core)])
+def test_it(n): assert n
+"""
+    project.makeini("[pytest]\nmarkers = core")
+    assert run_tests(project, source).ret == status
+    assert report()["verdict"] == ["pass", "fail"][status]
+
+
+@pytest.mark.parametrize(("gate", "has_fault", "status"), [(0.7, False, 0), (0.7, True, 1), (0.9, False, 1)])
+def test_lf_after_a_pass_is_green_unless_it_meets_a_fault(gateway, project, gate, has_fault, status):
+    gateway.respond = parity_model(wrong={1})
+    write_suite(4, gate={"min_pass_rate": gate}, recording="r.jsonl")
+    project.runpytest("--live")
+    if has_fault:
+        Path("r.jsonl").unlink()
+    assert project.runpytest("--lf").ret == status
+
+
+def test_the_json_report_counts_failures_that_the_terminal_leaves_out(project):
+    write_suite(parity_cases(64, fake={"label": "even"}))
+    project.runpytest("--json-report", "--json-report-file=j.json")
+    data = report("j.json")
+    assert (data["summary"]["passed"], data["summary"]["failed"]) == (32, 32)
+    assert {test["outcome"] for test in data["tests"]} == {"passed", "failed"}
+
+
+@pytest.mark.parametrize(("scope", "is_in_turn"), [("function", True), ("module", False)])
+def test_a_function_scoped_autouse_fixture_makes_concurrent_cases_take_turns(gateway, project, scope, is_in_turn):
+    source = f"""
+@pytest.fixture(autouse=True, scope="{scope}")
+def database(): pass
+
+@pytest.mark.lcdl_eval(concurrent=True)
+@pytest.mark.parametrize("n", range(3))
+def test_it(n, lcdl_chat):
+    pathlib.Path(f"{{n}}.txt").write_text(str(threading.current_thread() is threading.main_thread()))
+    lcdl_chat([{{"role": "user", "content": "number 0"}}])
+"""
+    result = run_tests(project, source, "--live")
+    result.assert_outcomes(passed=3)
+    assert ("one at a time, inside the function-scoped autouse fixture database" in result.stdout.str()) == is_in_turn
+    assert all(Path(f"{n}.txt").read_text() == "True" for n in range(3)) == is_in_turn
+
+
+@pytest.mark.parametrize("flags", [[], ["-n1"]], ids=["alone", "xdist"])
+def test_secret_variables_and_credentials_in_a_body_are_masked(gateway, project, monkeypatch, flags):
+    monkeypatch.setenv("DB_PASSWORD", f"outer-{SECRET}")
+    monkeypatch.setenv("SORT_KEY", "category")
+    secrets = [f"outer-{SECRET}", f"inner-{SECRET[::-1]}", "tool-token-9876543210"]
+    gateway.respond = lambda call: answer(" ".join(["category", *secrets]))
+    source = f"""
+@pytest.mark.lcdl_eval(recording="r.jsonl")
+def test_it(monkeypatch):
+    monkeypatch.setenv("CRM_TOKEN", "{secrets[1]}")
+    assert ask(tools=[{{"type": "mcp", "authorization": "Bearer {secrets[2]}"}}]).status == 200
+"""
+    run_tests(project, source, "--live", *flags).assert_outcomes(passed=1)
+    for name in ("r.jsonl", "out.json"):
+        assert "category [redacted] [redacted] [redacted" in Path(name).read_text()
+        assert [secret for secret in secrets if secret in Path(name).read_text()] == []
+
+
+def test_a_shared_fixture_is_billed_with_its_teardown_to_the_first_suite_and_a_replay_to_none(gateway, project):
+    write("pyproject.toml", "[tool.lcdl.models.mini]\nprice = {input = 1000, output = 0}")
+    source = """
+@pytest.fixture(scope="module")
+def index():
+    yield ask(1)
+    ask(2)
+
+@pytest.mark.lcdl_eval(recording="a.jsonl")
+def test_a(index): ask(3)
+
+@pytest.mark.lcdl_eval(recording="b.jsonl")
+def test_b(index): ask(4)
+"""
+    for flags, calls in [(["--live"], [3, 1]), ([], [0, 0])]:
+        run_tests(project, source, "--lcdl-out={suite}.json", *flags).assert_outcomes(passed=2)
+        spent = [report(f"test_{name}.json")["spent"] for name in "ab"]
+        assert spent == [{"calls": count, "cost_usd": pytest.approx(0.05 * count)} for count in calls]
