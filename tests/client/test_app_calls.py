@@ -43,7 +43,7 @@ def calling(arguments='{"n": 1}', text=None, **message):
 
 
 RESPONSES = {
-    "chat/completions": calling(text="hello").body,
+    "chat/completions": {**calling(text="hello").body, "model": "served"},
     "responses": {
         "status": "completed",
         "error": None,

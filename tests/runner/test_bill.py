@@ -1,16 +1,20 @@
 """What a run spent, how long its cases took, and which steps made the calls."""
 
 import json
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite
 
-from support import HI, answer, error, in_turn, live, run, write
+from support import HI, answer, error, in_turn, live, run, wait_until, write
 
 PRICE = 0.05  # This is what `answer` costs at the price below.
 
@@ -46,6 +50,25 @@ def test_a_request_that_was_cut_short_counts_as_the_dearest_and_a_refused_one_no
 def test_a_request_that_was_cut_short_counts_towards_the_limit(gateway, second, not_run):
     gateway.respond = in_turn(answer({"label": "even"}), second, answer({"label": "odd"}))
     assert live(3, jobs=1, max_cost=3 * PRICE).not_run == not_run
+
+
+def test_a_call_that_the_app_abandoned_is_billed_as_the_dearest(gateway):
+    has_ended = threading.Event()
+    gateway.respond = lambda call: answer("Hello.") if len(gateway.calls) == 1 or has_ended.wait(20) else None
+
+    def target(input, chat):
+        route(chat)
+        url = urlsplit(os.environ["OPENAI_BASE_URL"])
+        with closing(HTTPConnection(url.netloc)) as connection:
+            headers = {"content-type": "application/json", "x-api-key": os.environ["OPENAI_API_KEY"]}
+            body = json.dumps({"model": "small", "messages": HI})
+            connection.request("POST", f"{url.path}/chat/completions", body, headers)
+            wait_until(lambda: len(gateway.calls) == 2)
+
+    result = live(suite_of(target), intercept=True)
+    has_ended.set()
+    assert result.case_results[0].outcome == "gateway_error"
+    assert result.spent == {"calls": 2, "cost_usd": pytest.approx(2 * PRICE)}
 
 
 @pytest.mark.parametrize("together", [1, 2])

@@ -134,3 +134,22 @@ def test_a_model_that_a_cache_answered_for_is_incomplete(gateway):
     result = live(suite_of(target, 3), model=["a", "b"], jobs=1)
     assert [entry.verdict for entry in result.summary] == ["pass", "incomplete"]
     assert result.summary[1].reasons[0].startswith("2 cases left out a call")
+
+
+@pytest.mark.parametrize(("cached_step", "verdict"), [("first", "incomplete"), ("second", "pass")])
+def test_only_a_first_step_that_a_repeat_leaves_out_is_a_sign_of_a_cache(gateway, cached_step, verdict):
+    seen = []
+
+    def first(chat):
+        chat(ONE)
+
+    def second(chat):
+        chat(ONE)
+
+    def target(input, chat):
+        for step in (first, second):
+            if not seen or step.__name__ != cached_step:
+                step(chat)
+        seen.append(input)
+
+    assert live(suite_of(target), repeat=2, jobs=1).verdict == verdict
