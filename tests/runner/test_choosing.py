@@ -207,10 +207,8 @@ def test_a_marked_test_is_chosen_for(project, models):
         import pytest
 
         @pytest.mark.lcdl_eval(min_pass_rate=0.8, models=["dear", "cheap", "middle"], concurrent=True)
-        @pytest.mark.parametrize("n", range(200))
+        @pytest.mark.parametrize("n", [pytest.param(n, marks=[pytest.mark.skip] if n % 5 else []) for n in range(200)])
         def test_parity(n, lcdl_chat):
-            if n % 5:
-                pytest.skip()
             assert ["even", "odd"][n % 2] in lcdl_chat([{"role": "user", "content": f"number {n}"}]).body
     """)
     result = project.runpytest("--live", "--lcdl-choose")

@@ -68,7 +68,7 @@ class CustomChatClient(Client):
         if isinstance(given, ChatResult):
             known = {field.name: getattr(given, field.name) for field in fields(ChatResult)}
             return Response(**known, given=given)
-        message = f"a chat must return ChatResult(ok, text), not {given!r:.80}"
+        message = f"a chat must return forge_lcdl.types.ChatResult(ok, text), not {given!r:.80}"
         return Response(False, message, failure_kind="bad_config")
 
     async def send_async(self, request: Request) -> Response:
@@ -82,8 +82,8 @@ class CustomChatClient(Client):
         threading.Thread(target=fulfil, args=(reply, work), name="lcdl-own-chat", daemon=True).start()
         return await asyncio.wrap_future(reply)
 
-    def unasked_replies(self, caller: Caller) -> str | None:
-        return self._otherwise.unasked_replies(caller)
+    def unasked_replies(self, caller: Caller, has_embedded: bool) -> str | None:
+        return self._otherwise.unasked_replies(caller, has_embedded)
 
     def prepare(self, caller: Caller) -> str:
         if caller.is_app:

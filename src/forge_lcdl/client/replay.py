@@ -59,9 +59,10 @@ class ReplayClient(Client):
     def recorded_models(self, scope: Scope) -> Sequence[str]:
         return self.recording_of(scope).models(scope.suite_id)
 
-    def unasked_replies(self, caller: Caller) -> str | None:
+    def unasked_replies(self, caller: Caller, has_embedded: bool) -> str | None:
         recording = self.recording_of(caller.scope)
-        if recording.keys_of(slot_of(caller, APP_MODEL if caller.is_app else caller.model or "")) <= self._keys_used:
+        slot = slot_of(caller, APP_MODEL if caller.is_app else caller.model or "")
+        if recording.keys_of(slot, with_embeddings=not has_embedded) <= self._keys_used:
             return None
         cause = f"the case asked no model, though it did when {display_path(recording.path)} was recorded"
         return f"{cause}. Remove any mock, or if that is as you meant it: {self._how_to_record(caller)}"

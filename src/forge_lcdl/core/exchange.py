@@ -309,8 +309,8 @@ class Client:
         """List the models whose replies could be replayed."""
         return ()
 
-    def unasked_replies(self, caller: Caller) -> str | None:
-        """Word the miss of a case that has made no call, if it has recorded replies that nothing has asked for."""
+    def unasked_replies(self, caller: Caller, has_embedded: bool) -> str | None:
+        """Word the miss of a case that has at most embedded, if nothing has asked for its recorded replies."""
         return None
 
 

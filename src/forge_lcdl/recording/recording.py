@@ -128,11 +128,12 @@ class Recording:
         """List the models that answered this suite, or else, as it may have been renamed, any suite."""
         return sorted(self._models.get(suite) or {model for models in self._models.values() for model in models})
 
-    def keys_of(self, slot: Slot) -> set[str]:
+    def keys_of(self, slot: Slot, *, with_embeddings: bool) -> set[str]:
         """Collect the keys of the requests that a trial made of a model, when it was recorded."""
         lines = self._of_case.get((slot.model, slot.case, slot.repeat), {}).get(slot, ())
         requests = (line.entry["request"] for line in lines)
-        return {request["key"] for request in requests if "judge" not in request and request.get("api") != "side"}
+        left_out = ("side",) if with_embeddings else ("side", "embeddings")
+        return {each["key"] for each in requests if "judge" not in each and not each.get("api", "").endswith(left_out)}
 
     def chat_models(self, slot: Slot) -> list[str]:
         """List the models that a case's chat chose, where the slot names only `app`."""

@@ -33,7 +33,7 @@ def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop:
             returned = call_user_code(check, copy.deepcopy(output), case, loop=loop)
         if errors:
             return failure_from(errors[0], doer=f"a thread of {name}")
-        if returned is None and not _returns_a_value(check):
+        if returned is None and not returns_a_value(check):
             return None
         # A check may hand back the output, whose own `passed` is the model's word and not the check's.
         if returned and isinstance(returned, Mapping) and returned == output:
@@ -76,11 +76,11 @@ def is_boolean(value: object) -> bool:
     return type(value).__name__ in ("bool", "bool_")
 
 
-def _returns_a_value(function: Any) -> bool:
+def returns_a_value(function: Any) -> bool:
     """Tell whether a function can return anything but None, in which case its None is a no, as from `re.search`."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
-        return _returns_a_value(function.func)
+        return returns_a_value(function.func)
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return code is None or _has_a_return_value(code)
 

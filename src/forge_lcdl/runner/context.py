@@ -101,6 +101,7 @@ class Expectations:
         pairs: The expected value and the output of each call of `expect`.
         scores: The scores that it gave.
         mistake: A misuse of `lcdl_case`, such as a score above 1. It stands even if the test catches the exception.
+        mismatch: How the last call of `expect` failed, if it did. That stands too.
         unread_verdicts: How many of the judge's verdicts the test has not looked at.
         failed_on_verdict: Whether the test's last check was of the judge's verdict, and that alone failed it.
     """
@@ -108,6 +109,7 @@ class Expectations:
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     mistake: str | None = None
+    mismatch: Failure | None = None
     unread_verdicts: int = 0
     failed_on_verdict: bool = False
 
@@ -289,8 +291,16 @@ class CaseContext:
         if is_timed and self.clock.seconds_left() <= 0:
             exchange.response = failed("timeout", "the case's time ran out")
         if not is_recorded:
-            yield exchange
-            self._note_reply(exchange)
+            try:
+                yield exchange
+            except BaseException as error:
+                # What a conftest's own chat raises is a fault, even if it is an assert or is swallowed.
+                if isinstance(error, Exception) or type(error).__name__ == "Failed":
+                    kind = "unreachable" if isinstance(error, ConnectionError | TimeoutError) else "exception"
+                    exchange.response = failed(kind, f"the chat raised {type(error).__name__}: {error}")
+                raise
+            finally:
+                self._note_reply(exchange)
             return
         if request.link:
             # An app that has timed out may ask again at once, before the first call has come to its end here.

@@ -48,7 +48,7 @@ def score(case: BenchmarkCase, attempt: Attempt, resources: Resources) -> Scored
     if stated:
         if stated.unread_verdicts and not scored.failure:
             return scored._replace(failure=failure_of("exception", _UNREAD_VERDICT))
-        return scored._replace(scores=stated.scores)
+        return Scored(scored.failure or stated.mismatch, stated.scores)
     if isinstance(attempt.result, Err):
         return scored
     if case.score is None:

@@ -96,19 +96,18 @@ def run_trial(body: Body, context: CaseContext, interceptor: "Interceptor | None
     if context.caller.scope.mode == "live" and any(reply.failure_kind == "replay_miss" for reply in attempt.replies):
         context.start_afresh(calls_of_fixtures)
         attempt = _run_once(body, context, interceptor if body.is_users else None)
+    return _unless_it_stopped_asking(attempt, context) if body.is_users else attempt
+
+
+def _unless_it_stopped_asking(attempt: Attempt, context: CaseContext) -> Attempt:
+    """Make it a replay miss if the case no longer asks the model that it was recorded with, as under a mock."""
     scope = context.caller.scope
-    if (
-        body.is_users
-        and scope.mode == "replay"
-        and scope.asks_a_model
-        and not attempt.replies
-        and not attempt.is_skipped
-    ):
-        has_own_fault = isinstance(attempt.result, Err) and outcome_of(attempt.result.error) in FAULTS
-        miss = None if has_own_fault else context.client.unasked_replies(context.caller)
-        if miss:
-            return attempt._replace(result=Err(failure_of("replay_miss", miss)))
-    return attempt
+    asked = [each.request for each in attempt.exchanges if each.request.role in ("test", "auxiliary")]
+    if scope.mode != "replay" or not scope.asks_a_model or not all(request.is_embedding for request in asked):
+        return attempt
+    has_own_fault = isinstance(attempt.result, Err) and outcome_of(attempt.result.error) in FAULTS
+    miss = None if has_own_fault else context.client.unasked_replies(context.caller, bool(asked))
+    return attempt._replace(result=Err(failure_of("replay_miss", miss))) if miss else attempt
 
 
 def _run_once(body: Body, context: CaseContext, interceptor: "Interceptor | None") -> Attempt:

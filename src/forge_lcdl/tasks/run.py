@@ -173,7 +173,7 @@ def _reask(task: Task, failure: Failure) -> str | None:
 
 def _read(task: Task, payload: Payload, reply: object, calls_suffice: bool) -> Ok[Any] | Err:
     if not isinstance(reply, ChatResult) or not isinstance(reply.body, str):
-        return Err(ConfigFailure(f"a chat must return ChatResult(ok, text), not {reply!r:.80}"))
+        return Err(ConfigFailure(f"a chat must return forge_lcdl.types.ChatResult(ok, text), not {reply!r:.80}"))
     if not reply.ok:
         return Err(chat_failure(reply))
     cut_off = reply.finish_reason in CUT_OFF

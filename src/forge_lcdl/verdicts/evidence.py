@@ -136,6 +136,19 @@ def _the_baselines_cases_are_there(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+def _the_baselines_cases_still_ask(evidence: Evidence) -> Iterator[Finding]:
+    def asking(rows: Iterable[CaseResult]) -> set[str]:
+        return {row.case_id for row in rows if any(call["role"] == "test" for call in row.calls)}
+
+    if not evidence.baseline or not evidence.arm.needs_a_reply or evidence.run.is_filtered:
+        return
+    earlier = asking(evidence.baseline.case_results) & {row.case_id for row in evidence.rows}
+    silent = len(earlier - asking(evidence.rows))
+    if 2 * silent > len(earlier):
+        cases = f"{silent:,} of the {len(earlier):,} cases that asked a model in the baseline no longer do"
+        yield "inconclusive", f"{cases}: remove any mock or cache, or renew the baseline"
+
+
 def _some_reply_was_valid(evidence: Evidence) -> Iterator[Finding]:
     if evidence.entry.valid_rate == 0 and not _are_all_expected_misses(evidence):
         yield "fail", "no reply was valid, and no gate or baseline lets that pass"
@@ -164,4 +177,9 @@ _DOUBTS: tuple[_Rule, ...] = (
     _the_model_has_one_name,
 )
 # These rules are heard beside the gate, and can only make its verdict worse.
-_OBJECTIONS: tuple[_Rule, ...] = (_the_judge_was_checked, _the_baselines_cases_are_there, _some_reply_was_valid)
+_OBJECTIONS: tuple[_Rule, ...] = (
+    _the_judge_was_checked,
+    _the_baselines_cases_are_there,
+    _the_baselines_cases_still_ask,
+    _some_reply_was_valid,
+)

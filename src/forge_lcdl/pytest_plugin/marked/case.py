@@ -99,8 +99,9 @@ class LcdlCase:
         for problem in judge_problems(expected, has_judge=True):
             self._refuse(f"lcdl_case.expect: {problem}")
         self._expectations.pairs.append((expected, output))
-        if not matches(expected, output):
-            raise AssertionError(mismatch(expected, output, self._redactor).message)
+        self._expectations.mismatch = None if matches(expected, output) else mismatch(expected, output, self._redactor)
+        if self._expectations.mismatch:
+            raise AssertionError(self._expectations.mismatch.message)
         rulings = [self._ruling(rubric, rubric.part_of(output)) for rubric in rubrics_in(expected)]
         objections = [ruling for ruling in rulings if not ruling.is_as_wanted]
         if objections:

@@ -17,7 +17,7 @@ from forge_lcdl.pytest_plugin.marked.case import LcdlCase, failed_at_its_end
 from forge_lcdl.pytest_plugin.marked.parameters import as_data, own_copy, parameters_of
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite, fixture_module, is_direct_parameter, pasteable_id
 from forge_lcdl.result import Err, Failure, Ok
-from forge_lcdl.runner.checks import read_result
+from forge_lcdl.runner.checks import read_result, returns_a_value
 from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations, Judgement
 from forge_lcdl.runner.plan import Resources, Trial
 from forge_lcdl.runner.transcripts import TrialDiagnostics
@@ -191,10 +191,13 @@ class MarkedTestRunner(TrialRunner):
         def run() -> Ok[Any] | Err:
             __tracebackhide__ = True
             returned = function(**arguments)
+            # A plugin that runs an async test keeps what it returned to itself.
+            is_known = inspect.iscoroutine(returned) or not inspect.iscoroutinefunction(self.plan.suite.target)
             if inspect.iscoroutine(returned):
                 returned = run_async(returned)
-            # pytest would pass a test that returns False where it meant to assert.
-            failure = returned is not None and read_result(returned, "the test")
+            # pytest would pass a test that returns False, or a search's None, where it meant to assert.
+            has_result = returned is not None or (is_known and returns_a_value(self.plan.suite.target))
+            failure = has_result and read_result(returned, "the test")
             return Err(failure) if failure else Ok(None)
 
         explain = partial(failure_of_test, unusable=raises_of(self.plan.suite))

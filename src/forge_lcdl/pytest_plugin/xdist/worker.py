@@ -64,8 +64,8 @@ class RemoteClient(Client):
             self._calls.submit("protect", set(secrets).difference(self._secrets_told))
             self._secrets_told = secrets
 
-    def unasked_replies(self, caller: Caller) -> str | None:
-        miss: str | None = self._calls.call("unasked_replies", caller)
+    def unasked_replies(self, caller: Caller, has_embedded: bool) -> str | None:
+        miss: str | None = self._calls.call("unasked_replies", caller, has_embedded)
         return miss
 
     def prepare(self, caller: Caller) -> str | None:
