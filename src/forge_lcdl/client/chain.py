@@ -50,15 +50,16 @@ def pick_client(caller: Caller, run_client: Client, fake: Client, own_chat: Chat
 
 
 class CustomChatClient(Client):
-    """Asks a conftest's own `lcdl_chat`. That cannot answer in an SDK's API, so an app's requests go to `otherwise`."""
+    """Asks a conftest's own `lcdl_chat`. An app's requests, and a helper's, go to `otherwise`."""
 
     def __init__(self, chat: Chat, otherwise: Client) -> None:
         self._chat = chat
         self._otherwise = otherwise
 
+    def without_own_chat(self) -> Client:
+        return self._otherwise.without_own_chat()
+
     def send(self, request: Request) -> Response:
-        if request.app:
-            return self._otherwise.send(request)
         options = dict(request.options)
         if request.caller.model:
             options.setdefault("model", request.caller.model)
@@ -72,8 +73,6 @@ class CustomChatClient(Client):
         return Response(False, message, failure_kind="bad_config")
 
     async def send_async(self, request: Request) -> Response:
-        if request.app:
-            return await self._otherwise.send_async(request)
         import asyncio  # It is slow to import, and most runs are offline.
 
         # asyncio.to_thread would not do: its pool is small, and a chat that hangs there would delay the exit.

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     import ssl
 
 Mode = Literal["fake", "replay", "live"]
-# A request is for the model under "test", for the "judge", for an "auxiliary" model of the app's such as an embedder,
-# or is a "side" call such as counting tokens.
-Role = Literal["test", "judge", "auxiliary", "side"]
+# A request is for the model under "test", for the "judge", for a test's "helper" such as a simulated customer, for an
+# "auxiliary" model of the app's such as an embedder, or is a "side" call such as counting tokens.
+Role = Literal["test", "judge", "helper", "auxiliary", "side"]
 # A reply may be billed for more than its `Usage` shows. "cache_write_tokens" are among the prompt's. "cache_write_usd"
 # and "tools_usd" are the list prices of those and of hosted tools, or None where the list has none.
 Extras = Mapping[str, float | None]
@@ -300,6 +300,10 @@ class Client:
     async def send_async(self, request: Request) -> Response:
         """Send from any event loop. A client that has to wait for its replies overrides this."""
         return self.send(request)
+
+    def without_own_chat(self) -> "Client":
+        """Give the client for requests that a conftest's own chat must not answer."""
+        return self
 
     def prepare(self, caller: Caller) -> str | None:
         """Set up all that the caller's requests need, and return the name of its model. Raises SetupError."""

@@ -43,7 +43,7 @@ class Messages(Api):
         if not isinstance(whole.get("content"), list):
             return None
         text = text_in(whole["content"], "text", "text")
-        uses = [block for block in objects_in(whole["content"]) if block.get("type") == "tool_use"]
+        uses = [block for block in objects_in(whole["content"]) if block.get("type") in _TOOL_USES]
         calls = [tool_call(use.get("id"), use.get("name"), use.get("input")) for use in uses]
         refusal = whole.get("stop_reason") == "refusal" and (text or "no reason was given")
         return answered(text, whole.get("stop_reason"), calls, refusal)

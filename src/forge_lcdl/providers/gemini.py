@@ -47,6 +47,9 @@ class Gemini(Api):
         parts = [part for part in objects_in(object_at(candidate, "content").get("parts")) if not part.get("thought")]
         functions = filter(None, (object_at(part, "functionCall") for part in parts))
         calls = [tool_call(function.get("id"), function.get("name"), function.get("args")) for function in functions]
+        queries = object_at(candidate, "groundingMetadata").get("webSearchQueries")
+        if queries:
+            calls.append(tool_call(None, "google_search", {"queries": queries}))
         return answered(text_in(parts, "text"), candidate.get("finishReason"), calls)
 
     def usage(self, whole: Json) -> Json:

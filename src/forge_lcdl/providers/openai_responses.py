@@ -40,6 +40,7 @@ _DELTAS = {
 # These are the lists of parts in a message or a reasoning item, with their events' names.
 _PARTS = {"summary": "reasoning_summary_part", "content": "content_part"}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_NOT_ARGUMENTS = ("type", "id", "call_id", "container_id", "status", "result", "results", "output", "outputs")
 # The provider charges for each of these items of a reply, which its `usage` does not count.
 _PAID_TOOLS = {
     "web_search_call": "web_searches",
@@ -76,6 +77,10 @@ class Responses(Api):
                 parts += objects_in(item.get("content"))
             elif item.get("type") in ("function_call", "custom_tool_call"):
                 calls.append(tool_call(item.get("call_id"), item.get("name"), item.get("arguments", item.get("input"))))
+            elif str(item.get("type")).endswith("_call"):  # The provider has a tool of its own for this.
+                name = item.get("name") or item["type"].removesuffix("_call")
+                given = item.get("action") or item.get("arguments") or without(item, *_NOT_ARGUMENTS)
+                calls.append(tool_call(item.get("call_id") or item.get("id"), name, given))
         status = "length" if whole.get("status") == "incomplete" else whole.get("status")
         finish = object_at(whole, "incomplete_details").get("reason") or status
         return answered(text_in(parts, "text", "output_text"), finish, calls, text_in(parts, "refusal", "refusal"))

@@ -13,12 +13,13 @@ from forge_lcdl.core.failures import failure_of
 from forge_lcdl.pytest_plugin.contexts import Contexts
 from forge_lcdl.pytest_plugin.link import ControllerLink, ReportPayload
 from forge_lcdl.pytest_plugin.nodes import TRIAL, CaseItem, CollectedSuite, is_marked_test, own_function_fixtures
+from forge_lcdl.reports.conversation import conversation_text
 from forge_lcdl.reports.terminal import failure_text
 from forge_lcdl.result import Err
 from forge_lcdl.runner.plan import Resources, Trial
 from forge_lcdl.runner.rows import as_error
 from forge_lcdl.runner.scheduler import Host, Scheduler
-from forge_lcdl.runner.transcripts import TrialDiagnostics
+from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics
 from forge_lcdl.runner.trial import first_fault
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.runner.user_code import failure_from, is_skip, user_frames
@@ -364,6 +365,10 @@ class Running:
             if is_tolerated and not self._config.getoption("runxfail", False):
                 report.outcome = "skipped"
                 report.wasxfail = f"{row.outcome.replace('_', ' ')}: {row.error}"
+        if row and report.failed and state.diagnostics.transcript and any(call["is_answered"] for call in row.calls):
+            store = TextStore()
+            told = store.with_transcript(row, state.diagnostics.transcript)
+            report.sections.append(("conversation", conversation_text(told, store.texts())))
         # user_properties would also cross from xdist's workers, but would end up in JUnit files.
         report.lcdl = self._payload(state)  # type: ignore[attr-defined]
 

@@ -103,6 +103,7 @@ class Expectations:
         mistake: A misuse of `lcdl_case`, such as a score above 1. It stands even if the test catches the exception.
         mismatch: How the last call of `expect` failed, if it did. That stands too.
         unread_verdicts: How many of the judge's verdicts the test has not looked at.
+        last_read: The verdict that it looked at last.
         failed_on_verdict: Whether the test's last check was of the judge's verdict, and that alone failed it.
     """
 
@@ -111,6 +112,7 @@ class Expectations:
     mistake: str | None = None
     mismatch: Failure | None = None
     unread_verdicts: int = 0
+    last_read: "Ruling | None" = None
     failed_on_verdict: bool = False
 
 
@@ -275,13 +277,15 @@ class CaseContext:
             self.judgement = replace(self.judgement, rulings=[], failure=None)
 
     def client_for(self, request: Request) -> Client:
-        return self.judgement.client if self.judgement and request.role == "judge" else self.client
+        if self.judgement and request.role == "judge":
+            return self.judgement.client
+        return self.client.without_own_chat() if request.app or request.role == "helper" else self.client
 
     @contextmanager
     def _logged(self, request: Request) -> Iterator[Exchange]:
         """Log a call and time it. It comes with its response already if the case has no time left for it."""
         is_recorded = self.client_for(request).is_recorded
-        is_timed = request.role != "judge"  # The judge's time is not the model's.
+        is_timed = request.role not in ("judge", "helper")  # Their time is not the model's.
         if is_recorded:
             request = self._numbered(request)
             if is_timed and self.clock.limit:
@@ -394,13 +398,20 @@ def is_replaceable(request: Request) -> bool:
 
 
 def responses_in(exchanges: Sequence[Exchange]) -> list[Response]:
-    """List the responses that bear on a case's outcome: not the judge's, a moot call's or a sound side call's."""
-    return [
-        each.response
-        for each in exchanges
-        if each.response and not each.is_moot and each.request.role != "judge"
-        if each.request.role != "side" or not each.response.ok
-    ]
+    """List the responses that bear on a case's outcome. Those of a helper or a side call do so only if they failed."""
+    responses = []
+    for each in exchanges:
+        response, role = each.response, each.request.role
+        if not response or each.is_moot or role == "judge":
+            continue
+        if role == "helper" and response.is_from_model:
+            # This would be a miss for the model under test, but a helper's says nothing of that model.
+            if not response.ok or not (response.body.strip() or response.tool_calls):
+                cause = f"the helper {each.request.kept_model} gave no usable reply: {response.body or 'it is empty'}"
+                responses.append(failed("exception", cause))
+        elif role != "side" or not response.ok:
+            responses.append(response)
+    return responses
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -410,6 +421,7 @@ class CaseChat:
     Attributes:
         params: Options that each request gets, unless the call gives its own.
         is_judge: Whether it asks the case's judge in place of the model under test.
+        helper: The model that it asks as the test's helper, in place of the model under test.
         is_fresh: Whether a resumed run must ask again, and not use a recorded reply.
         on_response: Sees each response before the caller does, and may raise.
     """
@@ -417,6 +429,7 @@ class CaseChat:
     context: CaseContext
     params: Mapping[str, Any] | None = None
     is_judge: bool = False
+    helper: str | None = None
     is_fresh: bool = False
     on_response: Callable[[Response], None] | None = None
 
@@ -445,10 +458,12 @@ class CaseChat:
             )
         elif context.runs_users_code:
             request = request._replace(step=context.step_without_test(origin_here().step))
+        if self.helper:
+            request = request._replace(role="helper", kept_model=self.helper)
         if not context.client_for(request).is_recorded:
             return request
         timeout = options.pop("timeout", None)
-        if not self.is_judge:
+        if request.role == "test":
             context.fake.calls.append(ChatCall(list(messages), dict(options)))
         options.pop("model", None)  # The run chooses the model.
         if options.pop("stream", None):

@@ -33,7 +33,7 @@ from forge_lcdl.runner.refusals import (
     prepare_own_model,
 )
 from forge_lcdl.runner.stopping import Choose, StopRule, StopWhenClear
-from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics
+from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics, as_reported
 from forge_lcdl.verdicts.metrics import arm_of
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmFacts, CaseResult, RunFacts, SuiteResult
 from forge_lcdl.verdicts.summary import summarize
@@ -125,7 +125,7 @@ class Ledger:
             self._client.prepare(caller)
             self._model_ids[arm] = resolve_model_id(arm, self._client, caller)
             if self.info.judge:
-                prepare_own_model(self._client, self.info.scope, self.info.judge, "the judge")
+                prepare_own_model(self._client, Caller(self.info.scope), self.info.judge, "the judge")
             if self._baseline and self._config.live:
                 check_pairing(self.info, self._trials[arm], self._baseline, self.model_id(arm), self._config)
             if self._config.choose and not self._client.knows_cost(caller):
@@ -213,13 +213,19 @@ class Ledger:
             notes.append(_update_baseline(result, self.info, self._baseline))
         facts = replace(result.facts, run_notes=[*result.facts.run_notes, *notes])
         result = replace(result, facts=facts, notes=[*result.notes, *notes])
-        write_outputs(result, self.paths, self.markdown_parts, self.info.scope.key)
+        paths = dict(self.paths)
+        if "html" in paths:
+            whole = replace(
+                result, case_results=self._report_rows(self._arms()), texts=self._texts.texts(for_page=True)
+            )
+            write_outputs(whole, {"html": paths.pop("html")}, {})
+        write_outputs(result, paths, self.markdown_parts, self.info.scope.key)
         return result
 
     def result(self, *, has_ended: bool = True) -> SuiteResult:
         """Summarize the rows that have come in so far."""
-        arms = [arm for arm in self._trials if self._has_entry(arm)]
-        rows = self._report_rows(arms)
+        arms = self._arms()
+        rows = list(map(as_reported, self._report_rows(arms)))
         facts = self._run_facts(arms, has_ended)
         return SuiteResult(
             **summarize(rows, facts, self.info.gate, self._baseline)._asdict(),
@@ -233,9 +239,12 @@ class Ledger:
             skipped=len(self._skipped),
             spent=self._client.spent(self.info.scope),
             case_results=rows,
-            texts=dict(self._texts.texts),
+            texts=self._texts.texts(),
             facts=facts,
         )
+
+    def _arms(self) -> list[Arm]:
+        return [arm for arm in self._trials if self._has_entry(arm)]
 
     def _has_entry(self, arm: Arm) -> bool:
         """Tell whether the arm belongs in the summary, which it does unless all its trials were skipped."""

@@ -8,7 +8,7 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.client.endpoint import NoGatewayError
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import Caller, Client, Scope
+from forge_lcdl.core.exchange import Caller, Client
 from forge_lcdl.reports.files import check_outputs
 from forge_lcdl.runner.plan import SuiteInfo, Trial
 from forge_lcdl.verdicts.compare import BaselineRows
@@ -129,10 +129,10 @@ def check_some_baseline(infos: Sequence[SuiteInfo], config: BenchmarkRunConfig) 
         raise SetupError("several suites cannot share a baseline: put {suite} in its path")
 
 
-def prepare_own_model(client: Client, scope: Scope, model: str, role: str) -> None:
+def prepare_own_model(client: Client, caller: Caller, model: str, role: str) -> None:
     """Connect a judge or a helper, whose server no app names. Raises SetupError with the entry to add."""
     try:
-        client.prepare(Caller(replace(scope, uses_chat=True), model))
+        client.prepare(Caller(replace(caller.scope, uses_chat=True), model, profile=caller.profile))
     except NoGatewayError:
         entry = f'[tool.lcdl.models.{quote(model)}]\nbase_url = "https://HOST/v1"\napi_key_env = "ITS_KEY_VARIABLE"'
         raise SetupError(

@@ -39,7 +39,7 @@ def make_row(
 ) -> CaseResult:
     failure = scored.failure
     replies = attempt.replies
-    every_reply = [*replies, *attempt.judge_replies]
+    is_live = any(each.response and each.response.source == "live" for each in attempt.exchanges)
     outcome = outcome_of(failure) if failure else "passed"
     asked = [reply for reply in replies if reply.failure_kind not in _NEVER_ASKED]
     answered = [reply for reply in asked if reply.ok or reply.usage]
@@ -75,7 +75,7 @@ def make_row(
         attempts=len(asked) if trial.arm.asks_a_model else 1,
         retries=sum(reply.retries for reply in asked),
         elapsed_seconds=round(attempt.seconds, 6),
-        source=_main_source(sources | {reply.source for reply in every_reply if reply.source == "live"}),
+        source="live" if is_live else _main_source(sources),
         served_model=_served_model(attempt),
         usage=_usage(answered),
         cost_usd=known_total([reply.cost_usd for reply in answered]),
@@ -94,13 +94,9 @@ def make_row(
         fields=figures.fields,
         label=figures.label,
         judge=judge,
-        calls=[_call(each, model_id, redactor) for each in attempt.exchanges if _is_listed(each)],
+        calls=[_call(each, model_id, redactor) for each in attempt.calls],
         is_xfail="xfail" in case.marks,
     )
-
-
-def _is_listed(exchange: Exchange) -> bool:
-    return exchange.response is not None and exchange.request.role not in ("judge", "side")
 
 
 def _call(exchange: Exchange, model_id: str | None, redactor: Redactor) -> dict[str, Any]:
@@ -116,6 +112,10 @@ def _call(exchange: Exchange, model_id: str | None, redactor: Redactor) -> dict[
         "gateway": reply.sent_to[1],
         "served_model": reply.model,
         "is_answered": reply.is_from_model and not exchange.is_moot,
+        "tool_calls": [
+            {"name": redactor.text(call.name), "arguments": _bounded(call.arguments, redactor)}
+            for call in reply.tool_calls
+        ],
         "error": None if reply.ok else one_line(redactor.message(redactor.excerpt(str(reply.body))), 1000),
         "seconds": round(reply.seconds, 4),
         "prompt_tokens": usage.prompt_tokens,
@@ -175,7 +175,7 @@ def last_text(replies: Sequence[Response], redactor: Redactor) -> str | None:
 
 
 def _main_source(sources: set[str | None]) -> str | None:
-    for source in ("live", "replay", "fake"):
+    for source in ("replay", "fake"):
         if source in sources:
             return source
     return None

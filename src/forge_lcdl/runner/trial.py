@@ -60,6 +60,11 @@ class Attempt(NamedTuple):
         return responses_in(self.exchanges)
 
     @property
+    def calls(self) -> list[Exchange]:
+        """List the calls that its row shows, which are the case's own and its helpers'."""
+        return [each for each in self.exchanges if each.response and each.request.role not in ("judge", "side")]
+
+    @property
     def judge_replies(self) -> list[Response]:
         return [each.response for each in self.exchanges if each.response and each.request.role == "judge"]
 

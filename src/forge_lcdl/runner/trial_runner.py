@@ -101,12 +101,13 @@ class TrialRunner:
         ):
             cause = f"{attempt.result.error.message}, before any model had answered"
             attempt = attempt._replace(result=Err(failure_of("exception", cause)))
+        # Code that timed out may still get a reply, but the row and its transcript must show the same calls.
+        attempt = attempt._replace(exchanges=[copy.copy(each) for each in attempt.exchanges])
         scored = score(case, attempt, self._resources)
         row = make_row(trial, case, self._model_id(trial), attempt, scored, self._resources.redactor)
-        diagnostics = TrialDiagnostics(attempt.has_fixture_reply, self._unreplaced_fixture(trial, attempt))
-        if not row.ok:
-            diagnostics = diagnostics._replace(transcript=transcript_of(attempt, case.input, self._resources.redactor))
-        return row, diagnostics
+        with_messages = not row.ok or bool(self._resources.config.html)
+        transcript = transcript_of(attempt, case.input, self._resources.redactor, with_messages=with_messages)
+        return row, TrialDiagnostics(attempt.has_fixture_reply, self._unreplaced_fixture(trial, attempt), transcript)
 
     def as_a_miss(self, trial: Trial) -> dict[str, Any]:
         """Give what a gate would read of a trial's row, had it missed and not skipped."""

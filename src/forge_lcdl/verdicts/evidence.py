@@ -51,7 +51,7 @@ def _no_case_met_a_fault(evidence: Evidence) -> Iterator[Finding]:
 
 def _a_model_answered(evidence: Evidence) -> Iterator[Finding]:
     arm, run = evidence.arm, evidence.run
-    roles = {call["role"] for row in evidence.rows for call in row.calls if call["is_answered"]}
+    roles = {call["role"] for row in evidence.rows for call in row.calls if call["is_answered"]} - {"helper"}
     if not arm.needs_a_reply or "test" in roles:
         return
     if not roles and not arm.has_fixture_reply:

@@ -446,7 +446,9 @@ def _cost(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
 
 def why_no_cost(rows: Sequence[CaseResult]) -> str:
     answered = (call for row in rows if row.source != "fake" for call in row.calls if call["is_answered"])
-    unpriced = dict.fromkeys(call["model"] for call in answered if call["cost_usd"] is None)
+    unpriced = dict.fromkeys(
+        call["model"] for call in answered if call["cost_usd"] is None and call["role"] != "helper"
+    )
     if not unpriced:
         return "the cost is unknown; it needs real replies and a price"
     names = listing(unpriced, MOST_NAMED)

@@ -70,7 +70,7 @@ class CaseResult:
         tags: The case's tags. Each tag makes a slice of the suite.
         fields: Whether each expected path of the output matched. None if that is unknown.
         label: If the case expects one field, that "field" with its "expected" and "given" value.
-        calls: The calls that the case made, in order, without the judge's. `runner/rows.py` lists their keys.
+        calls: The calls that the case made, in order, without the judge's. The report's schema lists their keys.
         is_xfail: Whether the case has an `xfail` mark, which tolerates its miss.
         arm: The place of the row's arm in `facts.arms`. It is None unless `model_id` and `variant` fail to tell the
             arm, as when a user's own chat gives fake replies for two named models.

@@ -1,22 +1,26 @@
 """The value of the `lcdl_case` fixture, through which a marked test reads its calls and states what it expects."""
 
 import ast
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pytest
 
+from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.json import MISSING
 from forge_lcdl._util.schema import ANY_SHAPE
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import quote
 from forge_lcdl.client.fake import ChatCall
 from forge_lcdl.core.exchange import Exchange
+from forge_lcdl.core.failures import failure_of
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
 from forge_lcdl.result import Failure
-from forge_lcdl.runner.context import CaseContext, Expectations, Ruling
+from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations, Ruling
 from forge_lcdl.runner.judge import ask_judge, objection
+from forge_lcdl.runner.refusals import prepare_own_model
 from forge_lcdl.runner.scoring import BadScoreError, mismatch, read_score
 from forge_lcdl.runner.user_code import user_frames
 from forge_lcdl.suites.case_validation import expectation_problems
@@ -29,17 +33,19 @@ _NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"mod
 class JudgeVerdict:
     """What `lcdl_case.judge` returns. It is truthy if the text meets the rubric."""
 
-    def __init__(self, is_met: bool, reason: str, expectations: Expectations) -> None:
+    def __init__(self, ruling: Ruling, reason: str, expectations: Expectations) -> None:
         self.reason = reason
-        self._is_met = is_met
-        self._unread_in: Expectations | None = expectations
+        self._ruling = ruling
+        self._expectations = expectations
+        self._is_read = False
         expectations.unread_verdicts += 1
 
     def __bool__(self) -> bool:
-        if self._unread_in:
-            self._unread_in.unread_verdicts -= 1
-            self._unread_in = None
-        return self._is_met
+        if not self._is_read:
+            self._expectations.unread_verdicts -= 1
+            self._is_read = True
+        self._expectations.last_read = self._ruling
+        return self._ruling.is_met
 
     @property
     def passed(self) -> bool:
@@ -49,7 +55,7 @@ class JudgeVerdict:
         return bool(self) == other
 
     def __repr__(self) -> str:
-        return f"<the judge says {'yes' if self._is_met else 'no'}: {quote(self.reason, 200)}>"
+        return f"<the judge says {'yes' if self._ruling.is_met else 'no'}: {quote(self.reason, 200)}>"
 
 
 class CaseCall(ChatCall):
@@ -78,16 +84,30 @@ class LcdlCase:
         self._expectations = context.expectations
         self._redactor = redactor
 
+    def __repr__(self) -> str:
+        return "lcdl_case"
+
     @property
     def calls(self) -> list[CaseCall]:
         """What this test has asked so far, through `lcdl_chat` or an SDK."""
-        asked = [each for each in self._context.exchanges if each.request.role not in ("judge", "side")]
+        asked = [each for each in self._context.exchanges if each.request.role in ("test", "auxiliary")]
         return [CaseCall.of(exchange) for exchange in asked if not exchange.is_moot]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The tool calls in the replies so far. Each has `id`, `name` and `arguments`."""
         return [call for reply in self._context.responses for call in reply.tool_calls]
+
+    def chat(self, model: str) -> CaseChat:
+        """Give a chat with a helper, such as a simulated customer. It is recorded, but is not under test."""
+        __tracebackhide__ = True
+        if not isinstance(model, str) or not model.strip():
+            self._refuse(f"lcdl_case.chat takes the name of a model, which cannot be {quote(model)}")
+        try:
+            prepare_own_model(self._context.client.without_own_chat(), self._context.caller, model, "the helper")
+        except SetupError as error:
+            self._refuse(str(error))
+        return CaseChat(self._context, helper=model)
 
     def expect(self, output: Any, expected: Any) -> None:
         """Assert that the output matches, by a suite's rules and matchers. The row shows the last pair."""
@@ -119,7 +139,7 @@ class LcdlCase:
             self._refuse(f"lcdl_case.judge takes text or JSON data, not a {type(text).__name__}; give it the text")
         shown = input if input is MISSING else as_data(input, hides_bytes=True)
         ruling = self._ruling(Rubric(rubric), as_data(text, hides_bytes=True), shown)
-        return JudgeVerdict(ruling.is_met, self._redactor.text(ruling.reason), self._expectations)
+        return JudgeVerdict(ruling, self._redactor.text(ruling.reason), self._expectations)
 
     def _refuse(self, mistake: str) -> NoReturn:
         """Raise for a misuse of `lcdl_case`. The row is an error even if the test catches the exception."""
@@ -146,6 +166,18 @@ class LcdlCase:
         except BadScoreError as error:
             self._refuse(f"lcdl_case.score was given {error}")
         self._expectations.scores[name] = number
+
+
+def in_the_judges_words(failure: Failure, last_read: Ruling | None, redactor: Redactor) -> Failure:
+    """Reword a failed assert on a verdict, in which pytest repeats the reason for each step of the expression."""
+    if failure.kind != "check_failed" or not last_read or "<the judge says " not in failure.message:
+        return failure
+    said = re.split(r"\n\s*\+  +(?:where|and) ", failure.message)[0]
+    only_verdict = re.search(r"^assert (False|not True|(not )?<the judge says [^\n]*>)\Z", said, re.MULTILINE)
+    if only_verdict:
+        own_words = said[: only_verdict.start()].replace(last_read.reason, "").strip()
+        said = f"{own_words}\n{objection([last_read], redactor).message}".strip()
+    return failure_of(failure.kind, said)
 
 
 def failed_at_its_end(error: BaseException) -> bool:

@@ -13,7 +13,7 @@ from forge_lcdl.client.chain import CustomChatClient
 from forge_lcdl.client.fake import FakeChat
 from forge_lcdl.pytest_plugin.compat import argument_names, fixture_definition
 from forge_lcdl.pytest_plugin.contexts import Contexts
-from forge_lcdl.pytest_plugin.marked.case import LcdlCase, failed_at_its_end
+from forge_lcdl.pytest_plugin.marked.case import LcdlCase, failed_at_its_end, in_the_judges_words
 from forge_lcdl.pytest_plugin.marked.parameters import as_data, own_copy, parameters_of
 from forge_lcdl.pytest_plugin.nodes import CollectedSuite, fixture_module, is_direct_parameter, pasteable_id
 from forge_lcdl.result import Err, Failure, Ok
@@ -157,6 +157,11 @@ class MarkedTestRunner(TrialRunner):
     def score(self, trial: Trial, attempt: Attempt) -> tuple[CaseResult, TrialDiagnostics]:
         if attempt.expectations and attempt.judgement and attempt.judgement.objections and attempt.raised:
             attempt.expectations.failed_on_verdict = failed_at_its_end(attempt.raised)
+        if attempt.expectations and isinstance(attempt.result, Err):
+            failure = in_the_judges_words(
+                attempt.result.error, attempt.expectations.last_read, self._resources.redactor
+            )
+            attempt = attempt._replace(result=Err(failure))
         row, diagnostics = super().score(trial, attempt)
         return row if row.ok else replace(row, node_id=pasteable_id(self._item(trial))), diagnostics
 
