@@ -17,7 +17,7 @@ import yaml
 
 from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
 
-from support import KEY, ROOT, answer, published_schema, report, write
+from support import KEY, ROOT, Http, answer, published_schema, report, write
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
@@ -140,6 +140,59 @@ def test_the_examples_run_with_no_key(project):
     result = project.runpytest("examples", "--ignore=examples/routing", "--ignore=examples/app", "--strict-markers")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["replies: PASS (6 cases, replayed replies)", "*judged by SmolLM2-1.7B-Instruct*"])
+
+
+def record_and_replay(project, gateway, monkeypatch, example):
+    shutil.copytree(ROOT / "examples" / example, example)
+    monkeypatch.setenv("OPENAI_BASE_URL", os.environ["LLM_BASE_URL"])
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    project.runpytest(example, "-rs").stdout.fnmatch_lines(["SKIPPED*has no recording yet*"])
+    live = project.runpytest_subprocess(example, "--live")
+    asked = len(gateway.calls)
+    replay = project.runpytest_subprocess(example, "--lcdl-out=out.json")
+    assert (replay.ret, len(gateway.calls)) == (live.ret, asked)
+    return replay, report()["case_results"]
+
+
+def test_the_agent_example_shows_the_step_that_refunded_an_old_order(project, gateway, monkeypatch):
+    def respond(call):
+        first, last = call.body["messages"][0]["content"], call.body["messages"][-1]
+        number = (re.findall(r"1041|2077", json.dumps(call.body["messages"])) or [None])[0]
+        if call.body["model"] == "gpt-4.1":
+            return answer({"Hello. How can I help?": "Refund me.", "Which order?": number}.get(last["content"], "DONE"))
+        if not call.body.get("tools"):
+            return answer("Yes" if first.startswith("Is this about") else "No")
+        if not number or "refunded" in last["content"]:
+            return answer("It is refunded." if number else "Which order?", role="assistant")
+        function = {
+            "name": "refund" if last["role"] == "tool" else "find_order",
+            "arguments": f'{{"number": {number}}}',
+        }
+        return answer(None, role="assistant", tool_calls=[{"id": "c", "type": "function", "function": function}])
+
+    gateway.respond = respond
+    result, rows = record_and_replay(project, gateway, monkeypatch, "agent")
+    assert [row["outcome"] for row in rows] == ["passed", "wrong_answer"]
+    lines = ["call 1 to the helper gpt-4.1", "call 7 to gpt-4.1-mini, from *next_step", "  tool: *days_ago: 95"]
+    result.stdout.fnmatch_lines([*lines, '  calls: *refund({"number": 2077})'])
+
+
+def test_the_rag_example_is_judged(project, gateway, monkeypatch):
+    def respond(call):
+        if "input" in call.body:
+            vectors = [
+                [float(word in text.lower()) for word in ("holiday", "expenses", "office")]
+                for text in call.body["input"]
+            ]
+            return Http(200, {"data": [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]})
+        prompt = call.body["messages"][-1]["content"]
+        if call.body["model"] == "gpt-4.1":
+            return answer({"reason": "It is made up.", "pass": "midnight" not in prompt})
+        return answer("At midnight." if "office" in prompt else call.body["messages"][0]["content"])
+
+    gateway.respond = respond
+    _, rows = record_and_replay(project, gateway, monkeypatch, "rag")
+    assert [row["outcome"] for row in rows] == ["passed", "passed", "wrong_answer"]
 
 
 def test_the_app_example_is_skipped_where_nothing_intercepts_it(project, provider, monkeypatch):

@@ -189,18 +189,19 @@ def test_what_is_not_http_is_not_logged(app):
     assert b" 400 " in app.run(send).value
 
 
-def test_a_client_that_leaves_does_not_cancel_the_call(app, gateway):
-    has_left = threading.Event()
-    gateway.respond = lambda call: has_left.wait(20) and answer("paid for")
+def test_a_reply_that_its_client_never_saw_is_not_recorded(app, gateway):
+    has_ended = threading.Event()
+    gateway.respond = lambda call: has_ended.wait(20) and answer("too late")
 
     def leave():
         with pytest.raises(TimeoutError):
             ask(timeout=0.3)
         wait_until(lambda: gateway.calls)
-        has_left.set()
 
-    app.run(leave, live=True, recording="r.jsonl")
-    assert "paid for" in Path("r.jsonl").read_text()
+    ran = app.run(leave, live=True, recording="r.jsonl")
+    has_ended.set()
+    assert (ran.row.outcome, ran.row.failure_kind) == ("gateway_error", "abandoned")
+    assert "too late" not in Path("r.jsonl").read_text()
 
 
 def test_an_open_request_is_cut_off_when_the_run_ends(app):

@@ -48,7 +48,7 @@ def assert_replays(gateway, response, send):
 @example(prompt="", text="[redacted:0:5]", extra="[as requested]")
 @example(prompt="", text="cut at \ud83d", extra={"\ud83d": 1})
 def test_a_whole_reply_replays_the_same(gateway, prompt, text, extra):
-    body = {**answer(text).body, "metadata": extra}
+    body = {**answer(text).body, "model": "served", "metadata": extra}
     got = assert_replays(
         gateway, Http(200, body), lambda: post("chat/completions", messages=user(prompt), metadata="m")
     )

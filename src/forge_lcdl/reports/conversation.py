@@ -53,4 +53,5 @@ def _heading(number: int, call: Mapping[str, Any]) -> str:
 
 
 def _line(label: str, text: str) -> str:
-    return f"  {one_line(label) + ':':<11}{one_line(clip_middle(text, _LONGEST_TEXT), 2 * _LONGEST_TEXT)}"
+    words = " ".join(clip_middle(text, _LONGEST_TEXT).split())
+    return one_line(f"  {label + ':':<11}{words}", 2 * _LONGEST_TEXT)

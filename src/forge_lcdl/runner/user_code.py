@@ -7,6 +7,7 @@ import dis
 import enum
 import inspect
 import json
+import re
 import sys
 import threading
 import traceback
@@ -198,8 +199,16 @@ def failure_from(
 def failure_of_test(error: BaseException, unusable: Classes) -> Failure:
     """Turn an exception from a marked test into its failure. A failed assert is a wrong answer."""
     if is_failed_assertion(error):
-        return failure_of("check_failed", str(error) or failed_line(error))
+        return failure_of("check_failed", _assertion_text(error))
     return failure_from(error, unusable=unusable)
+
+
+def _assertion_text(error: BaseException) -> str:
+    """Leave out pytest's account of each step of the expression, which repeats prompts and holds objects' addresses."""
+    said = re.split(r"\n \+  +(?:where|and) ", str(error))[0]
+    if said in ("", "assert False", "assert None", "assert not True"):
+        return failed_line(error)
+    return said
 
 
 def failed_line(error: BaseException) -> str:

@@ -28,6 +28,9 @@ from forge_lcdl.suites.expect import Rubric, judge_problems, matches, rubrics_in
 from forge_lcdl.types import ToolCall
 
 _NO_JUDGE = 'lcdl_case needs a judge model for this: give the marker judge={"model": "NAME"}'
+_ASSERT_ON_A_VERDICT = re.compile(
+    r"^assert (not )?((False|True)\n \+  where \w+ = )?<the judge says .*>(\.passed)?$", re.MULTILINE
+)
 
 
 class JudgeVerdict:
@@ -168,16 +171,13 @@ class LcdlCase:
         self._expectations.scores[name] = number
 
 
-def in_the_judges_words(failure: Failure, last_read: Ruling | None, redactor: Redactor) -> Failure:
-    """Reword a failed assert on a verdict, in which pytest repeats the reason for each step of the expression."""
-    if failure.kind != "check_failed" or not last_read or "<the judge says " not in failure.message:
-        return failure
-    said = re.split(r"\n\s*\+  +(?:where|and) ", failure.message)[0]
-    only_verdict = re.search(r"^assert (False|not True|(not )?<the judge says [^\n]*>)\Z", said, re.MULTILINE)
-    if only_verdict:
-        own_words = said[: only_verdict.start()].replace(last_read.reason, "").strip()
-        said = f"{own_words}\n{objection([last_read], redactor).message}".strip()
-    return failure_of(failure.kind, said)
+def in_the_judges_words(error: BaseException, last_read: Ruling, redactor: Redactor) -> Failure | None:
+    """Word a failed assert on nothing but a verdict as a suite would, with its rubric and its reason once."""
+    found = _ASSERT_ON_A_VERDICT.search(str(error)) if isinstance(error, AssertionError) else None
+    if not found:
+        return None
+    own_words = str(error)[: found.start()].replace(last_read.reason, "").strip()
+    return failure_of("check_failed", f"{own_words}\n{objection([last_read], redactor).message}".strip())
 
 
 def failed_at_its_end(error: BaseException) -> bool:

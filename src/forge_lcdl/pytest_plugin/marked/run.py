@@ -157,11 +157,11 @@ class MarkedTestRunner(TrialRunner):
     def score(self, trial: Trial, attempt: Attempt) -> tuple[CaseResult, TrialDiagnostics]:
         if attempt.expectations and attempt.judgement and attempt.judgement.objections and attempt.raised:
             attempt.expectations.failed_on_verdict = failed_at_its_end(attempt.raised)
-        if attempt.expectations and isinstance(attempt.result, Err):
-            failure = in_the_judges_words(
-                attempt.result.error, attempt.expectations.last_read, self._resources.redactor
-            )
-            attempt = attempt._replace(result=Err(failure))
+        last_read = attempt.expectations and attempt.expectations.last_read
+        is_wrong = isinstance(attempt.result, Err) and attempt.result.error.kind == "check_failed"
+        if last_read and is_wrong and attempt.raised:
+            failure = in_the_judges_words(attempt.raised, last_read, self._resources.redactor)
+            attempt = attempt._replace(result=Err(failure)) if failure else attempt
         row, diagnostics = super().score(trial, attempt)
         return row if row.ok else replace(row, node_id=pasteable_id(self._item(trial))), diagnostics
 
