@@ -1,8 +1,11 @@
 import os
 import shutil
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
+
+from support import wait_until
 
 
 @pytest.fixture(scope="session")
@@ -55,12 +58,25 @@ class Page:
         self.browser.switch_to.active_element.send_keys(key)
         self.settle()
 
+    def go(self, address):
+        self.browser.execute_script("location.hash = arguments[0]", address)
+        self.settle()
+
+    def search(self, words):
+        self.go(urlencode({"search": words}))
+        return self.listed
+
+    def wait_for_the_list(self):
+        """Wait until a closed case has left the address, which the browser does in its own time."""
+        wait_until(lambda: "case=" not in self.browser.current_url)
+        self.settle()
+
     def settle(self):
         """Let the events that the last step has queued run."""
         self.browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0], 30))")
 
-    def emulate(self, width=1280, scheme="light"):
-        metrics = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    def emulate(self, width=1280, scheme="light", height=900):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})

@@ -1,18 +1,34 @@
 """The HTML report, in headless Chromium."""
 
 import itertools
+import json
 import math
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 from forge_lcdl.benchmarks import BenchmarkCase, BenchmarkSuite, load_suite, write_suite_result_json
 from forge_lcdl.cli import main
+from forge_lcdl.reports.html.page import render_page
 
-from support import ROOT, answer, error, live, parity_cases, parity_model, parity_suite, run, write, write_suite
+from support import (
+    ROOT,
+    answer,
+    error,
+    live,
+    parity_cases,
+    parity_model,
+    parity_suite,
+    run,
+    wait_until,
+    write,
+    write_suite,
+)
 
 
 def set_prices(**prices):
@@ -128,6 +144,106 @@ def test_two_models_side_by_side(page):
     assert page.texts("#list li:first-child .got") == ['m1: wrong answer\nlabel: "odd"', 'm99: passed\nlabel: "even"']
 
 
+def test_models_differ_where_they_extract_different_wrong_values(gateway, open_page):
+    replies = {0: {"a": 2, "b": 3}, 1: {"a": 2, "b": 2}, 2: {"a": 1, "b": 1}}
+    gateway.respond = lambda call: answer({"total": replies[call.number][call.body["model"]], "unit": "kg"})
+    cases = [{**case, "expect": {"total": 1, "unit": "kg"}} for case in parity_cases(3)]
+
+    def target(input, chat):
+        return json.loads(chat([{"role": "user", "content": input["text"]}]).body)
+
+    live(BenchmarkSuite("s", cases=cases, target=target), model=["a", "b"], html="page.html")
+    page = open_page()
+    page.go("model=a&versus=b")
+    assert page.listed == ["n0"]
+    assert [text.split("\n")[1] for text in page.texts("#list .got")] == ["total: 2", "total: 3"]
+
+
+@pytest.mark.parametrize("view", ["model=a&versus=b", "model=b&versus=a", "versus=a", "versus=b"])
+def test_a_case_that_one_model_was_not_asked_differs(gateway, open_page, view):
+    result = live(2, model=["a", "b"])
+    rows = [row for row in result.case_results if (row.model_id, row.case_id) != ("b", "n1")]
+    write("page.html", "".join(render_page(replace(result, case_results=rows))))
+    page = open_page()
+    page.go(view)
+    assert page.listed == ["n1"]
+    assert "(not asked)" in page.texts("#list .got .text")
+
+
+def test_search_leaves_out_what_all_cases_share(gateway, open_page):
+    write("refunds.csv", "id,text,label\na,number 0 refunds,even\nb,number 1,odd\nc,number 2,even\n")
+    dataset = {"path": "refunds.csv", "id": "id", "input": {"text": "text"}, "expect": {"label": "label"}}
+    live(load_suite(write_suite([], dataset=dataset)), html="page.html")
+    page = open_page()
+    assert page.search("refunds") == ["a"]
+    assert page.search("refunds.csv:3") == ["b"]
+    assert page.search("odd") == ["b"]  # Every case's prompt lists this label.
+
+
+def test_the_keyboard_copies_the_command(page):
+    page.follow("n3")
+    command = page.one("dialog .command .text").text
+    assert "It is free" in page.one("dialog .rerun").text
+    for _ in range(2):  # past the other model's link
+        page.press(Keys.TAB)
+    page.press(Keys.ENTER)
+    wait_until(lambda: page.one("dialog .copy").text == "Copied")
+    page.press(Keys.ESCAPE)
+    page.wait_for_the_list()
+    page.one("[name=search]").send_keys(Keys.COMMAND if sys.platform == "darwin" else Keys.CONTROL, "v")
+    assert page.one("[name=search]").get_attribute("value") == command
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({}, "paid calls, because this run kept no recording"), ({"recording": "r.jsonl"}, "paid call for each reply")],
+)
+def test_a_command_says_when_it_is_paid_for(gateway, open_page, settings, words):
+    gateway.respond = lambda call: error(400, "no")
+    live(load_suite(write_suite(1, **settings)), html="page.html")
+    page = open_page()
+    page.follow("n0")
+    assert "--live" in page.one("dialog .command").text
+    assert words in page.one("dialog .rerun").text
+
+
+def test_back_does_not_reopen_closed_cases(page):
+    page.choose("outcome", "failed")
+    for case in ("n0", "n1"):
+        page.follow(case)
+        page.follow("m99: passed")
+        page.press(Keys.ESCAPE)
+        page.wait_for_the_list()
+    page.browser.back()
+    page.settle()
+    assert not page.one("dialog").is_displayed()
+    assert page.one("#count").text == "40 of 40"
+
+
+def test_scrolling_a_case_leaves_the_list_where_it_was(page):
+    page.follow("n3")
+    before = page.browser.execute_script("return scrollY")
+    for x in (640, 640, 20):  # The last turn of the wheel is beside the case.
+        ActionChains(page.browser).scroll_from_origin(ScrollOrigin.from_viewport(x, 400), 0, 2000).perform()
+        page.settle()
+    assert page.browser.execute_script("return scrollY") == before
+    page.press(Keys.ESCAPE)
+    page.wait_for_the_list()
+    assert page.browser.execute_script("return scrollY") == before
+
+
+def test_a_link_to_what_the_page_lacks_says_so(page):
+    page.go("case=gone&on=m1")
+    assert "no such case" in page.one("dialog").text
+    page.go("case=n0&on=gone")
+    assert "gone was not asked this case" in page.one("dialog").text
+    page.follow("m1: wrong answer")
+    assert page.one("dialog h3").text == "m1: wrong answer"
+    page.press(Keys.ESCAPE)
+    page.wait_for_the_list()
+    assert page.one("#count").text == "40 of 40"
+
+
 def test_the_view_survives_a_reload_and_back(page):
     page.choose("outcome", "failed")
     page.one("[name=search]").send_keys("n3")
@@ -174,6 +290,8 @@ def test_gateway_errors_stand_apart_from_invalid_replies(gateway, open_page):
     live(3, html="page.html")
     page = open_page()
     assert page.texts(".matrix thead th")[-2:] == ["(gateway error)", "(invalid reply)"]
+    assert page.texts(".mix-ups a") == ["odd → (invalid reply)", "even → (invalid reply)"]
+    assert page.texts(".matrix .error") == ["1"]
     assert len({link.value_of_css_property("color") for link in page.all(".kinds a")}) == 2
     page.follow("1 gateway error")
     assert page.listed == ["n0"]

@@ -44,9 +44,22 @@ class Rerun:
             words.append("--lcdl-intercept")
         if settings.get("recording"):
             words.append(f"--lcdl-recording={settings['recording']}")
-        if settings.get("live") and (row.outcome in FAULTS or not settings.get("recording")):
+        if self._is_live(row):
             words += ["--live", "--lcdl-resume"]
         return shlex.join(words)
+
+    def cost(self, row: CaseResult) -> str:
+        """Say whether the command makes calls that are paid for."""
+        if self._is_live(row) and self._settings.get("recording"):
+            return "It makes a paid call for each reply that the recording lacks."
+        if self._is_live(row):
+            return "It makes paid calls, because this run kept no recording."
+        if row.source is None and row.raw_output is not None:
+            return "It asks your own chat again, which may make paid calls."
+        return "It is free: without --live, it uses only recorded or fake replies."
+
+    def _is_live(self, row: CaseResult) -> bool:
+        return bool(self._settings.get("live")) and (row.outcome in FAULTS or not self._settings.get("recording"))
 
 
 VERDICT = "verdict"

@@ -130,19 +130,18 @@ def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
 
 
 def remarks_for_page(result: SuiteResult) -> Iterator[str]:
-    """Yield the remarks, without those that the page shows in tables of their own."""
-    yield from _of_the_suite(result)
+    """Yield the remarks, without the recommendation, the reasons, and those that the page has tables for."""
+    yield from _notes(result)
     unstable = partial(_unstable, result.case_results)
     savings = () if result.choice else (_savings,)
-    yield from _of_each_model(result, _reasons, *savings, _warnings, _judge, _steps, _left_out, unstable)
+    yield from of_each_model(result, *savings, _warnings, _judge, _steps, _left_out, unstable)
     if is_recorded(result):
         yield _FOOTNOTE
 
 
-def _of_the_suite(result: SuiteResult) -> Iterator[str]:
+def _notes(result: SuiteResult) -> Iterator[str]:
     if not result.summary:
         yield "no case ran: all were deselected or skipped"
-    yield from _recommendation(result)
     yield from result.notes
     if result.spent and result.spent["calls"]:
         yield f"this run {spending(result.spent['calls'], result.spent['cost_usd'])}"
@@ -153,21 +152,22 @@ def spending(calls: int, cost: float | None) -> str:
 
 
 def _essentials(result: SuiteResult) -> Iterator[str]:
-    yield from _of_the_suite(result)
+    yield from recommendation(result)
+    yield from _notes(result)
     figures = [partial(topic, stored_gate(result)) for topic in (_weak_spots, _score_means)]
     if result.choice:
         # When choosing, most arms saw only a few cases, which say little of their weak spots.
-        yield from _of_each_model(result, _reasons, _warnings, _judge)
+        yield from of_each_model(result, _reasons, _warnings, _judge)
     else:
-        yield from _of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, _steps, *figures, _left_out)
+        yield from of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, _steps, *figures, _left_out)
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
     about_cases = [partial(topic, result.case_results) for topic in (_changes, _unstable, _edited)]
-    yield from _of_each_model(result, *about_cases, _kinds_of_failure)
+    yield from of_each_model(result, *about_cases, _kinds_of_failure)
 
 
-def _of_each_model(result: SuiteResult, *topics: _Topic) -> Iterator[str]:
+def of_each_model(result: SuiteResult, *topics: _Topic) -> Iterator[str]:
     """Yield each topic's lines from the worst verdict to the best, each led by the models that it is true of."""
     entries = sorted(result.summary, key=lambda entry: WORST_FIRST.index(entry.verdict))
     models = [model_name(entry) for entry in entries if entry.model_id is not None]
@@ -194,7 +194,8 @@ def _shortened(details: list[str], room: int) -> list[str]:
     return [*details[:kept], f"({left_out} in the report)"]
 
 
-def _recommendation(result: SuiteResult) -> Iterator[str]:
+def recommendation(result: SuiteResult) -> Iterator[str]:
+    """Name the model to use, or say why there is none."""
     arms = [entry for entry in result.summary if entry.model_id is not None]
     kind = "one" if any(entry.variant for entry in arms) else "model"
     if result.recommended_model:

@@ -6,6 +6,8 @@ from typing import Any
 
 from forge_lcdl._util.json import MISSING, dumps
 from forge_lcdl._util.text import plural
+from forge_lcdl.reports.html.conversation import CALL_FIELDS, call_lines, conversation
+from forge_lcdl.reports.html.packing import Values
 from forge_lcdl.reports.html.weak_spots import label_pair
 from forge_lcdl.reports.rerun import Rerun
 from forge_lcdl.reports.terminal import hint_for, reply_is_just_the_output
@@ -19,29 +21,13 @@ from forge_lcdl.verdicts.results import FAULTS, MISSES, WHOLE, CaseResult, Model
 _ITEM_FIELDS = ("id", "arm", "status", "lead", "share", "input", "location", "tags", "change", "before")
 _ROW_FIELDS = (
     *("outcome", "expected", "got", "error", "pair", "missed", "scores", "facts"),
-    *("output", "reply", "calls", "expectedCalls", "verdicts", "messages", "hint", "target", "flags"),
+    *("output", "calls", "toolCalls", "expectedCalls", "verdicts", "hint", "target", "flags", "rerunCost"),
 )
-
-
-class _Values:
-    def __init__(self) -> None:
-        self.values: list[Any] = []
-        self._places: dict[str, int] = {}
-
-    def place_of(self, value: Any) -> int:
-        key = dumps(value)
-        if key not in self._places:
-            self._places[key] = len(self.values)
-            self.values.append(value)
-        return self._places[key]
-
-    def packed(self, fields: Sequence[str], values: Mapping[str, Any]) -> list[int]:
-        return [self.place_of(values[field]) for field in fields]
 
 
 def cases_data(result: SuiteResult) -> dict[str, Any]:
     """Pack the items, with those that broke first, and then faults, misses and passes."""
-    values = _Values()
+    values = Values()
     rerun = Rerun(result)
     rows_of = by_arm(result.case_results)
     items = []
@@ -56,6 +42,7 @@ def cases_data(result: SuiteResult) -> dict[str, Any]:
     return {
         "itemFields": _ITEM_FIELDS,
         "rowFields": _ROW_FIELDS,
+        "callFields": CALL_FIELDS,
         "items": [item for _, item in items],
         "values": values.values,
     }
@@ -121,16 +108,9 @@ def _before_text(before: Mapping[str, Any], expected: Any) -> str:
     return str(answer)
 
 
-def _row(row: CaseResult, result: SuiteResult, rerun: Rerun, values: _Values) -> dict[str, Any]:
-    reply = row.raw_output or ""
-    if row.whole_reply:
-        reply = result.texts.get(row.whole_reply, reply)
-    got = row.output_summary if row.output is None else _as_compared(row.output, row.expected)
+def _row(row: CaseResult, result: SuiteResult, rerun: Rerun, values: Values) -> dict[str, Any]:
+    got = _got(row)
     output = "" if row.output is None or reply_is_just_the_output(row) else _as_compared(row.output, None)
-    messages = [
-        values.place_of([message["role"], [values.place_of(result.texts.get(key, "")) for key in message["parts"]]])
-        for message in row.messages
-    ]
     return {
         "outcome": row.outcome,
         "expected": "" if row.expected is None else _expected_text(row.expected, row.output),
@@ -140,20 +120,28 @@ def _row(row: CaseResult, result: SuiteResult, rerun: Rerun, values: _Values) ->
         "missed": [path for path, is_right in (row.fields or {}).items() if not is_right and path != WHOLE],
         "scores": row.scores,
         "facts": _facts(row),
-        "output": "" if output in (got, reply) else output,
-        "reply": reply,
-        "calls": _call_lines(row.tool_calls),
+        "output": "" if output == got else output,
+        "calls": conversation(row, result.texts, values),
+        "toolCalls": list(map(values.place_of, call_lines(row.tool_calls))),
         "expectedCalls": "" if row.expected_calls is None else dumps(row.expected_calls),
         "verdicts": [_verdict_text(verdict) for verdict in row.judge["verdicts"]] if row.judge else [],
-        "messages": messages,
         "hint": "\n".join(filter(None, [hint_for(row), *row.warnings])),
         "target": "" if row.ok else rerun.target(row),
         "flags": "" if row.ok else rerun.flags(row),
+        "rerunCost": "" if row.ok else rerun.cost(row),
     }
 
 
+def _got(row: CaseResult) -> str:
+    if row.output is not None:
+        return _as_compared(row.output, row.expected)
+    # Without an output the summary is of the last reply, which is no answer if a later call failed.
+    has_no_answer = row.outcome == "gateway_error" or (not row.ok and row.calls and row.calls[-1]["error"])
+    return "" if has_no_answer else row.output_summary
+
+
 def _facts(row: CaseResult) -> str:
-    facts = [f"the last of {row.attempts} requests is shown" if row.attempts > 1 and row.messages else ""]
+    facts = [plural(row.attempts, "request") if row.attempts > 1 and not row.calls else ""]
     if row.source != "fake" and row.raw_output is not None:
         facts.append(f"{row.elapsed_seconds:.2f} s")
     if row.cost_usd is not None:
@@ -182,12 +170,6 @@ def _as_compared(output: Any, expected: Any) -> str:
         expected is None or isinstance(expected, str) or is_matcher(expected)
     )
     return str(output) if is_text_for_text else dumps(output)
-
-
-def _call_lines(calls: Any) -> list[str]:
-    if isinstance(calls, str):
-        return [calls]  # The calls were too long for the report, which kept only their start.
-    return [f"{call['name']}({dumps(call['arguments'])})" for call in calls]
 
 
 def _verdict_text(verdict: Mapping[str, Any]) -> str:

@@ -12,14 +12,16 @@ from urllib.parse import urlencode
 from forge_lcdl._util.text import one_line, plural
 from forge_lcdl.reports import wording
 from forge_lcdl.reports.html.cases import cases_data
+from forge_lcdl.reports.html.explanations import further_remarks, leading_remarks
 from forge_lcdl.reports.html.weak_spots import weak_spots
-from forge_lcdl.reports.wording import remarks_for_page
 from forge_lcdl.verdicts.gates import stored_gate
 from forge_lcdl.verdicts.metrics import cost_per_thousand
 from forge_lcdl.verdicts.naming import arm_name, percent
 from forge_lcdl.verdicts.results import OUTCOMES, ModelSummary, SuiteResult
 
 _ASSETS = Path(__file__).parent / "assets"
+# These are joined into one script, in this order.
+_SCRIPTS = ("data.js", "filters.js", "list.js", "case.js", "page.js")
 
 
 def render_page(result: SuiteResult) -> Iterator[str]:
@@ -36,13 +38,14 @@ def render_page(result: SuiteResult) -> Iterator[str]:
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {"percent": percent, "money": wording.money, "name": wording.model_name, "short": one_line}
     environment.globals |= {"view": _view, "plural": plural, "arm_name": arm_name}
-    script = (_ASSETS / "page.js").read_text("utf-8")
+    script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").generate(
         result=result,
         gate=stored_gate(result),
         headline=wording.headline(result),
         table=wording.model_table(result),
-        remarks=list(remarks_for_page(result)),
+        leading_remarks=list(leading_remarks(result)),
+        remarks=list(further_remarks(result)),
         plot=cost_plot(result.summary),
         weak_spots=weak_spots(result),
         outcomes=[outcome for outcome in OUTCOMES if any(entry.outcomes.get(outcome) for entry in result.summary)],

@@ -8,7 +8,7 @@ from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import one_line
 from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.metrics import BREAKDOWNS, LABEL_TASKS, Breakdown, arm_of, by_arm
-from forge_lcdl.verdicts.results import CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.results import MISSES, CaseResult, ModelSummary, SuiteResult
 
 _NO_ANSWER = {"invalid_output": "(invalid reply)", "gateway_error": "(gateway error)", "error": "(error)"}
 _LARGEST_MATRIX = 12
@@ -29,7 +29,7 @@ class Matrix(NamedTuple):
 class WeakSpots(NamedTuple):
     entry: ModelSummary
     rankings: list[Ranking]
-    mix_ups: dict[tuple[str, str], int]  # This counts failed rows by expected and given label, the most first.
+    mix_ups: dict[tuple[str, str], int]  # This counts the model's misses by expected and given label, the most first.
     matrix: Matrix | None  # It is None where it would be too large to read.
 
 
@@ -41,7 +41,7 @@ def weak_spots(result: SuiteResult) -> list[WeakSpots]:
         rankings = [_ranking(metric, entry) for metric in BREAKDOWNS if metric.of(entry)]
         rows = rows_of.get(arm_of(entry), [])
         labelled = [row for row in rows if row.label and (entry.labels or row.task_id in LABEL_TASKS)]
-        misses = Counter(label_pair(row) for row in labelled if not row.ok)
+        misses = Counter(label_pair(row) for row in labelled if row.outcome in MISSES)
         if rankings or labelled:
             found.append(WeakSpots(entry, rankings, dict(misses.most_common(_MOST_NAMES)), _matrix(labelled)))
     return found
