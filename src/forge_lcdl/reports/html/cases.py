@@ -135,8 +135,9 @@ def _row(row: CaseResult, result: SuiteResult, rerun: Rerun, values: Values) -> 
 def _got(row: CaseResult) -> str:
     if row.output is not None:
         return _as_compared(row.output, row.expected)
-    # Without an output the summary is of the last reply, which is no answer if a later call failed.
-    has_no_answer = row.outcome == "gateway_error" or (not row.ok and row.calls and row.calls[-1]["error"])
+    # Without an output the summary is of the last text that came, which is no answer if a later call gave none.
+    own_calls = [call for call in row.calls if call["role"] != "helper"]
+    has_no_answer = row.outcome == "gateway_error" or (own_calls and not own_calls[-1].get("reply"))
     return "" if has_no_answer else row.output_summary
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from forge_lcdl._util.json import dumps
+from forge_lcdl.providers.conversation import call_line
 from forge_lcdl.reports.html.packing import Values
 from forge_lcdl.reports.wording import money
 from forge_lcdl.verdicts.results import CaseResult
@@ -48,7 +48,7 @@ def call_lines(calls: Any) -> list[str]:
     """Write each tool call as a line, like a call of a function."""
     if isinstance(calls, str):
         return [calls]  # The calls were too long for the report, which kept only their start.
-    return [f"{call['name']}({dumps(call['arguments'])})" for call in calls]
+    return [call_line(call["name"], call["arguments"]) for call in calls]
 
 
 def _calls_of_an_old_report(row: CaseResult, texts: Mapping[str, str]) -> Iterator[_Call]:
