@@ -198,13 +198,15 @@ def test_the_keyboard_copies_the_command(page):
     ("settings", "words"),
     [({}, "paid calls, because this run kept no recording"), ({"recording": "r.jsonl"}, "paid call for each reply")],
 )
-def test_a_command_says_when_it_is_paid_for(gateway, open_page, settings, words):
+def test_a_command_says_when_it_is_paid_for(project, gateway, open_page, settings, words):
     gateway.respond = lambda call: error(400, "no")
     live(load_suite(write_suite(1, **settings)), html="page.html")
     page = open_page()
     page.follow("n0")
-    assert "--live" in page.one("dialog .command").text
     assert words in page.one("dialog .rerun").text
+    calls, gateway.respond = len(gateway.calls), parity_model()
+    project.runpytest(*shlex.split(page.one("dialog .command .text").text)[1:]).assert_outcomes(passed=1)
+    assert len(gateway.calls) == calls + 1
 
 
 def test_back_does_not_reopen_closed_cases(page):

@@ -20,13 +20,17 @@ import pytest
 RESULTS = {"find_order": {"order": 7, "carrier": "Zebra Post"}, "check_stock": "ok", "reserve": "ok"}
 
 
+def decide(chat, messages):
+    return chat(messages)
+
+
 @pytest.mark.lcdl_eval
 @pytest.mark.parametrize("customer", ["ann", "bob"])
 def test_agent(customer, lcdl_case, lcdl_chat):
     wish = lcdl_case.chat("actor")([{"role": "user", "content": f"Play {customer}."}]).body
     messages = [{"role": "system", "content": "You run a shop."}, {"role": "user", "content": wish}]
     while True:
-        reply = lcdl_chat(messages)
+        reply = decide(lcdl_chat, messages)
         assert reply.ok
         if not reply.tool_calls:
             return
@@ -80,7 +84,7 @@ def test_each_call_shows_what_is_new_and_then_its_own_answer(page):
 def test_the_step_that_failed_is_named_and_has_no_other_calls_reply(page):
     assert page.all("#list li:first-child .got") == []
     page.follow("bob")
-    assert page.one("dialog .failed .text").text.startswith("Call 5 of 5")
+    assert page.one("dialog .failed .text").text == "Call 5 of 5: test_agent:decide"
     folded, result, failure = said(page, 5)
     assert folded == "7 messages from above, sent again"
     assert result.split("\n") == ["a tool's result", '"ok"']  # An earlier tool gave the same result.

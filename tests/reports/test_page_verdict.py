@@ -2,7 +2,9 @@
 
 import pytest
 
-from support import error, live, parity_model, write
+from forge_lcdl.benchmarks import load_suite
+
+from support import error, live, parity_cases, parity_model, write, write_suite
 
 
 @pytest.fixture
@@ -59,3 +61,10 @@ def test_an_incomplete_run_says_whether_it_has_already_failed(gateway, open_page
     page = open_page()
     assert page.one("h1").text == "INCOMPLETE parity"
     assert page.texts("#why li")[1:] == [f"3 wrong answers already fail {words}" for words in said]
+
+
+def test_an_incomplete_run_says_that_a_case_which_must_pass_has_failed(gateway, open_page):
+    gateway.respond = lambda call: error(400, "no") if call.number == 9 else parity_model([0])(call)
+    suite = load_suite(write_suite(parity_cases(10, marks=["vip"]), gate={"min_pass_rate": 0.5, "must_pass": "vip"}))
+    live(suite, html="page.html")
+    assert open_page().texts("#why li")[1:] == ["1 wrong answer already fails must_pass"]
