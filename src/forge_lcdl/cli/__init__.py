@@ -88,6 +88,9 @@ def _parser() -> argparse.ArgumentParser:
     start.add_argument("dataset", metavar="DATASET", nargs="?", help="A file of texts and their labels.")
     start.add_argument("--text", metavar="COLUMN", help="The column of the texts, unless it has a plain name.")
     start.add_argument("--label", metavar="COLUMN", help="The column of the labels, likewise.")
+    start.add_argument(
+        "--function", metavar="MODULE:NAME", help="Write a marked test of this function, which labels a text."
+    )
     return parser
 
 

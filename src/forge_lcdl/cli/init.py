@@ -1,4 +1,4 @@
-"""Implement `forge-lcdl init`, which writes a first suite, for a labelled file or as a sample."""
+"""Implement `forge-lcdl init`, which writes a first suite or marked test for a labelled file, or a sample."""
 
 import argparse
 import re
@@ -6,11 +6,14 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, write_atomically
 from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import listing, plural
+from forge_lcdl.cli.first_test import source_of_test
+from forge_lcdl.suites.datasets.arguments import read_arguments
 from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.suites.datasets.text_formats import RowsUnderKeyError
 from forge_lcdl.suites.registry import load_suite
@@ -54,7 +57,9 @@ recording: {recording}    # --live saves replies here, and other runs replay the
 
 def init(arguments: argparse.Namespace) -> int:
     if arguments.dataset:
-        _for_dataset(Path(arguments.dataset), arguments.text, arguments.label)
+        _for_dataset(Path(arguments.dataset), arguments.text, arguments.label, arguments.function)
+    elif arguments.function:
+        raise SetupError("--function is tested on a dataset, so name the dataset too")
     elif arguments.text or arguments.label:
         raise SetupError("--text and --label name a dataset's columns, so name the dataset too")
     else:
@@ -66,15 +71,39 @@ def init(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _for_dataset(dataset: Path, text: str | None, label: str | None) -> None:
+def _for_dataset(dataset: Path, text: str | None, label: str | None, function: str | None) -> None:
     name = re.sub(r"[^\w-]+", "_", dataset.name.partition(".")[0]).lstrip("-") or "suite"
-    suite_file = Path(f"{name}.lcdl.yaml")
     layout = _layout_of(dataset)
+    columns = {
+        "text": text or _guess_column(dataset, layout, _USUAL_TEXT_COLUMNS, "--text"),
+        "label": label or _guess_column(dataset, layout, _USUAL_LABEL_COLUMNS, "--label"),
+    }
+    if function:
+        _write_test(name, dataset, layout, columns, function)
+    else:
+        _write_suite(name, dataset, layout, columns)
+
+
+def _write_test(name: str, dataset: Path, layout: Layout, columns: dict[str, str], function: str) -> None:
+    test_file = Path(f"test_{name}.py")
+    settings: dict[str, Any] = {"path": display_path(dataset), "input": columns}
+    if layout.rows:
+        settings["rows"] = layout.rows
+    rows = read_arguments(dataset, settings, {}).cases
+    _write_new(test_file, source_of_test(function, settings, f"test_{name}.replies.jsonl"))
+    print(f"wrote {test_file}: {plural(len(rows), 'case')} of {function}")
+    _let_recordings_merge()
+    print("Next, set the key that your app uses, and try a few cases:")
+    print(f"  {shlex.join(['pytest', str(test_file), '--live', '--lcdl-sample', '20'])}")
+
+
+def _write_suite(name: str, dataset: Path, layout: Layout, columns: dict[str, str]) -> None:
+    suite_file = Path(f"{name}.lcdl.yaml")
     content = _DATASET_SUITE.format(
         path=dumps(display_path(dataset)),
         rows=f"\n  rows: {dumps(layout.rows)}" if layout.rows else "",
-        text=dumps(text or _guess_column(dataset, layout, _USUAL_TEXT_COLUMNS, "--text")),
-        label=dumps(label or _guess_column(dataset, layout, _USUAL_LABEL_COLUMNS, "--label")),
+        text=dumps(columns["text"]),
+        label=dumps(columns["label"]),
         recording=dumps(f"{name}.replies.jsonl"),
     )
     _write_new(suite_file, content)

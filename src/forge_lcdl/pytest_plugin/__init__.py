@@ -26,7 +26,7 @@ __all__ = ["_lcdl_environment", "lcdl_case", "lcdl_chat", "lcdl_fake_chat", "lcd
 
 _MARKERS = (
     "lcdl(suite, task, case): a case of a benchmark suite.",
-    "lcdl_eval(min_pass_rate, recording, models, concurrent, ...): run this test as a suite, a case a parameter set.",
+    "lcdl_eval(dataset, min_pass_rate, recording, models, ...): run this test as a suite, a case a parameter set.",
     "lcdl_dogfood: a case that probes the library, and asks no model.",
     "lcdl_live: skipped unless the run is live (--live).",
 )

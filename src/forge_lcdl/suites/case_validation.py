@@ -57,10 +57,13 @@ def case_problems(suite: BenchmarkSuite) -> Iterator[tuple[int, Problem]]:
     """Yield each mistake in a case, with the case's position. A problem's path starts at the case."""
     first_with_id: dict[str, BenchmarkCase] = {}
     for position, case in enumerate(suite.cases):
-        for problem in chain(
-            _id_problems(case, first_with_id), _setting_problems(case), _content_problems(suite, case)
-        ):
+        for problem in chain(id_and_setting_problems(case, first_with_id), _content_problems(suite, case)):
             yield position, problem
+
+
+def id_and_setting_problems(case: BenchmarkCase, first_with_id: dict[str, BenchmarkCase]) -> Iterator[Problem]:
+    """Yield the mistakes that do not depend on a task, and note the case's id in `first_with_id`."""
+    return chain(_id_problems(case, first_with_id), _setting_problems(case))
 
 
 def _id_problems(case: BenchmarkCase, first_with_id: dict[str, BenchmarkCase]) -> Iterator[Problem]:

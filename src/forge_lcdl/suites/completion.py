@@ -55,6 +55,15 @@ def judge_from(folder: Path, judge: Any) -> Any:
     return judge
 
 
+def id_from_input(values: Mapping[str, Any], ids_made: Counter[str]) -> str:
+    """Make a case's id, and count it in `ids_made` so that equal inputs are numbered. Raises TypeError."""
+    # Derive the id from the input alone, so that adding, sorting or relabelling rows changes no id. Recordings and
+    # baselines hold these ids, so the rule must never change.
+    made = f"row-{digest(values, 10)}"
+    ids_made[made] += 1
+    return made if ids_made[made] == 1 else f"{made}-{ids_made[made]}"
+
+
 class _Completion:
     def __init__(self, suite: BenchmarkSuite, folder: Path, mistakes: Mistakes, document: Document | None) -> None:
         self._folder = folder
@@ -239,15 +248,10 @@ class _Completion:
     def _case_id(self, given: Mapping[str, Any]) -> str:
         if "id" in given:
             return str(given["id"])
-        # Derive the id from the input alone, so that adding, sorting or relabelling rows changes no id. Recordings and
-        # baselines hold these ids, so the rule must never change.
         try:
-            made = f"row-{digest(given.get('input', {}), 10)}"
+            return id_from_input(given.get("input", {}), self._ids_made)
         except TypeError as error:
             raise SetupError(f"{self._locator.where()}: a case's input must be JSON data: {error}") from None
-        self._ids_made[made] += 1
-        count = self._ids_made[made]
-        return made if count == 1 else f"{made}-{count}"
 
 
 def _with_references_read(suite: BenchmarkSuite, folder: Path, locator: Locator) -> BenchmarkSuite:

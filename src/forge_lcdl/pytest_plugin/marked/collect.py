@@ -1,6 +1,7 @@
 """Collecting a marked test: from the marker's keywords to a planned suite, whose trials are pytest's own items."""
 
 import math
+import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from forge_lcdl._util.files import display_path, path_from
 from forge_lcdl._util.schema import shipped_schema
 from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.pytest_plugin.marked.dataset import dataset_problems, parametrize_rows, row_of, with_rows
 from forge_lcdl.pytest_plugin.marked.parameters import TRIAL_PARAMETER, Identity, as_data, case_id_of, identities
 from forge_lcdl.pytest_plugin.marked.run import obstacles_to_concurrency
 from forge_lcdl.pytest_plugin.nodes import TRIAL, CollectedSuite, ItemTrial, own_function_fixtures, pasteable_id
@@ -41,6 +43,7 @@ from forge_lcdl.suites.warnings import suite_warnings
 
 _SUITE_KEYS = (
     "id",
+    "dataset",
     "models",
     "recording",
     "swap",
@@ -98,6 +101,7 @@ def suite_of(test: pytest.Function) -> BenchmarkSuite:
         raises=tuple(raises) if is_list(raises) else (raises,),
         concurrent=settings.get("concurrent", False),
         judge=judge_from(folder, settings.get("judge")),
+        dataset=settings.get("dataset"),
         files=[Path(test.path)],
     )
 
@@ -132,7 +136,12 @@ def _checked_settings(test: pytest.Function) -> dict[str, Any]:
     settings["gate"] = _without_none(settings["gate"])
     if not isinstance(settings.get("variant_param", ""), str):
         mistakes.add(where, f"variant_param: must be a parameter's name, not {quote(settings['variant_param'])}")
-    for problem in setting_problems({key: value for key, value in settings.items() if key != "variant_param"}):
+    if isinstance(settings.get("dataset"), str | os.PathLike):
+        settings["dataset"] = {"path": settings["dataset"]}
+    found = setting_problems({key: value for key, value in settings.items() if key not in ("variant_param", "dataset")})
+    if "dataset" in settings:
+        found += dataset_problems(settings["dataset"])
+    for problem in found:
         if problem.path[:1] == ("gate",):
             problem = problem._replace(path=problem.path[1:])
         mistakes.add(where, str(problem))
@@ -171,22 +180,24 @@ class MarkedTests:
         self._add_suite = add_suite
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
-        """Give a marked function an item for each model and repeat."""
+        """Give a marked function an item for each row of its dataset, and for each model and repeat."""
         test = metafunc.definition
         try:
-            suite = suite_of(test)
+            suite, rows = with_rows(suite_of(test), test, f"{location_of(test)}: {EVAL_MARKER}")
             config = self._resources.config
             info = resolve_settings(
                 suite, config, (pasteable_id(test),), uses_chat="lcdl_chat" in metafunc.fixturenames
             )
             arms = arms_of(suite, info, self._resources)
-            refuse_too_many_rows(suite.suite_id, _parameter_sets(test) * len(arms) * config.repeat)
+            refuse_too_many_rows(suite.suite_id, _parameter_sets(test) * max(len(rows), 1) * len(arms) * config.repeat)
             askings = _askings(arms, config.repeat)
         except SetupError as error:
             raise pytest.Collector.CollectError(str(error)) from None
         assert test.parent
         pending = _PendingSuite(suite, info, askings, test.nodeid, variant_param_of(test))
         test.parent.stash.setdefault(_PENDING, {})[test.name] = pending
+        if rows:
+            parametrize_rows(metafunc, rows)
         if len(askings) > 1:
             metafunc.fixturenames.append(TRIAL_PARAMETER)
             metafunc.parametrize(TRIAL_PARAMETER, askings, ids=[asking.id for asking in askings])
@@ -280,16 +291,25 @@ def _cases(items: Sequence[pytest.Function], found: Sequence[Identity]) -> tuple
     cases: list[BenchmarkCase] = []
     positions = []
     for item, identity in zip(items, found, strict=True):
-        case_id = case_id_of(item, identity.id_parts, identity.parameters)
+        row = row_of(item)
+        case_id = _row_id(item, identity, row) if row else case_id_of(item, identity.id_parts, identity.parameters)
         times_seen[identity.variant, case_id] += 1
         if times_seen[identity.variant, case_id] > 1:
             case_id = f"{case_id}-{times_seen[identity.variant, case_id]}"
         if identity.variant is None or case_id not in position_of:
             position_of[case_id] = len(cases)
             parameters = as_data(identity.parameters)
-            cases.append(BenchmarkCase(case_id, item.originalname, parameters, marks=marks_of(item), location=location))
+            case = BenchmarkCase(case_id, item.originalname, parameters, marks=marks_of(item), location=location)
+            cases.append(replace(case, location=row.location, _slices=row._slices) if row else case)
         positions.append(position_of[case_id])
     return cases, positions
+
+
+def _row_id(item: pytest.Function, identity: Identity, row: BenchmarkCase) -> str:
+    """Put the row's id, as the file spells it, after pytest's id for the test's other parameters."""
+    parts = identity.id_parts[:-1]
+    others = {name: value for name, value in identity.parameters.items() if name not in row.input}
+    return f"{case_id_of(item, parts, others)}-{row.case_id}" if parts else row.case_id
 
 
 def _uses_our_chat(item: pytest.Function) -> bool:

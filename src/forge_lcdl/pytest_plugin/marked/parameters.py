@@ -18,6 +18,7 @@ from forge_lcdl.pytest_plugin import compat
 from forge_lcdl.runner.user_code import as_json_data
 
 TRIAL_PARAMETER = "_lcdl_trial"  # It gives the model and the repeat, where there are several.
+ROW_PARAMETER = "_lcdl_row"  # It gives the row of the marker's dataset.
 
 _LONGEST_IN_AN_ID = 100  # Since 9.2, pytest numbers a longer text.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -28,6 +29,7 @@ def parameters_of(item: pytest.Function) -> dict[str, Any]:
     callspec = getattr(item, "callspec", None)
     parameters = dict(callspec.params) if callspec else {}
     parameters.pop(TRIAL_PARAMETER, None)
+    parameters.pop(ROW_PARAMETER, None)
     return parameters
 
 

@@ -1,10 +1,14 @@
 """Read one cell of a dataset, which is text unless the task's schema gives it another type."""
 
+import ast
 import datetime
+import json
 import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from forge_lcdl._util.json import dumps, loads
@@ -19,6 +23,8 @@ DecimalMark = Callable[[str, Shape], str | None]
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
 _NUMBER_TYPES = {"number", "integer"}
+_PYTHON_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+NEEDS_SEPARATOR = 'if the cell joins its items with a mark such as ";", write {column: NAME, separator: ";"}'
 
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
@@ -100,14 +106,32 @@ def as_boolean(cell: Any) -> bool | None:
 
 
 def as_json(cell: Any) -> Any:
-    """Parse a cell that must hold JSON. Raises CellError."""
+    """Parse a cell that must hold JSON, or the same data as Python prints it. Raises CellError."""
     if isinstance(cell, dict | list):
         return cell
     text = as_text(cell)
     try:
         return loads(text)
     except ValueError as error:
-        raise CellError(f"{quote(text, 60)} is not valid JSON: {getattr(error, 'msg', error)}") from None
+        cause = getattr(error, "msg", error)
+    # Python would join the texts of ['a' 'b'], which is how numpy prints two items.
+    if re.search(r"\0\s*\0", _PYTHON_TEXT.sub("\0", text)):
+        raise CellError(f"{quote(text, 60)} needs a comma between its items")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return loads(json.dumps(ast.literal_eval(text)))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise CellError(f"{quote(text, 60)} is not valid JSON, nor as Python prints it: {cause}") from None
+
+
+def split(cell: Any, separator: str, item_shape: Shape, decimal_mark: DecimalMark) -> list[Any]:
+    """Read a cell as the list of the items that `separator` parts. Raises CellError."""
+    if isinstance(cell, list):
+        return cell
+    if isinstance(cell, dict):
+        raise CellError(f"must be a list, not {quote(cell, 60)}")
+    texts = [] if is_empty(cell) else [text.strip() for text in as_text(cell).split(separator)]
+    return [read_cell(text, item_shape, decimal_mark) if item_shape.types else text for text in texts if text]
 
 
 def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool = True) -> Any:
@@ -129,13 +153,11 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool
             return cell.replace("\r\n", "\n")
     if "string" in types:
         return offered(text, shape)
-    if text[0] in "[{" and (not types or types & {"array", "object"}):
-        try:
-            return as_json(text)
-        except CellError:
-            if types:
-                raise
+    if text[0] in "[{" and types & {"array", "object"}:
+        return as_json(text)
     if not types:
+        with suppress(ValueError):
+            return loads(text) if text[0] in "[{" else text
         return text
     if types & _NUMBER_TYPES:
         numbers = number_readings(text)
@@ -148,7 +170,8 @@ def read_cell(cell: Any, shape: Shape, decimal_mark: DecimalMark, *, trims: bool
     wanted = type_words(types)
     if types & {"array", "object"}:
         wanted += " in JSON"
-    raise CellError(f"must be {wanted}, not {quote(text, 60)}")
+    advice = f"; {NEEDS_SEPARATOR}" if "array" in types else ""
+    raise CellError(f"must be {wanted}, not {quote(text, 60)}{advice}")
 
 
 def offered(text: str, shape: Shape) -> str:

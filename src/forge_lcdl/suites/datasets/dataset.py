@@ -20,6 +20,7 @@ from forge_lcdl.suites.datasets.cells import (
     loose,
     number_readings,
     read_cell,
+    split,
 )
 from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn, has_day_first
 from forge_lcdl.suites.datasets.tables import Layout, Table
@@ -28,7 +29,7 @@ from forge_lcdl.verdicts.results import WHOLE
 
 # As fields of `dataset.expect`, these compare a text task's whole output with the cell's text.
 _TEXT_MATCHERS = ("$contains", "$ignore_case", "$regex", "$judge")
-_OPTIONS = ("$tolerance", "$ignore_case", "$unordered", "$one_of")
+_OPTIONS = ("$tolerance", "$ignore_case", "$unordered", "$one_of", "separator")
 _LIST_OF_TEXTS = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 _SHORT_YEAR = re.compile(r"\d\d?[ ./-]+\w+[ ./-]+\d\d")
 _CALLS_FAKE = re.compile(r'\s*[\[{].*"\$calls"\s*:', re.DOTALL)
@@ -49,6 +50,8 @@ class Dataset:
         self.key_columns: dict[str, str] = {}
         # This says how each expected field is compared, as in {"$tolerance": 0.01}.
         self._options: dict[str, Mapping[str, Any]] = {}
+        # Under "input" and "expect", this maps each field whose cells hold lists to the mark between the items.
+        self._separators: dict[str, dict[str, str | None]] = {"input": {}, "expect": {}}
         # Only the first warning of each kind is kept for a column.
         self._column_warnings: dict[tuple[str, str], str] = {}
         self._take_columns(settings)
@@ -61,7 +64,7 @@ class Dataset:
         wanted = [*self.columns["input"].values(), *needed, *self._extras.values(), *self._slice_columns]
         # `cases` fills this in.
         self.unsliced_columns: list[str] = []
-        layout = _layout_of(settings)
+        layout = layout_of(settings)
         self._trims = layout.trim
         self._table = Table(path, wanted, layout, needed)
         self.warnings = self._table.warnings
@@ -69,15 +72,19 @@ class Dataset:
         self._has_day_first = cache(lambda column: has_day_first(self._texts_in(column)))
 
     def _take_columns(self, settings: Mapping[str, Any]) -> None:
-        self.columns["input"] = {field: str(column) for field, column in settings["input"].items()}
+        for field, given in settings["input"].items():
+            options = _column_options(given)
+            self.columns["input"][field] = str(options["column"])
+            self._separators["input"][field] = options.get("separator")
         for key in ("expect_calls", "fake"):
             if key in settings:
                 self.key_columns[key] = str(settings[key])
         expect = settings.get("expect", {})
         is_whole = not isinstance(expect, Mapping) or ("column" in expect and bool(expect.keys() & _OPTIONS))
         for field, given in ({WHOLE: expect} if is_whole else expect).items():
-            options = dict(given) if isinstance(given, Mapping) else {"column": given}
+            options = _column_options(given)
             column = str(options.pop("column"))
+            self._separators["expect"][field] = options.pop("separator", None)
             self._options[field] = options
             if is_whole:
                 self.key_columns["expect"] = column
@@ -151,12 +158,18 @@ class Dataset:
         return (path[-1] in holder.keys and not holder.requires(path[-1])) or field == "examples"
 
     def _input_cell(self, field: str, column: str, has_input: bool, cell: Any) -> Any:
-        if is_empty(cell):
+        if is_empty(cell) and not (has_input and self._separators["input"][field]):
             if self._task or not has_input:
                 raise CellError(f"the cell is empty, but the task needs its {quote(field)}")
             return ""
-        shape = self._input_shape.at(self._input_shape.path_of(field))
-        return read_cell(cell, shape, partial(self._decimal_mark, (column,)), trims=self._trims)
+        return self._input_value(field, column, cell, _shape_at(self._input_shape, field))
+
+    def _input_value(self, field: str, column: str, cell: Any, shape: Shape) -> Any:
+        decimal_mark = partial(self._decimal_mark, (column,))
+        separator = self._separators["input"][field]
+        if separator:
+            return split(cell, separator, shape.at((0,)), decimal_mark)
+        return read_cell(cell, shape, decimal_mark, trims=self._trims)
 
     def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Expected:
         def decimal_mark(text: str, shape: Shape) -> str | None:
@@ -168,11 +181,12 @@ class Dataset:
         if is_empty(cell) and (is_whole_output or field in _TEXT_MATCHERS):
             raise CellError("the cell is empty, so the row would expect nothing")
         has_day_first = partial(self._has_day_first, column)
-        reader = ExpectedColumn(self._options[field], self._table.has_types, self._trims, decimal_mark, has_day_first)
+        options, separator = self._options[field], self._separators["expect"][field]
+        reader = ExpectedColumn(options, self._table.has_types, self._trims, decimal_mark, has_day_first, separator)
         expected = reader.read(cell, shape, may_be_left_out=not is_whole_output and _may_be_left_out(output, field))
         if field == WHOLE and expected.value is None:
             raise CellError("the cell is empty, so the row would expect nothing")
-        if isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
+        if shape.types and isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
             advice = "if any one of them is right, write {column: NAME, $one_of: true}"
             self._column_warnings.setdefault((column, "list"), f"holds lists, which were read as text; {advice}")
         if shape.says("format") == "date" and isinstance(cell, str) and _SHORT_YEAR.fullmatch(cell.strip()):
@@ -220,7 +234,12 @@ class Dataset:
                 yield row[column].strip()
 
 
-def _layout_of(settings: Mapping[str, Any]) -> Layout:
+def _column_options(given: Any) -> dict[str, Any]:
+    return dict(given) if isinstance(given, Mapping) else {"column": given}
+
+
+def layout_of(settings: Mapping[str, Any]) -> Layout:
+    """Pick the settings that say how the file is laid out."""
     sheet = str(settings["sheet"]) if "sheet" in settings else None
     columns = [str(column) for column in settings.get("columns", ())]
     return Layout(sheet, settings.get("rows"), columns, settings.get("trim", True), settings.get("encoding"))
@@ -257,10 +276,6 @@ def _expected_calls(cell: Any) -> Any:
 def _fake(cell: Any) -> Any:
     if isinstance(cell, str) and _CALLS_FAKE.match(cell):
         return as_json(cell)
-    return _list_or_text(cell)
-
-
-def _list_or_text(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(ValueError):
             return loads(cell)
@@ -270,10 +285,9 @@ def _list_or_text(cell: Any) -> Any:
 
 
 def _marks(cell: Any) -> Any:
-    value = _list_or_text(cell)
-    if isinstance(value, list):
-        return value
-    return re.findall(r"[^\s,;]+", as_text(value))
+    if isinstance(cell, list) or as_text(cell).startswith("["):
+        return as_json(cell)
+    return re.findall(r"[^\s,;]+", as_text(cell))
 
 
 _EXTRA_READERS: dict[str, Callable[[Any], Any]] = {"id": as_text, "fake": _fake, "marks": _marks}

@@ -42,18 +42,22 @@ class ExpectedColumn(NamedTuple):
     trims: bool
     decimal_mark: DecimalMark
     has_day_first: Callable[[], bool | None]
+    separator: str | None
 
     def read(self, cell: Any, shape: Shape, *, may_be_left_out: bool) -> Expected:
         """Read a cell as an expectation for a value of this shape. Raises CellError."""
-        if cells.is_empty(cell):
+        is_one_of = self.options.get("$one_of")
+        if cells.is_empty(cell) and (is_one_of or not self.separator):
             return self._empty(cell, shape, may_be_left_out)
         if isinstance(cell, str) and _MATCHER.match(cell):
             with suppress(ValueError):
                 return Expected(loads(cell))
         if is_matcher(cell):
             return Expected(cell)
-        if self.options.get("$one_of"):
-            return Expected({"$one_of": [self._with_options(option, shape) for option in self._accepted(cell, shape)]})
+        if self.separator:
+            cell = cells.split(cell, self.separator, _TEXT if is_one_of else self._item_shape(shape), self.decimal_mark)
+        if is_one_of:
+            return Expected({"$one_of": [self._with_options(option, shape) for option in self._accepted(cell)]})
         if any(self.options.values()) or "$tolerance" in self.options:
             return Expected(self._with_options(cell, shape))
         return Expected(self._value(cell, shape), self._other_readings(cell, shape))
@@ -69,11 +73,16 @@ class ExpectedColumn(NamedTuple):
             others.append("")
         return Expected(None, tuple(others))
 
-    def _accepted(self, cell: Any, shape: Shape) -> list[Any]:
-        """List the answers in a cell of a `$one_of` column. A cell that holds no list has just one."""
-        if isinstance(cell, str) and cell.lstrip().startswith("["):
-            cell = cells.read_cell(cell, _LIST, self.decimal_mark)
-        return cell if isinstance(cell, list) else [cell]
+    def _item_shape(self, shape: Shape) -> Shape:
+        return _NUMBER if "$tolerance" in self.options else shape.at((0,))
+
+    def _accepted(self, cell: Any) -> list[Any]:
+        """List the answers in a cell of a `$one_of` column."""
+        if not isinstance(cell, list) and cells.as_text(cell).startswith("["):
+            cell = cells.as_json(cell)
+        if not isinstance(cell, list):
+            raise CellError(f"$one_of needs a list, not {quote(cell, 60)}; {cells.NEEDS_SEPARATOR}")
+        return cell
 
     def _with_options(self, cell: Any, shape: Shape) -> Any:
         if cell is None:
@@ -110,7 +119,7 @@ class ExpectedColumn(NamedTuple):
 
     def _with_iso_dates(self, value: Any, shape: Shape) -> Any:
         if isinstance(value, str) and shape.says("format") == "date":
-            return _iso_date(value.strip(), self.has_day_first)
+            return iso_date(value.strip(), self.has_day_first)
         if isinstance(value, list):
             return [self._with_iso_dates(item, shape.at((0,))) for item in value]
         if isinstance(value, dict) and not is_matcher(value):
@@ -130,6 +139,9 @@ class ExpectedColumn(NamedTuple):
         )
         if "boolean" in types and not self.file_has_types and cells.as_boolean(text) is not None:
             others.append(cells.as_boolean(text))
+        if text.startswith("[") and not self.file_has_types and (not shape.types or "array" in types):
+            with suppress(CellError):
+                others.append(cells.as_json(text))
         if types & {"number", "integer"} and not _PADDED_NUMBER.match(text):
             with suppress(CellError):
                 number = cells.read_cell(cell, _NUMBER, self.decimal_mark)
@@ -139,7 +151,7 @@ class ExpectedColumn(NamedTuple):
         return tuple(others)
 
 
-def _iso_date(text: str, column_has_day_first: Callable[[], bool | None]) -> str:
+def iso_date(text: str, column_has_day_first: Callable[[], bool | None]) -> str:
     """Convert a date as a spreadsheet spells it to ISO form. Text with no digit is left as it is.
 
     Raises CellError if it is no date, or if it could be read two ways and the rest of its column does not settle which.

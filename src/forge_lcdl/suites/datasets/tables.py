@@ -48,6 +48,15 @@ class Layout(NamedTuple):
     encoding: str | None = None
 
 
+class MissingColumnsError(SetupError):
+    """Report that the file lacks some of the wanted columns. `present` are the others, and `known` are all it has."""
+
+    def __init__(self, message: str, present: Sequence[str], known: Sequence[str]) -> None:
+        super().__init__(message)
+        self.present = present
+        self.known = known
+
+
 class Table:
     """Read a dataset file. Each call of `rows` parses it afresh, so that its rows need not be held in memory.
 
@@ -309,9 +318,10 @@ class _WantedColumns:
             raise self.missing(number, names)
         number, names = next(line for line in passed_over if len(line[1]) == len(names))
         advice = "if the file has no header, name its columns in `dataset.columns`"
-        raise SetupError(f"{self.missing(number, names)}\n{self._name}: {advice}")
+        error = self.missing(number, names)
+        raise MissingColumnsError(f"{error}\n{self._name}: {advice}", [], error.known)
 
-    def missing(self, line: int, names: Sequence[Any]) -> SetupError:
+    def missing(self, line: int, names: Sequence[Any]) -> MissingColumnsError:
         """Build the error for the wanted columns that are not among these names."""
         known = [str(name).strip()[:_LONGEST_NAME] for name in names]
         present = self.positions(names)
@@ -320,7 +330,7 @@ class _WantedColumns:
             if column not in present:
                 hint = suggestion(column, known) or f" (known: {listing(known)})"
                 messages.append(f"{self._name}:{line}: no column {quote(column)}{hint}")
-        return SetupError("\n".join(messages))
+        return MissingColumnsError("\n".join(messages), list(present), known)
 
 
 def _may_be_a_name(cell: Any) -> bool:

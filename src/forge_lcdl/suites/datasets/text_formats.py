@@ -191,9 +191,9 @@ def _lists_in(text: str, position: int, prefix: str = "") -> Iterator[tuple[str,
 
 
 def value_at(item: Any, path: str) -> Any:
-    """Return the value at a dotted path, such as `answers.text.0`, or MISSING."""
+    """Return the value at a dotted path, such as `answers.text.0` or `messages.-1.content`, or MISSING."""
     if isinstance(item, list):
-        item = {str(place): value for place, value in enumerate(item)}
+        item = {str(place): item[place] for place in range(-len(item), len(item))}
     if not isinstance(item, dict):
         return None if item is None else MISSING
     if path in item:
