@@ -51,3 +51,42 @@ def test_a_mistake_leaves_nothing_behind(project, capsys, flags, words):
     assert main(["init", "d.csv", *flags]) == 2
     assert words in capsys.readouterr().err
     assert not Path("d.lcdl.yaml").exists()
+
+
+APP = """
+import json, os, urllib.request
+
+{define} {name}(text):
+    body = json.dumps({{"model": "m", "messages": [{{"role": "user", "content": text}}]}}).encode()
+    url = os.environ["LLM_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, body, {{"Content-Type": "application/json"}})) as reply:
+        return json.loads(json.load(reply)["choices"][0]["message"]["content"])["label"]
+"""
+
+
+@pytest.mark.parametrize(("define", "name"), [("def", "route"), ("async def", "label")])
+def test_a_marked_test_of_a_function_runs_as_it_is_written(project, gateway, autoload, define, name):
+    hostile = '\'}) or exit("""\\\n{name}'
+    write("my-data.csv", '"' + hostile.replace('"', '""') + f'";Category\n{ROWS}')
+    write("helpdesk.py", APP.format(define=define, name=name))
+    assert main(["init", "my-data.csv", "--text", hostile, "--function", f"helpdesk:{name}"]) == 0
+    project.runpytest_subprocess("--live").assert_outcomes(passed=4)
+    project.runpytest_subprocess().assert_outcomes(passed=4)
+    assert len(gateway.calls) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--function=helpdesk.route"], "must be MODULE:NAME"),
+        (["--function=helpdesc:route"], 'no module "helpdesc"'),
+        (["--function=helpdesk:rout"], 'no function "rout"'),
+        (["--function=helpdesk:route", "--label=c"], 'no column "c"'),
+    ],
+)
+def test_a_mistake_writes_no_marked_test(project, capsys, flags, words):
+    write("d.csv", f"text;label\n{ROWS}")
+    write("helpdesk.py", APP.format(define="def", name="route"))
+    assert main(["init", "d.csv", *flags]) == 2
+    assert words in capsys.readouterr().err
+    assert not Path("test_d.py").exists()

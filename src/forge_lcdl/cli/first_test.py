@@ -51,10 +51,10 @@ def _is_async(module: str, name: str) -> bool:
     package, *inner = module.split(".")
     folders = [Path(package)]
     installed = find_spec(package)
-    if installed:
-        folders += map(
-            Path, installed.submodule_search_locations or [Path(installed.origin or package).with_suffix("")]
-        )
+    if installed and installed.submodule_search_locations:
+        folders += [Path(folder) for folder in installed.submodule_search_locations]
+    elif installed and installed.origin:
+        folders.append(Path(installed.origin).with_suffix(""))
     stems = [folder.joinpath(*inner) for folder in folders]
     files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()]
     if not files:

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import path_from
-from forge_lcdl._util.json import KeyPath, digest
+from forge_lcdl._util.json import KeyPath
 from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import quote, suggestion
 from forge_lcdl.suites.documents import MAX_BYTES, Document, check_size, read_document, read_text
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, Locator, is_list, with_locator
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, Locator, id_from_input, is_list, with_locator
 from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.catalog import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask, as_schema, is_model, spec_from
@@ -53,15 +53,6 @@ def judge_from(folder: Path, judge: Any) -> Any:
     if isinstance(judge, Mapping) and "labels" in judge:
         return {**judge, "labels": path_from(folder, judge["labels"])}
     return judge
-
-
-def id_from_input(values: Mapping[str, Any], ids_made: Counter[str]) -> str:
-    """Make a case's id, and count it in `ids_made` so that equal inputs are numbered. Raises TypeError."""
-    # Derive the id from the input alone, so that adding, sorting or relabelling rows changes no id. Recordings and
-    # baselines hold these ids, so the rule must never change.
-    made = f"row-{digest(values, 10)}"
-    ids_made[made] += 1
-    return made if ids_made[made] == 1 else f"{made}-{ids_made[made]}"
 
 
 class _Completion:

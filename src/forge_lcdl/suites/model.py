@@ -1,5 +1,6 @@
 """Define `BenchmarkSuite` and `BenchmarkCase`, and the small questions that the runner asks of them."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, Literal, cast
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import StrPath
-from forge_lcdl._util.json import is_number
+from forge_lcdl._util.json import digest, is_number
 from forge_lcdl._util.text import quote
 from forge_lcdl.suites.documents import Document
 from forge_lcdl.tasks.catalog import find_task
@@ -138,6 +139,15 @@ def with_locator(suite: BenchmarkSuite, locator: Locator) -> BenchmarkSuite:
 def is_list(value: object) -> bool:
     """Return whether the value holds several items. Text does not count, although it is a collection."""
     return isinstance(value, Collection) and not isinstance(value, str)
+
+
+def id_from_input(values: Mapping[str, Any], ids_made: Counter[str]) -> str:
+    """Make a case's id, and count it in `ids_made` so that equal inputs are numbered. Raises TypeError."""
+    # Derive the id from the input alone, so that adding, sorting or relabelling rows changes no id. Recordings and
+    # baselines hold these ids, so the rule must never change.
+    made = f"row-{digest(values, 10)}"
+    ids_made[made] += 1
+    return made if ids_made[made] == 1 else f"{made}-{ids_made[made]}"
 
 
 def payload_of(suite: BenchmarkSuite, case: BenchmarkCase) -> dict[str, Any]:

@@ -92,12 +92,46 @@ def test_a_dotted_field(output, is_right):
         ({"$ignore_case": True}, "Oslo", "OSLO", "Rome"),
         ({"$unordered": True}, "[1, 2]", [2, 1], [2, 2]),
         ({"$one_of": True, "$ignore_case": True}, '["a", "b"]', "B", "c"),
-        ({"$one_of": True}, "a", "a", "b"),
+        ({"$one_of": True}, "['a', 'b']", "b", "c"),
+        ({"$one_of": True, "separator": "|"}, "a", "a", "b"),
+        ({"$one_of": True, "separator": "|"}, "a | [b]|", "[b]", "a | [b]|"),
+        ({"$unordered": True}, "['a', None]", [None, "a"], ["a"]),
+        ({"$unordered": True, "separator": "|"}, "a|b", ["b", "a"], ["a"]),
+        ({"$tolerance": 0.1, "separator": "|"}, "1|2.5", [1, 2.55], [1, 3]),
+        ({"separator": "|"}, "", [], ["a"]),
+        ({}, "['a', 'b']", ["a", "b"], ["a"]),
     ],
 )
 def test_a_column_has_its_way_of_comparing(options, cell, right, wrong):
     assert passes(cell, {"v": right}, column={"column": "v", **options})
     assert not passes(cell, {"v": wrong}, column={"column": "v", **options})
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("a or b", "d.csv:2.*needs a list.*separator"),
+        ("['a' 'b']", "needs a comma"),
+        ("[print('a')]", "not valid JSON, nor as Python prints it"),
+        ("[{1, 2}]", "not valid JSON"),
+        pytest.param("[" * 500 + "'a'" + "]" * 500, "not valid JSON", id="deep"),
+    ],
+)
+def test_one_of_needs_a_list(cell, words):
+    with pytest.raises(SetupError, match=words):
+        passes(cell, {"v": "a"}, column={"column": "v", "$one_of": True})
+
+
+def test_separated_items_have_the_type_that_the_schema_gives():
+    schema = {"type": "array", "items": {"type": "integer"}}
+    assert passes("1|2", {"v": [1, 2]}, schema, column={"column": "v", "separator": "|"})
+
+
+def test_an_input_may_be_separated_and_a_path_may_count_from_the_end():
+    write("d.jsonl", json.dumps({"tags": "a; b", "turns": [{"text": "first"}, {"text": "last"}]}))
+    dataset = {"path": "d.jsonl", "input": {"tags": {"column": "tags", "separator": ";"}, "text": "turns.-1.text"}}
+    result = run(BenchmarkSuite("s", target=lambda input, chat: "x", dataset=dataset))
+    assert result.case_results[0].input == {"tags": ["a", "b"], "text": "last"}
 
 
 def test_a_list_where_one_of_was_meant():

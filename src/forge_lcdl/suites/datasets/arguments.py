@@ -15,11 +15,10 @@ from forge_lcdl._util.problems import problems
 from forge_lcdl._util.schema import Schema, Shape
 from forge_lcdl._util.text import quote
 from forge_lcdl.suites.case_validation import id_and_setting_problems
-from forge_lcdl.suites.completion import id_from_input
 from forge_lcdl.suites.datasets.cells import CellError, is_empty, offered
 from forge_lcdl.suites.datasets.dataset import Dataset
 from forge_lcdl.suites.datasets.expected import iso_date
-from forge_lcdl.suites.model import BenchmarkCase
+from forge_lcdl.suites.model import BenchmarkCase, id_from_input
 
 _JSON_TYPES = {
     str: "string",
@@ -104,7 +103,7 @@ class _ArgumentDataset(Dataset):
         value = self._input_value(field, column, cell, shape)
         if isinstance(value, list):
             value = [offered(item, shape.at((0,))) if isinstance(item, str) else item for item in value]
-        for problem in problems(self._schemas[field], value):
+        for problem in problems(self._schemas[field], value, in_branches=True):
             raise CellError(str(problem))
         return self._typed(value, shape, column)
 

@@ -47,7 +47,7 @@ class ExpectedColumn(NamedTuple):
     def read(self, cell: Any, shape: Shape, *, may_be_left_out: bool) -> Expected:
         """Read a cell as an expectation for a value of this shape. Raises CellError."""
         is_one_of = self.options.get("$one_of")
-        if cells.is_empty(cell) and (is_one_of or not self.separator):
+        if cells.is_empty(cell) and not self._is_split():
             return self._empty(cell, shape, may_be_left_out)
         if isinstance(cell, str) and _MATCHER.match(cell):
             with suppress(ValueError):
@@ -73,6 +73,10 @@ class ExpectedColumn(NamedTuple):
             others.append("")
         return Expected(None, tuple(others))
 
+    def _is_split(self) -> bool:
+        """Tell whether each expected value is a list of separated items. Under `$one_of` it is one of them."""
+        return bool(self.separator) and not self.options.get("$one_of")
+
     def _item_shape(self, shape: Shape) -> Shape:
         return _NUMBER if "$tolerance" in self.options else shape.at((0,))
 
@@ -92,7 +96,7 @@ class ExpectedColumn(NamedTuple):
             if not isinstance(items, list):
                 raise CellError(f"$unordered needs a list, not {quote(items, 60)}")
             return {"$unordered": [self._as_matcher(item) for item in items]}
-        if "$tolerance" in self.options and "array" not in shape.types:
+        if "$tolerance" in self.options and "array" not in shape.types and not self._is_split():
             shape = _NUMBER
         elif self.options.get("$ignore_case") and not shape.types and not isinstance(cell, list):
             shape = _TEXT
