@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import path_from
-from forge_lcdl._util.json import KeyPath, digest
+from forge_lcdl._util.json import KeyPath
 from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import quote, suggestion
 from forge_lcdl.suites.documents import MAX_BYTES, Document, check_size, read_document, read_text
-from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, Locator, is_list, with_locator
+from forge_lcdl.suites.model import BenchmarkCase, BenchmarkSuite, Locator, id_from_input, is_list, with_locator
 from forge_lcdl.suites.user_code import import_exception, import_function
 from forge_lcdl.tasks.catalog import find_task
 from forge_lcdl.tasks.spec import Task, TaskSpec, TaskSpecError, UserTask, as_schema, is_model, spec_from
@@ -239,15 +239,10 @@ class _Completion:
     def _case_id(self, given: Mapping[str, Any]) -> str:
         if "id" in given:
             return str(given["id"])
-        # Derive the id from the input alone, so that adding, sorting or relabelling rows changes no id. Recordings and
-        # baselines hold these ids, so the rule must never change.
         try:
-            made = f"row-{digest(given.get('input', {}), 10)}"
+            return id_from_input(given.get("input", {}), self._ids_made)
         except TypeError as error:
             raise SetupError(f"{self._locator.where()}: a case's input must be JSON data: {error}") from None
-        self._ids_made[made] += 1
-        count = self._ids_made[made]
-        return made if count == 1 else f"{made}-{count}"
 
 
 def _with_references_read(suite: BenchmarkSuite, folder: Path, locator: Locator) -> BenchmarkSuite:
