@@ -87,7 +87,7 @@ def test_the_step_that_failed_is_named_and_has_no_other_calls_reply(page):
     assert page.one("dialog .failed .text").text == "Call 5 of 5: test_agent:decide"
     folded, result, failure = said(page, 5)
     assert folded == "7 messages from above, sent again"
-    assert result.split("\n") == ["a tool's result", '"ok"']  # An earlier tool gave the same result.
+    assert result.split("\n") == ["a tool's result", "ok"]  # An earlier tool gave the same result.
     assert "The context is too long." in failure
 
 

@@ -82,7 +82,7 @@ def _laid_out(result: str) -> str:
     """Give a tool's result that is JSON a line for each field, without braces or escapes."""
     value = lenient_loads(result) if len(result) <= _LONGEST_LAID_OUT else None
     if not value or not isinstance(value, dict | list):
-        return result
+        return value if value and isinstance(value, str) else result
     import yaml  # It is slow to import, and most runs show no tool's result.
 
     try:

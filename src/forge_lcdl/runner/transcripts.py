@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from forge_lcdl._util.json import digest
 from forge_lcdl._util.secrets import Redactor
-from forge_lcdl._util.text import clip_middle, encodable
+from forge_lcdl._util.text import clip_bytes, clip_middle, encodable
 from forge_lcdl.providers.conversation import turns_of
 from forge_lcdl.runner.rows import MAX_FIELD_BYTES, last_text
 from forge_lcdl.runner.trial import Attempt
@@ -19,7 +19,7 @@ from forge_lcdl.verdicts.results import CaseResult
 _LONGEST_MESSAGE = 16_000
 _LONGEST_REPLY = 64_000
 _FIRST_MESSAGES, _LAST_MESSAGES = 10, 30
-# Once a report's texts are this many characters, each new one is cut to a glimpse of its start and end.
+# Once a report's texts are this many bytes, each new one is cut to a glimpse of its start and end.
 _ROOM, _GLIMPSE = 2_000_000, 400
 _ROOM_FOR_GLIMPSES, _SHORTEST_GLIMPSE = 3_000_000, 80
 _SHORTEST_OWN_TEXT = 4
@@ -116,10 +116,12 @@ class _Shelf:
 
     def put(self, key: str, text: str) -> None:
         if key not in self.texts:
-            if self._size >= _ROOM:
-                text = clip_middle(text, _GLIMPSE if self._size < _ROOM_FOR_GLIMPSES else _SHORTEST_GLIMPSE)
+            if self._size >= _ROOM_FOR_GLIMPSES:
+                text = clip_bytes(text, _SHORTEST_GLIMPSE)
+            elif self._size >= _ROOM:
+                text = clip_middle(text, _GLIMPSE)
             self.texts[key] = text
-            self._size += len(text)
+            self._size += len(text.encode())
 
 
 class TextStore:
