@@ -71,8 +71,10 @@ def test_the_json_report_plugin_gets_the_rows_and_the_totals(gateway, project):
     gateway.respond = parity_model(wrong={1})
     project.runpytest("--live", "--json-report", OUT)
     other = report(".report.json")
-    # The messages are keys of our own report's `texts`, and would mean nothing in another file.
+    # The messages and replies are keys of our own report's `texts`, and would mean nothing in another file.
     rows = [{**row, "messages": []} for row in report()["case_results"]]
+    for call in (call for row in rows for call in row["calls"]):
+        del call["messages"], call["reply"]
     assert [test["metadata"]["lcdl"] for test in other["tests"]] == rows
     assert other["lcdl"]["parity"]["failed"] == 1
     assert other["lcdl"]["parity"]["verdict"] == "fail"
