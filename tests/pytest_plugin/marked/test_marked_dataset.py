@@ -54,6 +54,12 @@ def test_an_annotation_gives_the_type(project, annotation, cell, value):
     project.runpytest().assert_outcomes(passed=1)
 
 
+def test_another_column_settles_a_grouped_number(project):
+    write("d.csv", 'count,amount\n"1,500","1,234.5"\n')
+    marked("count: int, amount: float", "assert (count, amount) == (1500, 1234.5)")
+    project.runpytest().assert_outcomes(passed=1)
+
+
 def test_json_keeps_its_own_types(project):
     write(
         "d.jsonl",

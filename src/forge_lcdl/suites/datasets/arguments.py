@@ -88,6 +88,9 @@ class _ArgumentDataset(Dataset):
         self._shapes = {name: Shape.of(schema) for name, schema in self._schemas.items()}
         super().__init__(path, settings, None, {})
 
+    def _shape_of_input(self, field: str) -> Shape:
+        return self._shapes[field]
+
     def _is_optional(self, field: str) -> bool:
         return "null" in self._shapes[field].types
 

@@ -162,10 +162,16 @@ class Dataset:
             if self._task or not has_input:
                 raise CellError(f"the cell is empty, but the task needs its {quote(field)}")
             return ""
-        return self._input_value(field, column, cell, _shape_at(self._input_shape, field))
+        return self._input_value(field, column, cell, self._shape_of_input(field))
+
+    def _shape_of_input(self, field: str) -> Shape:
+        return _shape_at(self._input_shape, field)
 
     def _input_value(self, field: str, column: str, cell: Any, shape: Shape) -> Any:
-        decimal_mark = partial(self._decimal_mark, (column,))
+        def decimal_mark(text: str, shape: Shape) -> str | None:
+            numeric = [name for key, name in self.columns["input"].items() if is_numeric(self._shape_of_input(key))]
+            return self._decimal_mark((column, *numeric), text, shape)
+
         separator = self._separators["input"][field]
         if separator:
             return split(cell, separator, shape.at((0,)), decimal_mark)
