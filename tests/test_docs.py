@@ -173,7 +173,11 @@ def test_the_agent_example_shows_the_step_that_refunded_an_old_order(project, ga
     gateway.respond = respond
     result, rows = record_and_replay(project, gateway, monkeypatch, "agent")
     assert [row["outcome"] for row in rows] == ["passed", "wrong_answer"]
-    lines = ["call 1 to the helper gpt-4.1", "call 7 to gpt-4.1-mini, from *next_step", "  tool: *days_ago: 95"]
+    lines = [
+        "call 1 to the helper gpt-4.1, 2 messages",
+        "call 7 to gpt-4.1-mini, 6 messages, from *next_step",
+        "  tool: *days_ago: 95",
+    ]
     result.stdout.fnmatch_lines([*lines, '  calls: *refund({"number": 2077})'])
 
 

@@ -64,6 +64,29 @@ import json, os, urllib.request
 """
 
 
+@pytest.mark.parametrize(
+    ("file", "rows"),
+    [
+        ("d.csv", "text,label\nyes,TRUE\nno,false\n"),
+        ("d.jsonl", '{"text": "yes", "label": true}\n{"text": "no", "label": false}\n'),
+    ],
+)
+def test_a_marked_test_passes_a_right_answer_however_its_label_is_spelled(project, file, rows):
+    write(file, rows)
+    write("rules.py", "def agrees(text): return text == 'yes'")
+    assert main(["init", file, "--function", "rules:agrees"]) == 0
+    write("test_d.py", Path("test_d.py").read_text().replace("recording='test_d.replies.jsonl',", ""))
+    project.runpytest().assert_outcomes(passed=2)
+
+
+def test_no_marked_test_is_written_for_a_row_without_a_label(project, capsys):
+    write("d.csv", "text,label\na,bug\nb,\n")
+    write("rules.py", "def route(text): return 'bug'")
+    assert main(["init", "d.csv", "--function", "rules:route"]) != 0
+    assert "d.csv:3" in capsys.readouterr().err
+    assert not Path("test_d.py").exists()
+
+
 @pytest.mark.parametrize(("define", "name"), [("def", "route"), ("async def", "label")])
 def test_a_marked_test_of_a_function_runs_as_it_is_written(project, gateway, autoload, define, name):
     hostile = '\'}) or exit("""\\\n{name}'

@@ -14,27 +14,28 @@ _TEST = """\
 import pytest
 
 
-# Each row of the dataset is a case. A CSV's cell is text, unless an annotation such as `label: bool` gives it a type.
+# Each row of the dataset is a case. An annotation gives a cell its type, so `label: bool` would read yes and no.
 @pytest.mark.lcdl_eval(
     dataset={dataset!r},
     min_pass_rate=0.9,  # This share of the rows must pass.
     recording={recording!r},  # --live saves replies here, and other runs replay them.
 )
-{define} test_{name}(text, label, lcdl_case):
+{define} test_{name}(text, label: {label_type}, lcdl_case):
     # Imported here, an app that builds its client at once can be replayed with no key.
     from {module} import {imported}
 
-    lcdl_case.expect({call}(text), label)
+    lcdl_case.expect({compared})
 """
 
 
-def source_of_test(function: str, dataset: Mapping[str, Any], recording: str) -> str:
+def source_of_test(function: str, dataset: Mapping[str, Any], recording: str, label_type: type) -> str:
     """Write a test that calls `module:name` with each row's text. Raises SetupError if there is no such function."""
     module, _, name = function.partition(":")
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in (*module.split("."), name)):
         raise SetupError(f"--function must be MODULE:NAME, such as app:route, not {quote(function)}")
     is_async = _is_async(module, name)
     alias = f"{name}_of" if name in ("text", "label") else name
+    answer = f"await {alias}(text)" if is_async else f"{alias}(text)"
     return _TEST.format(
         dataset=dataset,
         recording=recording,
@@ -42,7 +43,9 @@ def source_of_test(function: str, dataset: Mapping[str, Any], recording: str) ->
         name=name,
         module=module,
         imported=name if alias == name else f"{name} as {alias}",
-        call=f"await {alias}" if is_async else alias,
+        label_type=label_type.__name__,
+        # People and spreadsheets write Billing for billing, and TRUE for a function's True.
+        compared=f"str({answer}).casefold(), label.casefold()" if label_type is str else f"{answer}, label",
     )
 
 

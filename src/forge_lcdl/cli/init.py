@@ -13,7 +13,7 @@ from forge_lcdl._util.files import display_path, write_atomically
 from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import listing, plural
 from forge_lcdl.cli.first_test import source_of_test
-from forge_lcdl.suites.datasets.arguments import read_arguments
+from forge_lcdl.suites.datasets.arguments import read_arguments, schema_of
 from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.suites.datasets.text_formats import RowsUnderKeyError
 from forge_lcdl.suites.registry import load_suite
@@ -90,7 +90,13 @@ def _write_test(name: str, dataset: Path, layout: Layout, columns: dict[str, str
     if layout.rows:
         settings["rows"] = layout.rows
     rows = read_arguments(dataset, settings, {}).cases
-    _write_new(test_file, source_of_test(function, settings, f"test_{name}.replies.jsonl"))
+    label_type = type(next((row.input["label"] for row in rows if row.input["label"] is not None), ""))
+    label_type = float if any(isinstance(row.input["label"], float) for row in rows) else label_type
+    try:
+        read_arguments(dataset, settings, {"label": schema_of(label_type)})
+    except TypeError as error:
+        raise SetupError(f"{display_path(dataset)}: its labels cannot be given to a test, as {error}") from None
+    _write_new(test_file, source_of_test(function, settings, f"test_{name}.replies.jsonl", label_type))
     print(f"wrote {test_file}: {plural(len(rows), 'case')} of {function}")
     _let_recordings_merge()
     print("Next, set the key that your app uses, and try a few cases:")

@@ -54,7 +54,8 @@ def _pieces_of_part(part: Json, role: str) -> Iterator[tuple[str, str]]:
     if result:
         given = _first_given(result, "content", "output", "response")
         parts = _pieces(given, role) if objects_in(given) else [(role, _as_text(given))]
-        yield "tool", "\n".join(text for _, text in parts)
+        failed = "[error] " if result.get("is_error") or result.get("status") == "error" else ""
+        yield "tool", failed + "\n".join(text for _, text in parts)
     elif use:
         call = tool_call(None, use.get("name", kind), _first_given(use, "arguments", "input", "args", "action"))
         yield role, call_line(call.name, call.arguments)

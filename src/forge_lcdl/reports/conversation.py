@@ -47,6 +47,8 @@ def _heading(number: int, call: Mapping[str, Any]) -> str:
     heading = f"call {number}"
     if call["model"]:
         heading += f" to {'the helper ' if call['role'] == 'helper' else ''}{call['model']}"
+    if call["messages"] and all(message["role"] != "(not kept)" for message in call["messages"]):
+        heading += f", {plural(len(call['messages']), 'message')}"  # This shows when an app has lost its history.
     if call["step"]:
         heading += f", from {call['step']}"
     return one_line(heading)

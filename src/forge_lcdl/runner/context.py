@@ -18,6 +18,7 @@ from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import quote
 from forge_lcdl.client.fake import ChatCall, FakeChat
 from forge_lcdl.core.exchange import (
+    CUT_OFF,
     Caller,
     Client,
     Exchange,
@@ -399,19 +400,31 @@ def is_replaceable(request: Request) -> bool:
 
 def responses_in(exchanges: Sequence[Exchange]) -> list[Response]:
     """List the responses that bear on a case's outcome. Those of a helper or a side call do so only if they failed."""
-    responses = []
+    responses: list[Response] = []
     for each in exchanges:
         response, role = each.response, each.request.role
         if not response or each.is_moot or role == "judge":
             continue
-        if role == "helper" and response.is_from_model:
-            # This would be a miss for the model under test, but a helper's says nothing of that model.
-            if not response.ok or not (response.body.strip() or response.tool_calls):
-                cause = f"the helper {each.request.kept_model} gave no usable reply: {response.body or 'it is empty'}"
-                responses.append(failed("exception", cause))
+        if role == "helper":
+            responses += filter(None, [helpers_fault(str(each.request.kept_model), response)])
         elif role != "side" or not response.ok:
             responses.append(response)
     return responses
+
+
+def helpers_fault(model: str, response: Response) -> Response | None:
+    """Find what is wrong with a helper's reply. What would be a miss for the model under test is an error here."""
+    if not response.is_from_model:
+        return response
+    if not response.ok:
+        cause = response.body
+    elif response.finish_reason in CUT_OFF:
+        cause = "it was cut off at the token cap, so raise max_tokens"
+    elif not response.body.strip() and not response.tool_calls:
+        cause = "it is empty"
+    else:
+        return None
+    return failed("exception", f"the helper {model} gave no usable reply: {cause}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

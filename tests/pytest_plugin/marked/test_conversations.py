@@ -73,6 +73,11 @@ def test_a_tools_call_and_result_read_alike_in_every_api(api, field, call, resul
     assert [turn for message in messages for turn in turns_of(message)] == [CALL, RESULT]
 
 
+def test_a_tools_failure_is_marked():
+    result = {"type": "tool_result", "is_error": True, "content": "No such order"}
+    assert turns_of({"role": "user", "content": [result]}) == [("tool", "[error] No such order")]
+
+
 def test_a_picture_is_named_and_not_kept():
     parts = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "data:AAAA"}}]
     assert turns_of({"role": "user", "content": parts}) == [("user", "What is it?\n[image]")]
@@ -126,11 +131,18 @@ def test_a_helper_is_recorded_but_not_replaced_or_billed_to_the_case(run, gatewa
 
 @pytest.mark.parametrize(
     ("reply", "outcome"),
-    [(answer(""), "error"), (answer(None, refusal="No."), "error"), (error(401, "Wrong key"), "gateway_error")],
+    [
+        (answer(""), "error"),
+        (answer("I was", "length"), "error"),
+        (answer(None, refusal="No."), "error"),
+        (error(401, "Wrong key"), "gateway_error"),
+    ],
 )
 def test_a_helper_that_fails_is_not_the_models_miss(run, gateway, reply, outcome):
     gateway.respond = lambda call: reply if call.body["model"] == "customer" else answer("Fine.")
-    assert run(HELPED, "--live")[1]["outcome"] == outcome
+    result, row = run(HELPED, "--live")
+    assert (row["outcome"], len(gateway.calls)) == (outcome, 1)
+    assert row["error"] in result.stdout.str()
 
 
 def test_a_helpers_reply_is_no_evidence_that_a_model_was_tested(run, gateway):

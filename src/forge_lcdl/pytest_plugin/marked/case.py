@@ -14,11 +14,11 @@ from forge_lcdl._util.schema import ANY_SHAPE
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import quote
 from forge_lcdl.client.fake import ChatCall
-from forge_lcdl.core.exchange import Exchange
+from forge_lcdl.core.exchange import Exchange, Response
 from forge_lcdl.core.failures import failure_of
 from forge_lcdl.pytest_plugin.marked.parameters import as_data
 from forge_lcdl.result import Failure
-from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations, Ruling
+from forge_lcdl.runner.context import CaseChat, CaseContext, Expectations, Ruling, helpers_fault
 from forge_lcdl.runner.judge import ask_judge, objection
 from forge_lcdl.runner.refusals import prepare_own_model
 from forge_lcdl.runner.scoring import BadScoreError, mismatch, read_score
@@ -110,7 +110,15 @@ class LcdlCase:
             prepare_own_model(self._context.client.without_own_chat(), self._context.caller, model, "the helper")
         except SetupError as error:
             self._refuse(str(error))
-        return CaseChat(self._context, helper=model)
+
+        def stop_at_a_fault(response: Response) -> None:
+            """Keep an error's text from being passed on as the helper's words."""
+            __tracebackhide__ = True
+            fault = helpers_fault(model, response)
+            if fault:
+                raise pytest.UsageError(self._redactor.message(fault.body))
+
+        return CaseChat(self._context, helper=model, on_response=stop_at_a_fault)
 
     def expect(self, output: Any, expected: Any) -> None:
         """Assert that the output matches, by a suite's rules and matchers. The row shows the last pair."""
