@@ -46,7 +46,7 @@ class Interceptor:
         self._listener.listen(_BACKLOG)
         ignore_urls = [pattern for each in settings for pattern in each.ignore_urls]
         _, port = self._listener.getsockname()
-        self._address = detour.Server(port, secrets.token_hex(16), ignore_urls, self._recipients.watches)
+        self._address = detour.Server(port, secrets.token_hex(16), ignore_urls, self._recipients.watches, _load_server)
         self._server: Server | None = None
         self._variables = ExitStack()
         self._variables_for: tuple[bool, bool] | None = None
@@ -113,6 +113,10 @@ class Interceptor:
             self._task.cancel()
             await asyncio.wait([self._task])
         self._listener.close()
+
+
+def _load_server() -> None:
+    import forge_lcdl.intercept.server  # noqa: F401
 
 
 class _Listener(socket.socket):

@@ -45,7 +45,8 @@ class Clock:
         self._pauses = 0  # A case's code may make several calls at once.
         self._running_since = monotonic()
         self._counted = 0.0
-        self._replayed = 0.0
+        self._in_calls = 0.0  # This is the part of the counted time that live calls took.
+        self._beyond_the_limit = 0.0
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -62,19 +63,21 @@ class Clock:
         """
         with self._lock:
             if response.source == "replay":
-                self._replayed += response.seconds - response.overlap
+                self._beyond_the_limit += response.seconds - response.overlap
             else:
+                self._in_calls += response.seconds - response.overlap
                 self._counted += response.seconds - response.overlap
 
     def restart(self) -> None:
-        """Forget the time that a test's fixtures took, apart from their replayed calls."""
+        """Forget the time that a test's fixtures took, apart from their calls, which are the model's latency too."""
         with self._lock:
-            self._counted = 0.0
+            self._beyond_the_limit += self._in_calls
+            self._counted = self._in_calls = 0.0
             self._running_since = monotonic()
 
     def seconds(self) -> float:
         with self._lock:
-            return self._used() + self._replayed
+            return self._used() + self._beyond_the_limit
 
     def seconds_left(self) -> float:
         if self.limit is None:

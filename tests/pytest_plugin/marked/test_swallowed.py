@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import Http, answer, report, write
+from support import Http, answer, parity_model, report, write
 
 OWN_CHAT = """
 @pytest.fixture
@@ -45,3 +45,17 @@ def test_a_mock_beside_a_real_embedder_fails_a_replay_and_a_baseline(project, ga
     assert run("pass")["case_results"][0]["failure_kind"] == "replay_miss"
     assert run("pass", "--live", "--lcdl-baseline", "b.json")["verdict"] == "inconclusive"
     assert run("pass")["verdict"] == "pass"
+
+
+def test_a_call_in_a_fixture_of_the_tests_own_counts_as_its_latency(project, gateway):
+    gateway.respond = parity_model(delay=0.2)
+    marker = "@pytest.mark.lcdl_eval(recording='r.jsonl', min_pass_rate=1, max_p95_seconds=0.1)"
+    fixture = "@pytest.fixture\ndef said(): return ask('number 2')"
+    write(
+        "test_it.py",
+        f"import pytest\nfrom recorded_apps import ask\n{fixture}\n{marker}\ndef test_it(said): assert said",
+    )
+    for flags in (["--live"], []):
+        project.runpytest("--lcdl-intercept", "--lcdl-out", "out.json", *flags)
+        assert report()["case_results"][0]["elapsed_seconds"] >= 0.2
+        assert report()["verdict"] == "fail"

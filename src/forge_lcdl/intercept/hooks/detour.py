@@ -41,6 +41,7 @@ class Server(NamedTuple):
     token: str
     ignore_urls: Sequence[str]
     watches: Callable[[int | None], bool] = lambda claim: True
+    load: Callable[[], object] = lambda: None
 
 
 servers: list[Server] = []  # The last one is in force, as a test may itself run a suite.
@@ -108,6 +109,7 @@ def _listening_port(descriptor: int) -> list[int]:
 
 def note_for(server: Server, url: str, timeout: object, proxy: str | None, tls: object) -> str:
     """Write the header that says whose call this is, and how the app's client would have sent it."""
+    server.load()  # The app's timeout has not begun yet, so loading the server's code takes nothing from it.
     tls_name = tls and f"{os.getpid()}:{id(tls)}"
     if tls_name:
         tls_contexts[str(tls_name)] = tls
