@@ -263,3 +263,19 @@ def test_forked_cases_reach_the_report_offline(run_pytest):
     result = run_pytest("--lcdl-suite=cheap_model_baseline", "--lcdl-out=out.json", "--forked")
     result.assert_outcomes(passed=5)
     assert column("outcome") == ["passed"] * 5
+
+
+def test_what_respx_answers_is_left_alone(project, gateway):
+    project.makepyfile(f"""
+        import httpx, pytest, respx
+
+        @pytest.mark.lcdl_eval(recording="r.jsonl", models=[])
+        def test_it(lcdl_case):
+            url = "{gateway.url}/chat/completions"
+            with respx.mock() as mock:
+                mock.post(url).respond(201)
+                reply = httpx.post(url, json={{"model": "m", "messages": [{{"role": "user", "content": "Hi"}}]}})
+            assert (reply.status_code, lcdl_case.calls) == (201, [])
+    """)
+    project.runpytest_subprocess("--live").assert_outcomes(passed=1)
+    assert gateway.calls == []

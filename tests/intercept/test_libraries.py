@@ -19,7 +19,6 @@ import httpcore
 import httpx
 import pytest
 import responses
-import respx
 import trustme
 import urllib3
 import vcr
@@ -131,12 +130,6 @@ def by_a_mock_transport(url):
         return client.post(url, json=ASK).status_code
 
 
-def by_respx(url):
-    with respx.mock() as mock:
-        mock.post(url).respond(201)
-        return post(url).status
-
-
 def by_responses(url):
     with responses.RequestsMock() as mock:
         mock.post(url, status=201)
@@ -150,7 +143,7 @@ def by_an_own_server(url):
         return status
 
 
-@pytest.mark.parametrize("answered", [by_a_mock_transport, by_respx, by_responses, by_an_own_server])
+@pytest.mark.parametrize("answered", [by_a_mock_transport, by_responses, by_an_own_server])
 def test_what_never_reaches_another_process_is_left_alone(remote, answered):
     ran = replayed(lambda: answered(remote.origin + CHAT.path))
     assert (ran.value, ran.row.attempts, remote.calls) == (201, 0, [])

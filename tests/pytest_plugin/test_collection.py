@@ -24,8 +24,7 @@ def faked(count):
 def test_an_unrelated_run_is_left_alone(project, autoload):
     heavy = "{'aiohttp', 'yaml', 'jsonschema_rs', 'jinja2', 'rich', 'forge_lcdl.benchmarks'}"
     write("test_it.py", f"import sys\ndef test_it(): assert not {heavy} & set(sys.modules)")
-    others = ["-p", "no:cacheprovider", "-p", "no:respx"]  # respx imports rich, through httpx.
-    result = project.runpytest_subprocess("-q", *others, "-p", "forge_lcdl.pytest_plugin")
+    result = project.runpytest_subprocess("-q", "-p", "no:cacheprovider", "-p", "forge_lcdl.pytest_plugin")
     result.assert_outcomes(passed=1)
     assert "lcdl" not in result.stdout.str()
 
