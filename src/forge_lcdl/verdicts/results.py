@@ -127,6 +127,7 @@ class Comparison:
         broke: The ids of those that score lower than before.
         fixed: The ids of those that score higher.
         p_value: The chance of losing at least this many passes, were each case's change as likely a gain as a loss.
+        changed: The ids of those that score the same with another answer.
         edited: The ids of the cases that were left out because they have changed.
         model_id: The baseline's model that this one was compared with.
         pass_rate_before: The baseline's pass rate on the paired cases.
@@ -143,6 +144,7 @@ class Comparison:
     broke: Sequence[str]
     fixed: Sequence[str]
     p_value: float
+    changed: Sequence[str] = ()
     edited: Sequence[str] = ()
     model_id: str | None = None
     pass_rate_before: float | None = None
@@ -291,6 +293,7 @@ class RunFacts:
         step: The function under which it replaces the app's model, if the suite names one.
         human_labels: People's yes or no for each key of the judge's label sheet. None if the suite has no sheet.
         ranking: With `--lcdl-choose`, the "model_id" and "variant" of each arm, cheapest first. Otherwise None.
+        shard: If the run is one part of a split run, what `runner/merge.py` needs to join it to the others.
         setup_notes: Notes on the suite and its selection, which come first among the result's `notes`.
         run_notes: Notes on what happened during the run, which come last.
     """
@@ -305,6 +308,7 @@ class RunFacts:
     step: str | None = None
     human_labels: Mapping[str, bool | None] | None = None
     ranking: Sequence[Mapping[str, str | None]] | None = None
+    shard: Mapping[str, Any] | None = None
     setup_notes: Sequence[str] = field(default_factory=list)
     run_notes: Sequence[str] = field(default_factory=list)
 
@@ -338,6 +342,7 @@ class SuiteResult:
         notes: Remarks on the run as a whole, in words.
         texts: The texts that rows name by their keys, so that what they share is stored once.
         facts: All that is needed, beside the rows, the gate and the baseline, to work out the summary again.
+        commit: The commit that git's HEAD named as the run started, or None outside a repository.
         report_version: The version of the report's format.
     """
 
@@ -363,6 +368,7 @@ class SuiteResult:
     notes: Sequence[str] = ()
     texts: Mapping[str, str] = field(default_factory=dict, repr=False)
     facts: RunFacts = field(default_factory=RunFacts, repr=False)
+    commit: str | None = None
     report_version: int = REPORT_VERSION
 
 
