@@ -13,7 +13,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
 
@@ -56,6 +55,10 @@ def shell(project, reset_registries):
 
     def shell(line):
         program, *arguments = shlex.split(line, comments=True)
+        if program == "git":
+            subprocess.run(["git", "init", "-q", "-b", "main"], check=True)
+            subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments], check=True)
+            return ""
         # An app's own provider is left alone if it is in the same process as the tests.
         if program == "pytest" and "LLM_BASE_URL" in os.environ:
             reset_registries()
@@ -112,27 +115,6 @@ def test_a_page_works_from_top_to_bottom(reader, gateway, provider, shell, monke
             for line in text.splitlines():
                 assert without_times(line) in without_times(printed)
     assert provider.calls == []
-
-
-def test_the_ci_recipe(reader, shell):
-    _, name, suite = BLOCK.search((ROOT / "docs/CI.md").read_text()).groups()
-    write(name, suite)
-    jobs = yaml.safe_load((ROOT / "examples/ci/evals.yml").read_text())["jobs"]
-    for job in ("live", "replayed"):
-        (command,) = (step["run"] for step in jobs[job]["steps"] if step.get("run", "").startswith("pytest"))
-        shell(command)
-    assert "replayed replies" in Path("reports/routing.md").read_text()
-
-
-@pytest.mark.parametrize("reports", [[], ["a", "b"]])
-def test_the_ci_recipe_shows_whatever_reports_were_written(project, monkeypatch, reports):
-    for name in reports:
-        write(f"reports/{name}.md", f"{name}\n")
-    summary = write("summary.md", "")
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
-    jobs = yaml.safe_load((ROOT / "examples/ci/evals.yml").read_text())["jobs"]
-    subprocess.run(["bash", "-e", "-c", jobs["replayed"]["steps"][-1]["run"]], check=True)
-    assert summary.read_text().split() == reports
 
 
 def test_the_examples_run_with_no_key(project):

@@ -4,7 +4,7 @@ import pytest
 
 from forge_lcdl.benchmarks import load_suite
 
-from support import error, live, parity_cases, parity_model, write, write_suite
+from support import answer, error, live, parity_cases, parity_model, write, write_suite
 
 
 @pytest.fixture
@@ -68,3 +68,15 @@ def test_an_incomplete_run_says_that_a_case_which_must_pass_has_failed(gateway, 
     suite = load_suite(write_suite(parity_cases(10, marks=["vip"]), gate={"min_pass_rate": 0.5, "must_pass": "vip"}))
     live(suite, html="page.html")
     assert open_page().texts("#why li")[1:] == ["1 wrong answer already fails must_pass"]
+
+
+def test_the_words_that_changed_are_marked(gateway, open_page):
+    cases = [{"id": "a", "input": {"text": "hi"}, "expect": {"$contains": "sorry"}}]
+    suite = load_suite(write_suite(cases, task={"id": "t", "prompt": "{{ text }}"}, input={}))
+    gateway.respond = lambda call: answer("😀 So sorry, madam. Goodbye.")
+    live(suite, out="base.json")
+    gateway.respond = lambda call: answer("😀 So sorry, <b>sir. Goodbye.")
+    live(suite, baseline="base.json", html="page.html")
+    page = open_page()
+    page.follow("1 changed")
+    assert (page.texts("#list del"), page.texts("#list ins")) == (["madam"], ["<b>sir"])

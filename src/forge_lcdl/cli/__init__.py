@@ -15,6 +15,7 @@ from forge_lcdl._util.threads import Terminated
 from forge_lcdl._version import __version__
 from forge_lcdl.cli.init import init
 from forge_lcdl.cli.label import label
+from forge_lcdl.cli.merge import merge_reports
 from forge_lcdl.cli.run import list_suites, run_suites
 from forge_lcdl.cli.show import show
 from forge_lcdl.core.config import OPTION_GROUPS, SUITE_FLAG, flags
@@ -79,6 +80,10 @@ def _parser() -> argparse.ArgumentParser:
     for flag, settings in flags(""):
         if flag in ("--baseline", "--html", "--markdown"):
             shower.add_argument(flag, **settings)
+    merger = add("merge", merge_reports, "Join the reports of a run's shards, and give the verdict of the whole.")
+    merger.add_argument("reports", metavar="REPORT", nargs="+", help="A JSON report that --lcdl-shard wrote.")
+    for flag, settings in flags("", "reports"):
+        merger.add_argument(flag, required=flag == "--out", **settings)
     sheet = add("label", label, "Draw a random sample of a report's judged outputs, for a person to label.")
     sheet.add_argument("report", metavar="REPORT", help="A JSON report of a whole run.")
     sheet.add_argument("--sample", metavar="N", type=int, required=True, help="How many outputs of each model.")

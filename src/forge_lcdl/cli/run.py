@@ -35,7 +35,7 @@ def run_suites(arguments: argparse.Namespace) -> int:
                 run.execute(advance)
         finally:
             print_results(run.results, [ledger.paths for ledger in run.ledgers])
-    return int(any(result.verdict != "pass" for result in run.results))
+    return int(any(result.verdict != "pass" and not result.has_no_verdict for result in run.results))
 
 
 def _read_suites(references: Sequence[str]) -> list[BenchmarkSuite]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, path_for
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.reports.files import MarkdownParts, check_run_outputs, output_paths, write_outputs
-from forge_lcdl.reports.json_file import read_baseline, read_suite_result_json
+from forge_lcdl.reports.baseline import read_baseline
+from forge_lcdl.reports.files import ReportFiles
+from forge_lcdl.reports.json_file import read_suite_result_json
 from forge_lcdl.reports.terminal import failure_text, shared_cause, summary_lines, totals_line
 from forge_lcdl.verdicts.gates import stored_gate
 from forge_lcdl.verdicts.results import MISSES, SuiteResult
@@ -36,13 +37,17 @@ def show(arguments: argparse.Namespace) -> int:
     suite_ids = [result.suite_id for result in results]
     if (config.html or config.markdown) and len(set(suite_ids)) < len(suite_ids):
         raise SetupError("two of these reports are of one suite, so they cannot be written together; use --baseline")
-    check_run_outputs(config, suite_ids, inputs)
-    paths = [output_paths(config, suite_id) for suite_id in suite_ids]
-    parts: MarkdownParts = {}
-    for result, its_paths in zip(results, paths, strict=True):
-        write_outputs(result, its_paths, parts)
-    print_results(results, paths)
+    write_and_print(results, config, inputs)
     return int(any(result.verdict != "pass" for result in results))
+
+
+def write_and_print(results: Sequence[SuiteResult], config: BenchmarkRunConfig, inputs: Mapping[Path, str]) -> None:
+    """Write the reports that `config` names, over none of the `inputs`, and print the results."""
+    files = ReportFiles(config, min(result.started_at_utc for result in results))
+    files.check([result.suite_id for result in results], inputs)
+    for result in results:
+        files.write(result)
+    print_results(results, [files.paths(result.suite_id) for result in results])
 
 
 def print_results(results: Sequence[SuiteResult], paths: Sequence[Mapping[str, Path]]) -> None:

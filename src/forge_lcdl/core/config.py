@@ -31,10 +31,18 @@ SUITE_FLAG: dict[str, Any] = {
 
 # How --help groups the options.
 OPTION_GROUPS = {
-    "what to run": ("model", "swap", "step", "variant", "repeat", "sample", "seed", "intercept"),
+    "what to run": ("model", "swap", "step", "variant", "repeat", "sample", "seed", "shard", "intercept"),
     "live calls and their cost": ("live", "jobs", "max_calls", "max_cost", "dry_run"),
     "recordings": ("recording", "resume", "prune"),
-    "the verdict": ("min_pass_rate", "confidence", "baseline", "update_baseline", "stop_early", "choose"),
+    "the verdict": (
+        "min_pass_rate",
+        "confidence",
+        "baseline",
+        "baseline_ref",
+        "update_baseline",
+        "stop_early",
+        "choose",
+    ),
     "reports": ("out", "html", "markdown"),
 }
 
@@ -52,7 +60,7 @@ class BenchmarkRunConfig:
     """
 
     live: bool = _option(False, None, "Call the gateway (also: --live). Otherwise replies are fake or replayed.")
-    out: StrPath | None = _option(None, "PATH", "Write the JSON report. With several suites, put {suite} in the path.")
+    out: StrPath | None = _option(None, "PATH", "Write the JSON report. The path may hold {suite} and {time}.")
     html: StrPath | None = _option(None, "PATH", "Write the report as one HTML page.")
     markdown: StrPath | None = _option(None, "PATH", "Write the report as Markdown, for a pull request or job summary.")
     model: str | Sequence[str] = _option(
@@ -74,11 +82,13 @@ class BenchmarkRunConfig:
     min_pass_rate: float | None = _option(None, "R", "Pass when this share of the cases passes (0 to 1).", _RATE)
     confidence: float | None = _option(None, "C", "Judge by the pass rate's interval at this level (0.95).", _LEVEL)
     baseline: StrPath | None = _option(None, "PATH", "Fail if the results are worse than this earlier report's.")
+    baseline_ref: str | None = _option(None, "REF", "Read baselines as this git ref has them, such as origin/main.")
     update_baseline: bool = _option(False, None, "Write this run over its baseline, or make the first one.")
     stop_early: bool = _option(False, None, "Stop a model once it clearly passes or fails the rate and baseline.")
     choose: bool = _option(False, None, "Find the cheapest model or variant that passes, with as few calls as can be.")
     sample: int | None = _option(None, "N", "Run only N cases of each suite, drawn by the seed.", _COUNT)
     seed: int = _option(0, "N", "Seeds a sample, and the order of cases when stopping early. Default: 0.", _SEED)
+    shard: str | None = _option(None, "K/N", "Run the Kth of N parts of each suite. `forge-lcdl merge` joins them.")
     dry_run: bool = _option(False, None, "Say how many calls a live run would make, and their cost. Needs no key.")
 
     def __post_init__(self) -> None:
@@ -99,6 +109,12 @@ class BenchmarkRunConfig:
         if renewals and shortcuts:
             renewal, shortcut = (f"--lcdl-{names[0].replace('_', '-')}" for names in (renewals, shortcuts))
             raise SetupError(f"{renewal} needs every case, so it cannot be used with a selection such as {shortcut}")
+        for name in ("prune", "update_baseline", "choose", "stop_early") if self.shard else ():
+            if getattr(self, name):
+                flag = f"--lcdl-{name.replace('_', '-')}"
+                raise SetupError(f"{flag} needs the whole suite in one run, so it cannot be used with --lcdl-shard")
+        if self.shard and not self.out and not self.dry_run:
+            raise SetupError("--lcdl-shard needs --lcdl-out, since only the merged reports give a verdict")
 
     @property
     def may_stop_early(self) -> bool:
@@ -120,8 +136,12 @@ def _check_value(option: Field[Any], value: Any) -> None:
         raise SetupError(f"{name} must not be an empty path")
     if name == "step" and not re.fullmatch(r"[\w.]+:[\w.<>]+", value):
         raise SetupError(f"step must name a function as module:name, such as app:route, not {value!r}")
-    if name == "swap" and not value.strip():
-        raise SetupError("swap must not be empty")
+    if name in ("swap", "baseline-ref") and not value.strip():
+        raise SetupError(f"{name} must not be empty")
+    if name == "shard":
+        found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", str(value))
+        if not found or not 1 <= int(found[1]) <= int(found[2]):
+            raise SetupError(f"shard must be K/N with K from 1 to N, such as 1/4, not {value!r}")
     rule = option.metadata["rule"]
     if rule is None:
         return

@@ -27,6 +27,7 @@ from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.reports.terminal import suite_lines
 from forge_lcdl.runner.ledger import Agenda
 from forge_lcdl.runner.plan import Plan, Resources, in_running_order, known_model_id, make_plan
+from forge_lcdl.runner.shards import take_shard
 from forge_lcdl.suites.model import BenchmarkSuite, suite_file_of
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, same_suite
 from forge_lcdl.suites.user_code import check_late_imports
@@ -181,7 +182,7 @@ class Collection:
                 self._suites[suite.plan.info.scope.key] = suite  # pytest may have collected its file twice.
         # pytest collects a whole file to find one test in it. The other marked tests there were never asked for.
         for key, suite in list(self._suites.items()):
-            if suite.plan.info.is_marked_test and not suite.items:
+            if suite.plan.info.is_marked_test and not suite.items and not suite.shard:
                 del self._suites[key]
 
     def _let_past_pytest_socket(self, items: Sequence[pytest.Item]) -> None:
@@ -222,15 +223,19 @@ class Collection:
 
     def _manifest_of(self, suite: CollectedSuite) -> SuiteManifest:
         skipped = [trial for trial, item in suite.items.items() if is_skipped(item)]
-        agenda = Agenda(suite.plan.info, list(suite.items), len(suite.plan.trials), skipped, suite.uses_environment)
         items = suite.items.values()
+        needs_live = not self._options.live and all(item.get_closest_marker("lcdl_live") for item in items)
+        agenda = Agenda(suite.plan.info, list(suite.items), len(suite.plan.trials), skipped, suite.uses_environment)
+        if self._options.shard:
+            shard = suite.shard or take_shard(suite.plan, [], self._options.shard)
+            agenda = agenda._replace(shard=shard._replace(is_left_out=needs_live or not items))
         trials = {item.nodeid: trial for trial, item in suite.items.items()}
         return SuiteManifest(
             agenda=agenda,
             nodeid=suite.nodeid,
             trials=trials,
             deselected=[nodeid for nodeid in suite.nodeids if nodeid not in trials],
-            needs_live=not self._options.live and all(item.get_closest_marker("lcdl_live") for item in items),
+            needs_live=needs_live,
         )
 
 

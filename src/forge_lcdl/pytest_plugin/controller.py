@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from forge_lcdl._util.clock import utc_now
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import one_line
@@ -24,6 +25,7 @@ from forge_lcdl.pytest_plugin.link import (
     mistakes_as_usage_errors,
 )
 from forge_lcdl.pytest_plugin.options import has_workers, typed_gate_flags
+from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.reports.rerun import VERDICT
 from forge_lcdl.reports.wording import model_name
 from forge_lcdl.runner.ledger import Agenda, Ledger, open_ledgers
@@ -73,7 +75,8 @@ class Controller:
             return
         self._has_begun = True
         suites = self.manifest.suites
-        ledgers = [Ledger(self._agenda_of(suite), self.options, self.client, self.redactor) for suite in suites]
+        files = ReportFiles(self.options, utc_now())
+        ledgers = [Ledger(self._agenda_of(suite), self.options, self.client, self.redactor, files) for suite in suites]
         with mistakes_as_usage_errors():
             if not suites:
                 self._refuse_flags_that_need_a_suite()
@@ -85,7 +88,7 @@ class Controller:
                 raise SetupError("--forked cannot be used with --live: each fork would have a budget of its own")
             if self.manifest.ordinary_tests:
                 self.client.prepare(self.manifest.ordinary_tests)
-            open_ledgers(ledgers, self.options)
+            open_ledgers(ledgers, self.options, files)
         for suite, ledger in zip(suites, ledgers, strict=True):
             self.ledgers[ledger.info.scope.key] = ledger
             for nodeid, trial in suite.trials.items():
@@ -167,7 +170,7 @@ class Controller:
             _add_failed_entry(session, nodeid, str(error))
             return
         self.results[info.scope.key] = result
-        if result.facts.no_verdict and result.verdict == "inconclusive":
+        if result.has_no_verdict:
             self._tell_hooks(suite, result, session)
             return
         is_left_out = not suite.trials or suite.needs_live
@@ -215,6 +218,10 @@ class Controller:
         # pytest.exit(returncode=0) must not turn a failed suite green.
         if self.ledgers and session.testsfailed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        # A shard may get none of a small suite's cases.
+        is_shard = any(suite.agenda.shard and suite.agenda.shard.selected for suite in self.manifest.suites)
+        if is_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
         update_last_failed(self._config, self._due_for_rerun)
 
 

@@ -16,6 +16,7 @@ from forge_lcdl.intercept.hooks.origins import is_projects_own
 from forge_lcdl.pytest_plugin.compat import fixture_definition, fixture_info
 from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.runner.plan import Plan, Trial
+from forge_lcdl.runner.shards import Shard
 
 
 def pasteable_id(item: pytest.Item) -> str:
@@ -30,7 +31,7 @@ class CollectedSuite:
     """A planned suite with its pytest items.
 
     `uses_environment` says that no conftest has replaced the chat or the profile. `nodeids` are those of all its
-    trials, and `items` holds the selected ones in the order in which they run.
+    trials, and `items` holds the selected ones in the order in which they run. `shard` is this machine's part.
     """
 
     plan: Plan
@@ -38,6 +39,7 @@ class CollectedSuite:
     uses_environment: bool
     nodeids: list[str] = field(default_factory=list)
     items: dict[Trial, pytest.Function] = field(default_factory=dict)
+    shard: Shard | None = None
 
 
 class ItemTrial(NamedTuple):

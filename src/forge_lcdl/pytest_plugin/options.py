@@ -13,6 +13,7 @@ _GATE_FLAGS = (
     "--lcdl-min-pass-rate",
     "--lcdl-confidence",
     "--lcdl-baseline",
+    "--lcdl-baseline-ref",
     "--lcdl-stop-early",
     "--lcdl-choose",
     "--lcdl-update-baseline",

@@ -361,8 +361,8 @@ class Running:
         if row and report.when == "call":
             if row.source == "live":
                 report.duration = row.elapsed_seconds
-            is_tolerated = row.outcome in MISSES and state.driver.runner.plan.info.gate.tolerates_misses
-            if is_tolerated and not self._config.getoption("runxfail", False):
+            is_judged_later = state.driver.runner.plan.info.gate.tolerates_misses or self._resources.config.shard
+            if row.outcome in MISSES and is_judged_later and not self._config.getoption("runxfail", False):
                 report.outcome = "skipped"
                 report.wasxfail = f"{row.outcome.replace('_', ' ')}: {row.error}"
         if row and report.failed and state.diagnostics.transcript and any(call["is_answered"] for call in row.calls):

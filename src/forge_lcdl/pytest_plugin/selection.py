@@ -1,4 +1,4 @@
-"""Selecting the suites and cases that the command line names, or that `--lcdl-sample` draws."""
+"""Selecting the suites and cases that the command line names, or that a sample or a shard takes."""
 
 from collections import defaultdict
 from collections.abc import Generator, Sequence
@@ -13,7 +13,8 @@ from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.pytest_plugin.nodes import TRIAL, ItemTrial, is_skipped
 from forge_lcdl.pytest_plugin.options import SUITE_FILE, SUITE_NODE, is_worker
 from forge_lcdl.reports.rerun import VERDICT
-from forge_lcdl.runner.plan import sampled
+from forge_lcdl.runner.plan import Trial, sampled
+from forge_lcdl.runner.shards import take_shard
 from forge_lcdl.suites.registry import resolve, unknown_suite
 
 _MOST_NAMES_TO_SEARCH = 5000
@@ -111,26 +112,31 @@ def _not_found(case: str, suite: str | Path, names: Sequence[str]) -> str:
     return f"not found: no case {case} in {Path(suite).name}{advice}"
 
 
-class Sampling:
-    """Deselects all but a few cases of each suite."""
+class Narrowing:
+    """Deselects the cases that are not in each suite's sample, or that another machine's shard has."""
 
     def __init__(self, options: BenchmarkRunConfig) -> None:
         self._options = options
 
-    # The sample is drawn from what every other filter has left.
+    # Both are drawn from what every other filter has left.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, object, object]:
         result = yield
+        options = self._options
         candidates = defaultdict(list)
         for item in items:
-            if TRIAL in item.stash and not is_skipped(item):
+            if TRIAL in item.stash and not (options.sample and is_skipped(item)):
                 suite, trial = item.stash[TRIAL]
                 candidates[suite].append(trial)
         drawn: set[ItemTrial] = set()
         for suite, trials in candidates.items():
-            drawn.update(ItemTrial(suite, trial) for trial in sampled(trials, self._options))
+            kept: Sequence[Trial] = sampled(trials, options)
+            if options.shard:
+                suite.shard = take_shard(suite.plan, kept, options.shard)
+                kept = suite.shard.trials
+            drawn.update(ItemTrial(suite, trial) for trial in kept)
 
         def is_kept(item: pytest.Item) -> bool:
             return TRIAL not in item.stash or item.stash[TRIAL] in drawn

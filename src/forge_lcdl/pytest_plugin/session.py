@@ -19,7 +19,7 @@ from forge_lcdl.pytest_plugin.link import ControllerLink, mistakes_as_usage_erro
 from forge_lcdl.pytest_plugin.nodes import TRIAL, CollectedSuite, is_marked_test
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, has_workers, is_worker
 from forge_lcdl.pytest_plugin.running import Reordering, Running
-from forge_lcdl.pytest_plugin.selection import Sampling
+from forge_lcdl.pytest_plugin.selection import Narrowing
 from forge_lcdl.pytest_plugin.terminal import DryRun, Masking, TerminalOutput
 from forge_lcdl.runner.plan import Resources
 
@@ -50,8 +50,8 @@ class LcdlSession:
             self._register("reordering", Reordering(self._running))
         if self._options.dry_run:
             self._register("dry-run", DryRun(self.collection, resources))
-        if self._options.sample:
-            self._register("sampling", Sampling(self._options))
+        if self._options.sample or self._options.shard:
+            self._register("narrowing", Narrowing(self._options))
         self._register("session", self)
 
     # By now it is known whether any suite runs users' code, and no fixture has started a mock of its own.

@@ -9,7 +9,6 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import StrPath, display_path, refuse_if_too_large, write_atomically
 from forge_lcdl._util.problems import problems
 from forge_lcdl._util.schema import shipped_schema
-from forge_lcdl._util.text import quote
 from forge_lcdl.reports.upgrade import upgrade_report
 from forge_lcdl.verdicts.results import REPORT_VERSION, SuiteResult, as_dict
 
@@ -45,35 +44,25 @@ def read_suite_result_json(path: StrPath) -> SuiteResult:
     A report that has no summary or verdict gets them worked out from its rows. Unknown keys are ignored.
     Raises SetupError if the file cannot be read, is damaged, or needs a newer forge-lcdl.
     """
-    return _read(path, f"the report {display_path(path)}")
+    return read_report(path, f"the report {display_path(path)}")
 
 
-def read_baseline(path: Path, suite_id: str) -> SuiteResult:
-    """Read a report to compare with. Raises SetupError unless it is of a complete run of this suite."""
-    name = f"the baseline {display_path(path)}"
-    baseline = _read(path, name)
-    if baseline.suite_id != suite_id:
-        raise SetupError(f"{name} is from another suite: {quote(baseline.suite_id)}, not {quote(suite_id)}")
-    if not baseline.complete or baseline.verdict == "incomplete":
-        raise SetupError(f"{name} is incomplete: its run was cut short, had errors or had no cases")
-    return baseline
-
-
-def _read(path: StrPath, name: str) -> SuiteResult:
-    """Load, check and upgrade a report. An error calls the file by `name`."""
-    data = _load(path, name)
-    _check(data, name)
-    return upgrade_report(data)
-
-
-def _load(path: StrPath, name: str) -> Any:
+def read_report(path: StrPath, name: str) -> SuiteResult:
     try:
         refuse_if_too_large(path, name)
-        return json.loads(Path(path).read_bytes())
+        return parse_report(Path(path).read_bytes(), name)
     except OSError as error:
         raise SetupError(f"cannot read {name}: {error.strerror}") from None
+
+
+def parse_report(content: bytes, name: str) -> SuiteResult:
+    """Load, check and upgrade a report. An error calls it by `name`."""
+    try:
+        data = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{name} is damaged: it is not JSON ({error})") from None
+    _check(data, name)
+    return upgrade_report(data)
 
 
 def _check(data: Any, name: str) -> None:

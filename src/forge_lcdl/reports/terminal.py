@@ -8,7 +8,7 @@ from forge_lcdl._util.files import display_path
 from forge_lcdl._util.json import canonical, loads
 from forge_lcdl._util.text import one_line, plural, quote
 from forge_lcdl.core.failures import failure_of, reduce_failure_to_repair
-from forge_lcdl.reports.wording import headline, model_table, remarks, spending
+from forge_lcdl.reports.wording import headline, model_table, remarks, spending, verdict_word
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.verdicts.gates import WORST_FIRST
 from forge_lcdl.verdicts.metrics import known_total
@@ -25,8 +25,7 @@ def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
     written = ", ".join(one_line(display_path(path), 500) for path in files)
     if written:
         details.append(f"wrote {written}")
-    verdict = "no verdict" if result.facts.no_verdict and result.verdict == "inconclusive" else result.verdict
-    title = f"{one_line(result.suite_id)}: {verdict.upper()} ({headline(result)})"
+    title = f"{one_line(result.suite_id)}: {verdict_word(result).upper()} ({headline(result)})"
     return [title] + [f"  {line}" for line in details]
 
 

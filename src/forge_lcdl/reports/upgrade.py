@@ -11,6 +11,7 @@ from typing import Any
 
 from forge_lcdl._util.text import CUT_MARK
 from forge_lcdl.suites.figures import answer_figures
+from forge_lcdl.verdicts.compare import as_text
 from forge_lcdl.verdicts.gates import early_finding, stored_gate
 from forge_lcdl.verdicts.metrics import arm_of, by_arm, label_answers, tags_without_model
 from forge_lcdl.verdicts.results import (
@@ -73,8 +74,18 @@ def _was_cut(value: Any) -> bool:
 def _entry(data: Mapping[str, Any]) -> ModelSummary:
     fields = _known_fields(ModelSummary, data)
     if fields.get("baseline"):
-        fields["baseline"] = Comparison(**_known_fields(Comparison, fields["baseline"]))
+        since = fields["baseline"]
+        before = {case_id: _earlier_answer(answer) for case_id, answer in since.get("before", {}).items()}
+        fields["baseline"] = Comparison(**_known_fields(Comparison, {**since, "before": before}))
     return ModelSummary(**fields)
+
+
+def _earlier_answer(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    return (
+        data
+        if "answer" in data and "repeat_now" in data
+        else {**data, "answer": as_text(data["output"]), "repeat_now": None}
+    )
 
 
 def _facts(data: Mapping[str, Any]) -> RunFacts:

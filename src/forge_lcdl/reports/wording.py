@@ -30,6 +30,10 @@ def money(amount: float | None) -> str:
     return f"${rounded:.10f}".rstrip("0").ljust(len("$0.00"), "0")
 
 
+def verdict_word(result: SuiteResult) -> str:
+    return "no verdict" if result.has_no_verdict else result.verdict
+
+
 def headline(result: SuiteResult) -> str:
     """Say how many cases ran, and where their replies came from."""
     case_ids = {row.case_id for row in result.case_results}
@@ -134,7 +138,7 @@ def remarks_for_page(result: SuiteResult) -> Iterator[str]:
     yield from _notes(result)
     unstable = partial(_unstable, result.case_results)
     savings = () if result.choice else (_savings,)
-    yield from of_each_model(result, *savings, _warnings, _judge, _steps, _left_out, unstable)
+    yield from of_each_model(result, *savings, _served, _warnings, _judge, _steps, _left_out, unstable)
     if is_recorded(result):
         yield _FOOTNOTE
 
@@ -159,7 +163,19 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
         # When choosing, most arms saw only a few cases, which say little of their weak spots.
         yield from of_each_model(result, _reasons, _warnings, _judge)
     else:
-        yield from of_each_model(result, _versus, _reasons, _savings, _warnings, _judge, _steps, *figures, _left_out)
+        yield from of_each_model(
+            result,
+            _versus,
+            _reasons,
+            _served,
+            _answers_changed,
+            _savings,
+            _warnings,
+            _judge,
+            _steps,
+            *figures,
+            _left_out,
+        )
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
@@ -237,6 +253,18 @@ def _versus(entry: ModelSummary) -> Iterator[str]:
 
 def _reasons(entry: ModelSummary) -> Iterator[str]:
     yield from entry.reasons
+
+
+def _served(entry: ModelSummary) -> Iterator[str]:
+    since = entry.baseline
+    if since and since.served_before and since.served_now and since.served_before != since.served_now:
+        yield f"the served model changed from {listing(since.served_before, 4)} to {listing(since.served_now, 4)}"
+
+
+def _answers_changed(entry: ModelSummary) -> Iterator[str]:
+    if entry.baseline and entry.baseline.changed:
+        answers = plural(len(entry.baseline.changed), "answer")
+        yield f"{answers} changed with the same outcome; the Markdown report and the page show how"
 
 
 def _savings(entry: ModelSummary) -> Iterator[str]:

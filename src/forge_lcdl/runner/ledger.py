@@ -3,7 +3,7 @@
 A ledger judges nothing itself. It hands its rows and facts to `verdicts.summary.summarize`.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from forge_lcdl._util.clock import monotonic, utc_now
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
+from forge_lcdl._util.git import check_ref, head_commit
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import plural
 from forge_lcdl._version import __version__
@@ -19,8 +20,8 @@ from forge_lcdl.client.limits import usable_jobs
 from forge_lcdl.client.replay import ReplayClient, slot_of
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Caller
-from forge_lcdl.reports.files import MarkdownParts, check_run_outputs, output_paths, write_outputs, write_placeholders
-from forge_lcdl.reports.json_file import read_baseline
+from forge_lcdl.reports.baseline import baseline_at, read_baseline, renew_baseline
+from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.runner.plan import Arm, SuiteInfo, Trial, in_running_order, known_model_id, resolve_model_id
 from forge_lcdl.runner.refusals import (
     check_equal_ids,
@@ -32,11 +33,12 @@ from forge_lcdl.runner.refusals import (
     check_variant_names,
     prepare_own_model,
 )
+from forge_lcdl.runner.shards import Shard
 from forge_lcdl.runner.stopping import Choose, StopRule, StopWhenClear
 from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics, as_reported
-from forge_lcdl.verdicts.metrics import arm_of
+from forge_lcdl.verdicts.naming import selection_notes
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmFacts, CaseResult, RunFacts, SuiteResult
-from forge_lcdl.verdicts.summary import summarize
+from forge_lcdl.verdicts.summary import summarize, with_places
 
 _FLAGS_IN_SNAPSHOT = (
     "live",
@@ -52,6 +54,7 @@ _FLAGS_IN_SNAPSHOT = (
     "step",
     "choose",
     "sample",
+    "baseline_ref",
 )
 
 
@@ -65,6 +68,7 @@ class Agenda(NamedTuple):
         skipped: The selected trials that a mark is sure to skip.
         uses_run_client: False if a conftest has its own chat or profile, so that our client is not the one asked.
         no_verdict: Why the gate is not to judge this run, if it is not.
+        shard: If `trials` are one machine's part of what was selected, the facts of that part.
     """
 
     info: SuiteInfo
@@ -73,15 +77,19 @@ class Agenda(NamedTuple):
     skipped: Collection[Trial]
     uses_run_client: bool = True
     no_verdict: str | None = None
+    shard: Shard | None = None
 
 
 class Ledger:
     """Keeps one suite's rows and facts. Open it with `open_ledgers`, `add` or `skip` each trial, and then `finish`."""
 
-    def __init__(self, agenda: Agenda, config: BenchmarkRunConfig, client: ReplayClient, redactor: Redactor) -> None:
+    def __init__(
+        self, agenda: Agenda, config: BenchmarkRunConfig, client: ReplayClient, redactor: Redactor, files: ReportFiles
+    ) -> None:
         self.info = agenda.info
-        self.paths = output_paths(config, self.info.suite_id)
-        self.markdown_parts: MarkdownParts = {}  # `open_ledgers` makes a run's ledgers share this.
+        self.paths = files.paths(self.info.suite_id)
+        self.commit: str | None = None  # `open_ledgers` asks git once for all suites.
+        self._files = files
         self.stop_rule = StopRule()  # `prepare` replaces it if the run may stop early.
         self._stop_reasons: dict[Arm, str] = {}
         self._agenda = agenda
@@ -91,7 +99,8 @@ class Ledger:
         self._rows: dict[int, CaseResult] = {}  # The keys are the trials' numbers.
         self._skipped = {trial.number for trial in agenda.skipped}
         self._notes: dict[str, None] = {}
-        self._is_whole = len(agenda.trials) == agenda.total
+        # A shard leaves no case to chance, so for its own cases it counts as a whole run.
+        self._is_whole = (agenda.shard.selected if agenda.shard else len(agenda.trials)) == agenda.total
         self._has_fault = False
         self._undecided: dict[int, Mapping[str, Any]] = {}
         self._arms_with_fixture_reply: set[Arm] = set()
@@ -102,16 +111,15 @@ class Ledger:
         self._model_ids: dict[Arm, str | None] = {}
         self._texts = TextStore()
         self._baseline: SuiteResult | None = None
-        baseline = self.info.gate.baseline
-        self._makes_first_baseline = bool(config.update_baseline and baseline and not baseline.exists())
-        self._started_at = utc_now()
+        self._baseline_on_disk: SuiteResult | None = None  # It is read only to be renewed, if a git ref has another.
+        self._baseline_notes: list[str] = []
         self._started = monotonic()
 
     def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
         check_stopping(self.info, self._unskipped_trials(), self._config)
-        if self.info.gate.baseline and not self._makes_first_baseline:
-            self._baseline = read_baseline(self.info.gate.baseline, self.info.suite_id)
+        if self.info.gate.baseline:
+            self._read_baseline(self.info.gate.baseline)
         check_renewal(self.info, self._config, is_whole=self._is_whole)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
@@ -131,8 +139,18 @@ class Ledger:
             if self._config.choose and not self._client.knows_cost(caller):
                 way_out = "give it a `price` in [tool.lcdl.models] in pyproject.toml, and then ask it with --live"
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
-        if self._baseline:
-            check_models_are_kept(self.info, self._config, self._baseline, list(map(self.model_id, self._trials)))
+        if self._baseline_on_disk:
+            model_ids = list(map(self.model_id, self._trials))
+            check_models_are_kept(self.info, self._config, self._baseline_on_disk, model_ids)
+
+    def _read_baseline(self, path: Path) -> None:
+        config, suite_id = self._config, self.info.suite_id
+        if config.baseline_ref:
+            self._baseline, note = baseline_at(config.baseline_ref, path, suite_id)
+            self._baseline_notes.append(note)
+        if path.exists() if config.update_baseline else not self._baseline:
+            self._baseline_on_disk = read_baseline(path, suite_id)
+        self._baseline = self._baseline or self._baseline_on_disk
 
     def _unskipped_trials(self) -> list[Trial]:
         return [trial for trial in self._agenda.trials if trial.number not in self._skipped]
@@ -167,9 +185,9 @@ class Ledger:
         is_sound = row.outcome not in FAULTS
         self._has_fault |= not is_sound
         self._client.end_trial(self.info.caller(trial), self.model_id(trial.arm) or "", is_sound=is_sound)
-        if len(self._rows) == self._agenda.total and not self._has_fault and not self._config.variant:
+        if len(self._rows) == len(self._agenda.trials) and not self._has_fault and not self._config.variant:
             self._client.recording_of(self.info.scope).end_fixtures(self.info.suite_id)
-        if len(self._rows) + len(self._skipped) == self._agenda.total and self._config.live:
+        if len(self._rows) + len(self._skipped) == len(self._agenda.trials) and self._config.live:
             self._clear_cases_without_calls()
 
     def _clear_cases_without_calls(self) -> None:
@@ -210,28 +228,28 @@ class Ledger:
         if self._config.prune:
             notes.append(_prune(result, self.info, self._client, self._config.repeat))
         if self._config.update_baseline:
-            notes.append(_update_baseline(result, self.info, self._baseline))
+            notes.append(_update_baseline(result, self.info, self._baseline_on_disk))
         facts = replace(result.facts, run_notes=[*result.facts.run_notes, *notes])
         result = replace(result, facts=facts, notes=[*result.notes, *notes])
-        paths = dict(self.paths)
-        if "html" in paths:
-            whole = replace(
-                result, case_results=self._report_rows(self._arms()), texts=self._texts.texts(for_page=True)
-            )
-            write_outputs(whole, {"html": paths.pop("html")}, {})
-        write_outputs(result, paths, self.markdown_parts, self.info.scope.key)
+        for_page = None
+        if "html" in self.paths:
+            rows = self._report_rows(self._arms(), result.facts.arms)
+            for_page = replace(result, case_results=rows, texts=self._texts.texts(for_page=True))
+        self._files.write(result, self.info.scope.key, for_page)
         return result
 
     def result(self, *, has_ended: bool = True) -> SuiteResult:
         """Summarize the rows that have come in so far."""
         arms = self._arms()
-        rows = list(map(as_reported, self._report_rows(arms)))
         facts = self._run_facts(arms, has_ended)
+        rows = list(map(as_reported, self._report_rows(arms, facts.arms)))
+        baseline = None if facts.shard else self._baseline
         return SuiteResult(
-            **summarize(rows, facts, self.info.gate, self._baseline)._asdict(),
+            **summarize(rows, facts, self.info.gate, baseline)._asdict(),
             suite_id=self.info.suite_id,
             suite_name=self.info.name,
-            started_at_utc=self._started_at,
+            started_at_utc=self._files.started_at,
+            commit=self.commit,
             finished_at_utc=utc_now(),
             total_elapsed_seconds=round(monotonic() - self._started, 6),
             config_snapshot=self._snapshot(),
@@ -253,20 +271,17 @@ class Ledger:
             number in self._rows or number in self._undecided or number not in self._skipped for number in numbers
         )
 
-    def _report_rows(self, arms: Sequence[Arm]) -> list[CaseResult]:
-        """List the rows in the suite's order. A row is given its arm's place if its own names do not tell the arm."""
-        names = [(self.model_id(arm), arm.variant) for arm in arms]
-        arms_named = Counter(names)
-        rows = dict(self._rows)
-        for place, (arm, name) in enumerate(zip(arms, names, strict=True)):
-            for trial in self._trials[arm]:
-                row = rows.get(trial.number)
-                if row and (arms_named[name] > 1 or arm_of(row) != name):
-                    rows[trial.number] = replace(row, arm=place)
-        return [rows[number] for number in sorted(rows)]
+    def _report_rows(self, arms: Sequence[Arm], facts: Sequence[ArmFacts]) -> list[CaseResult]:
+        """List the rows in the suite's order."""
+        place_of = {trial.number: place for place, arm in enumerate(arms) for trial in self._trials[arm]}
+        return with_places(((place_of[number], self._rows[number]) for number in sorted(self._rows)), facts)
 
     def _run_facts(self, arms: Sequence[Arm], has_ended: bool) -> RunFacts:
-        info = self.info
+        info, shard = self.info, self._agenda.shard
+        no_verdict = self._agenda.no_verdict
+        if shard:
+            no_verdict = f"this is shard {shard.part} of {shard.of}; `forge-lcdl merge` gives the verdict"
+        setup_notes = [] if shard else [*self._selection_notes(), *self._baseline_notes]
         ranking = None
         if isinstance(self.stop_rule, Choose):
             ranked = [arm for arm in self.stop_rule.ranking or () if arm in arms]
@@ -276,14 +291,15 @@ class Ledger:
             has_ended=has_ended,
             is_filtered=not self._is_whole,
             has_selection=not self._is_whole or len(self._skipped) > len(self._undecided),
-            no_verdict=self._agenda.no_verdict,
+            no_verdict=no_verdict,
+            shard=shard.as_fact(sorted(self._rows), arms, self._agenda.total) if shard else None,
             # The rows' own names are masked, so these must be masked to match them.
             planned_names={kind: self._redactor.data(sorted(names)) for kind, names in info.planned_names.items()},
             swap=info.scope.swap,
             step=info.scope.step,
             human_labels=None if info.labels is None else {str(key): says_yes for key, says_yes in info.labels},
             ranking=ranking,
-            setup_notes=[*self._selection_notes(), *info.notes, *(f"warning: {warning}" for warning in info.warnings)],
+            setup_notes=[*setup_notes, *info.notes, *(f"warning: {warning}" for warning in info.warnings)],
             run_notes=[*self._jobs_warnings(), *self._notes, *self._client.notes(info.scope)],
         )
 
@@ -292,7 +308,7 @@ class Ledger:
             trial for trial in self._trials[arm] if trial.number not in self._rows and trial.number not in self._skipped
         ]
         settled = self.stop_rule.findings(arm, is_cut_short=bool(not_run))
-        if self._makes_first_baseline:
+        if self.info.gate.baseline and self._config.update_baseline and not self._baseline:
             settled = {"baseline": ("pass", "there is no baseline yet to compare with")}
         gateway = self._client.gateways(self.info.scope).get(self.model_id(arm) or "")
         return ArmFacts(
@@ -319,14 +335,9 @@ class Ledger:
         return [f"warning: only {plural(jobs, 'call')} ran at a time, for the limit on open files (ulimit -n)"]
 
     def _selection_notes(self) -> list[str]:
-        judged = len(self._agenda.trials) - len(self._skipped)
-        if judged in (0, self._agenda.total):
-            return []
-        total = plural(self._agenda.total, "item")
-        if self._config.sample:
-            cases = plural(len({trial.case.case_id for trial in self._agenda.trials}), "case")
-            return [f"judged on a sample of {cases}, drawn by the seed {self._config.seed}"]
-        return [f"judged on a selection: {judged:,} of {total}; the rest were deselected or skipped"]
+        trials = self._agenda.trials
+        cases = len({trial.case.case_id for trial in trials})
+        return selection_notes(len(trials) - len(self._skipped), self._agenda.total, cases, vars(self._config))
 
     def _snapshot(self) -> dict[str, Any]:
         """Gather the settings that would reproduce the run, without secrets."""
@@ -348,7 +359,7 @@ class Ledger:
         }
 
 
-def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
+def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig, files: ReportFiles) -> None:
     """Check every suite and then write placeholder reports, so that a mistake in any leaves older reports alone."""
     check_variant_names([ledger.info for ledger in ledgers], config.variant if ledgers else ())
     check_equal_ids([ledger.info for ledger in ledgers], config)
@@ -356,15 +367,16 @@ def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig) -> None:
     inputs: dict[Path, str] = {}
     for ledger in ledgers:
         inputs |= _files_read(ledger.info)
-    check_run_outputs(config, [ledger.info.suite_id for ledger in ledgers], inputs)
+    files.check([ledger.info.suite_id for ledger in ledgers], inputs)
+    if config.baseline_ref:
+        check_ref(config.baseline_ref)
+    commit = head_commit() if ledgers else None
     for ledger in ledgers:
+        ledger.commit = commit
         ledger.prepare()
     for ledger in ledgers:
-        ledger.markdown_parts = ledgers[0].markdown_parts
         if ledger.paths:
-            write_placeholders(
-                ledger.result(has_ended=False), ledger.paths, ledger.markdown_parts, ledger.info.scope.key
-            )
+            files.write_placeholder(ledger.result(has_ended=False), ledger.info.scope.key)
 
 
 def _files_read(info: SuiteInfo) -> dict[Path, str]:
@@ -398,7 +410,8 @@ def _update_baseline(result: SuiteResult, info: SuiteInfo, baseline: SuiteResult
         return "no baseline was written, as the suite's gate names none"
     if cause:
         return f"the baseline was left alone, as {cause}"
-    write_outputs(result, {"out": info.gate.baseline}, {})
+    if not renew_baseline(info.gate.baseline, result, baseline):
+        return "the baseline was left alone, as no outcome, answer or served model has changed"
     return f"this run is now the baseline {display_path(info.gate.baseline)}"
 
 

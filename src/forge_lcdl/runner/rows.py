@@ -87,7 +87,7 @@ def make_row(
         output=kept_output,
         output_summary=one_line(summary),
         raw_output=raw_output and clip_bytes(raw_output, MAX_FIELD_BYTES),
-        case_digest=_case_digest(case),
+        case_digest=case_digest(case),
         location=case.location,
         scores=figures.scores,
         tags=figures.tags,
@@ -150,7 +150,7 @@ def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResul
     return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
 
 
-def _case_digest(case: BenchmarkCase) -> str:
+def case_digest(case: BenchmarkCase) -> str:
     """Hash what the case asks. Baselines pair cases by this hash, so it must not change between releases."""
     if case.expect_calls is None:
         return digest([case.input, case.expect])

@@ -6,15 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from forge_lcdl._util.clock import utc_now
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.threads import sigterm_as_interrupt
 from forge_lcdl.client.chain import open_run_client
 from forge_lcdl.client.replay import ReplayClient
 from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.runner.ledger import Agenda, Ledger, open_ledgers
 from forge_lcdl.runner.plan import Resources, Trial, in_running_order, make_plan, sampled
 from forge_lcdl.runner.refusals import check_variant_names
 from forge_lcdl.runner.scheduler import Host, Scheduler
+from forge_lcdl.runner.shards import take_shard
 from forge_lcdl.runner.trial import Attempt
 from forge_lcdl.runner.trial_runner import TrialRunner
 from forge_lcdl.suites.model import BenchmarkSuite
@@ -61,18 +64,20 @@ def _intercepting(folders: Sequence[Path], config: BenchmarkRunConfig, redactor:
 
 
 class _SuiteRun:
-    def __init__(self, suite: BenchmarkSuite, resources: Resources, client: ReplayClient) -> None:
+    def __init__(self, suite: BenchmarkSuite, resources: Resources, client: ReplayClient, files: ReportFiles) -> None:
         config = resources.config
         self.plan = plan = make_plan(suite, resources, is_registered=is_built_in(suite))
         # These two marks are all that pytest would act on without a conftest or another plugin.
         skipping_marks = {"skip"} if config.live else {"skip", "lcdl_live"}
         skipped = {trial for trial in plan.trials if skipping_marks.intersection(plan.case(trial).marks)}
-        wanted = sampled([trial for trial in plan.trials if trial not in skipped], config)
-        self.order = in_running_order(wanted, config)
-        agenda = Agenda(plan.info, plan.trials, len(plan.trials), skipped)
-        if config.sample:
-            agenda = Agenda(plan.info, wanted, len(plan.trials), ())
-        self.ledger = Ledger(agenda, config, client, resources.redactor)
+        trials = (
+            sampled([trial for trial in plan.trials if trial not in skipped], config) if config.sample else plan.trials
+        )
+        shard = take_shard(plan, trials, config.shard) if config.shard else None
+        trials = shard.trials if shard else trials
+        self.order = in_running_order([trial for trial in trials if trial not in skipped], config)
+        agenda = Agenda(plan.info, trials, len(plan.trials), skipped.intersection(trials), shard=shard)
+        self.ledger = Ledger(agenda, config, client, resources.redactor, files)
         self._config = config
         self._runner = TrialRunner(plan, resources)
 
@@ -104,7 +109,8 @@ class Run:
         self._config = config
         self._client = open_run_client(config, redactor)
         self._resources = Resources(config, self._client, redactor, interceptor)
-        self._suites = [_SuiteRun(suite, self._resources, self._client) for suite in suites]
+        self._files = ReportFiles(config, utc_now())
+        self._suites = [_SuiteRun(suite, self._resources, self._client, self._files) for suite in suites]
         self.ledgers = [suite.ledger for suite in self._suites]
         self.size = sum(len(suite.order) for suite in self._suites)
         self.results: list[SuiteResult] = []
@@ -114,7 +120,7 @@ class Run:
         with ExitStack() as stack:
             stack.callback(self._resources.loop.close)
             stack.callback(self._client.close, at_once=True)
-            open_ledgers(self.ledgers, self._config)
+            open_ledgers(self.ledgers, self._config, self._files)
             stack.callback(self._finish)
             stack.enter_context(sigterm_as_interrupt())
             targets = [suite.plan.info.scope for suite in self._suites if suite.plan.suite.target]

@@ -161,3 +161,15 @@ def as_reported(row: CaseResult) -> CaseResult:
     if not row.ok or not any(call.get("messages") for call in row.calls):
         return row
     return replace(row, calls=[{**call, "messages": []} for call in row.calls])
+
+
+def bounded_texts(rows: Sequence[CaseResult], texts: Mapping[str, str]) -> dict[str, str]:
+    """Fit the texts of several reports into the room of one, those of its failed rows first."""
+    shelf = _Shelf()
+    for row in sorted(rows, key=lambda row: row.ok):
+        messages = [*row.messages, *(message for call in row.calls for message in call.get("messages", ()))]
+        replies = [row.whole_reply, *(call.get("reply") for call in row.calls)]
+        for key in (*(part for message in messages for part in message["parts"]), *replies):
+            if key and key in texts:
+                shelf.put(key, texts[key])
+    return shelf.texts

@@ -1,12 +1,12 @@
 """Pair one arm's cases with those of a baseline, or of another variant."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from forge_lcdl._util.json import canonical
 from forge_lcdl.verdicts.gates import SIGNIFICANCE
-from forge_lcdl.verdicts.metrics import by_arm
+from forge_lcdl.verdicts.metrics import by_arm, by_case
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmId, CaseResult, Comparison, SuiteResult
 from forge_lcdl.verdicts.stats import sign_flip_test
 
@@ -40,12 +40,15 @@ class BaselineRows:
 def compare(
     model_id: str | None, rows: Sequence[CaseResult], baseline: SuiteResult, variant: str | None = None
 ) -> Comparison:
-    """Find the cases of one arm that broke or got fixed since the baseline."""
+    """Find the cases of one arm that broke, got fixed or changed their answer since the baseline."""
     earlier = BaselineRows(baseline, model_id, variant)
     edited = dict.fromkeys(row.case_id for row in rows if earlier.is_edited(row))
     asked = _passes_by_case(rows)
     before, now = _paired(earlier.passes, {case_id: asked[case_id] for case_id in asked if case_id not in edited})
     changes = _changes(before, now)
+    rows_before, rows_now = _compared_rows(earlier.rows, before), _compared_rows(rows, now)
+    changed = [case_id for case_id in now if not changes[case_id] and _differ(rows_before[case_id], rows_now[case_id])]
+    told = [*(case_id for case_id in now if changes[case_id]), *changed]
     all_cases = earlier.passes.keys() | {row.case_id for row in rows}
     earlier_model, earlier_variant = earlier.arm if earlier.rows else (None, None)
     return Comparison(
@@ -55,28 +58,68 @@ def compare(
         broke=[case_id for case_id, change in changes.items() if change < 0],
         fixed=[case_id for case_id, change in changes.items() if change > 0],
         p_value=sign_flip_test(list(changes.values())),
+        changed=changed,
         edited=list(edited),
         model_id=earlier_model,
         variant=earlier_variant,
         finished_at_utc=baseline.finished_at_utc,
-        before=_earlier_answers(earlier.rows, before, changes),
+        before={
+            case_id: _earlier_answer(rows_before[case_id], rows_now[case_id], changes[case_id]) for case_id in told
+        },
+        served_before=_served_models(rows_before),
+        served_now=_served_models(rows_now),
         pass_rate_before=_pass_rate(before),
         pass_rate_now=_pass_rate(now),
     )
 
 
-def _earlier_answers(
-    rows: Sequence[CaseResult], compared: _Passes, changes: Mapping[str, int]
-) -> dict[str, dict[str, Any]]:
-    """Pick the baseline's answer to show: one that passed if the case broke, or one that missed if it got fixed."""
-    answers: dict[str, dict[str, Any]] = {}
-    for row in rows:
-        change = changes.get(row.case_id)
-        if change and row.ok == (change < 0):
-            passes = compared[row.case_id]
-            answer = {"output": row.output, "summary": row.output_summary, "passed": sum(passes), "asked": len(passes)}
-            answers.setdefault(row.case_id, answer)
-    return answers
+def answer_of(row: CaseResult) -> str:
+    """Write what a case answered: its output, or else its last reply, and then its tool calls."""
+    text = as_text(row.raw_output if row.output is None else row.output)
+    return f"{text}\ncalled {canonical(row.tool_calls)}".lstrip() if row.tool_calls else text
+
+
+def as_text(output: Any) -> str:
+    """Write an output for reading, in a way that does not depend on the order of its keys."""
+    if isinstance(output, dict) and output:
+        return "\n".join(f"{key}: {canonical(output[key])}" for key in sorted(output))
+    if output is None or isinstance(output, str):
+        return output or ""
+    return canonical(output)
+
+
+def _compared_rows(rows: Sequence[CaseResult], compared: _Passes) -> dict[str, list[CaseResult]]:
+    """List the rows behind each case's compared results."""
+    rows_of = _judged_rows(rows)
+    return {case_id: rows_of[case_id][: len(passes)] for case_id, passes in compared.items()}
+
+
+def _differ(before: Sequence[CaseResult], now: Sequence[CaseResult]) -> bool:
+    """Tell whether a case gave other answers, in whatever order. A baseline that kept none cannot tell."""
+    earlier = set(map(answer_of, before))
+    return earlier != {""} and earlier != set(map(answer_of, now))
+
+
+def _earlier_answer(before: Sequence[CaseResult], now: Sequence[CaseResult], change: int) -> dict[str, Any]:
+    """Pick the repeat of each side that shows best how a case has changed, and describe the baseline's."""
+
+    def most_telling(rows: Sequence[CaseResult], others: Sequence[CaseResult], *, passes: bool) -> CaseResult:
+        shared = set(map(answer_of, others))
+        return min(rows, key=lambda row: (bool(change) and row.ok != passes, answer_of(row) in shared))
+
+    row = most_telling(before, now, passes=change < 0)
+    return {
+        "output": row.output,
+        "summary": row.output_summary,
+        "answer": answer_of(row),
+        "passed": sum(row.ok for row in before),
+        "asked": len(before),
+        "repeat_now": most_telling(now, before, passes=change > 0).repeat,
+    }
+
+
+def _served_models(rows_of: Mapping[str, Sequence[CaseResult]]) -> list[str]:
+    return sorted({row.served_model for rows in rows_of.values() for row in rows if row.served_model})
 
 
 def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_variant: str | None) -> dict[str, Any]:
@@ -98,13 +141,13 @@ def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_v
     }
 
 
+def _judged_rows(rows: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
+    """List each case's rows in the order of its repeats. A fault is not the model's doing, so it is left out."""
+    return by_case(row for row in sorted(rows, key=lambda row: row.repeat) if row.outcome not in FAULTS)
+
+
 def _passes_by_case(rows: Iterable[CaseResult]) -> _Passes:
-    """List each case's results in the order of its repeats. A fault is not the model's doing, so it is left out."""
-    passes = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row.repeat):
-        if row.outcome not in FAULTS:
-            passes[row.case_id].append(row.ok)
-    return dict(passes)
+    return {case_id: [row.ok for row in its_rows] for case_id, its_rows in _judged_rows(rows).items()}
 
 
 def _paired(before: _Passes, now: _Passes) -> tuple[_Passes, _Passes]:

@@ -38,7 +38,7 @@ def _every_case_ran(evidence: Evidence) -> Iterator[Finding]:
         cause = arm.stop_reason if evidence.run.has_ended else "the run is still going, or was killed"
         missing = f"{plural(arm.not_run, 'case')} did not run"
         yield "incomplete", f"{missing}: {cause}" if cause else missing
-    elif arm.undecided and not evidence.rows:
+    elif arm.undecided and not evidence.rows and not evidence.run.shard:
         yield "incomplete", "every case skipped or xfailed while it ran"
 
 
@@ -136,9 +136,13 @@ def _the_baselines_cases_are_there(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+def asked_a_model(row: CaseResult) -> bool:
+    return any(call["role"] == "test" for call in row.calls)
+
+
 def _the_baselines_cases_still_ask(evidence: Evidence) -> Iterator[Finding]:
     def asking(rows: Iterable[CaseResult]) -> set[str]:
-        return {row.case_id for row in rows if any(call["role"] == "test" for call in row.calls)}
+        return {row.case_id for row in rows if asked_a_model(row)}
 
     if not evidence.baseline or not evidence.arm.needs_a_reply or evidence.run.is_filtered:
         return

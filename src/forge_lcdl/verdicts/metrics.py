@@ -97,6 +97,13 @@ def arm_of(result: CaseResult | ModelSummary) -> ArmId:
     return result.model_id, result.variant
 
 
+def by_case(rows: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.case_id].append(row)
+    return dict(grouped)
+
+
 def by_arm(rows: Iterable[CaseResult]) -> dict[ArmId, list[CaseResult]]:
     """Group the rows by model and variant, in the order of each group's first row."""
     grouped = defaultdict(list)

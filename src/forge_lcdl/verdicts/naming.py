@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from forge_lcdl._util.json import dumps
-from forge_lcdl._util.text import listing, one_line
+from forge_lcdl._util.text import listing, one_line, plural
 from forge_lcdl.verdicts.metrics import SCORES, Breakdown
 from forge_lcdl.verdicts.results import CaseResult, Estimates
 
@@ -82,3 +82,12 @@ def input_text(case_input: Any) -> str:
             f"{name}: {value if isinstance(value, str) else dumps(value)}" for name, value in case_input.items()
         )
     return case_input if isinstance(case_input, str) else dumps(case_input)
+
+
+def selection_notes(judged: int, total: int, cases: int, settings: Mapping[str, Any]) -> list[str]:
+    """Say that only `judged` of a suite's `total` trials were judged, if that is so. `cases` were selected."""
+    if judged in (0, total):
+        return []
+    if settings.get("sample"):
+        return [f"judged on a sample of {plural(cases, 'case')}, drawn by the seed {settings.get('seed')}"]
+    return [f"judged on a selection: {judged:,} of {plural(total, 'item')}; the rest were deselected or skipped"]

@@ -136,8 +136,9 @@ class Comparison:
         repeats_left_out: The number of this run's rows that were not compared, since the baseline has fewer repeats.
         variant: The baseline's variant that this one was compared with.
         finished_at_utc: When the baseline's run finished.
-        before: For each case that broke or got fixed, the baseline's "output" or "summary", and how often the case
-            "passed" of the times that it was "asked".
+        before: For each case that broke, got fixed or changed: the baseline's "output", "summary" and whole "answer",
+            how often the case "passed" of the times that it was "asked", and the "repeat_now" to set beside it.
+        served_before: The models that the gateway said it used for the paired cases. `served_now` has this run's.
     """
 
     paired: int
@@ -154,6 +155,8 @@ class Comparison:
     variant: str | None = None
     finished_at_utc: str | None = None
     before: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    served_before: Sequence[str] = ()
+    served_now: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -293,7 +296,7 @@ class RunFacts:
         step: The function under which it replaces the app's model, if the suite names one.
         human_labels: People's yes or no for each key of the judge's label sheet. None if the suite has no sheet.
         ranking: With `--lcdl-choose`, the "model_id" and "variant" of each arm, cheapest first. Otherwise None.
-        shard: If the run is one part of a split run, what `runner/merge.py` needs to join it to the others.
+        shard: If the run is one part of a split run, what `runner/shards.py` needs to join it to the others.
         setup_notes: Notes on the suite and its selection, which come first among the result's `notes`.
         run_notes: Notes on what happened during the run, which come last.
     """
@@ -370,6 +373,11 @@ class SuiteResult:
     facts: RunFacts = field(default_factory=RunFacts, repr=False)
     commit: str | None = None
     report_version: int = REPORT_VERSION
+
+    @property
+    def has_no_verdict(self) -> bool:
+        """Tell whether the run went well but was not to be judged, as a shard is not."""
+        return bool(self.facts.no_verdict) and self.verdict == "inconclusive"
 
 
 def as_dict(result: CaseResult | Comparison | ModelSummary | ArmFacts | RunFacts | SuiteResult) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """Work out a run's figures and verdicts from its rows and facts.
 
-`summarize` is the only way to a verdict. A run calls it when it ends, and `forge-lcdl show --baseline` calls it on a
-stored report. It is pure and the report holds its rows, facts and gate, so the two cannot disagree.
+`summarize` is the only way to a verdict. A run calls it when it ends, and `forge-lcdl show` and `merge` call it on
+stored reports. It is pure and a report holds its rows, facts and gate, so they cannot disagree.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -49,7 +49,9 @@ class Summary(NamedTuple):
 
 def summarize(rows: Sequence[CaseResult], facts: RunFacts, gate: Gate, baseline: SuiteResult | None) -> Summary:
     """Judge each arm of a run by the gate and the baseline, and then the run as a whole."""
-    rows_of = _rows_by_place(rows, facts.arms)
+    rows_of = defaultdict(list)
+    for place, row in zip(map(place_finder(facts.arms), rows), rows, strict=True):
+        rows_of[place].append(row)
     judged = partial(_entry, run_rows=rows, run=facts, gate=gate, baseline=baseline)
     entries = [_unless_undecided(judged, rows_of[place], arm) for place, arm in enumerate(facts.arms)]
     entries = _with_versus(entries, rows)
@@ -59,6 +61,8 @@ def summarize(rows: Sequence[CaseResult], facts: RunFacts, gate: Gate, baseline:
         verdict, recommended = worst(entry.verdict for entry in entries), _cheapest_that_passes(entries)
     else:
         verdict, recommended = _chosen(entries, facts.ranking)
+    if facts.shard and not entries:
+        verdict = "inconclusive"  # The suite has fewer cases than there are shards.
     if not is_complete:
         verdict = "incomplete"
     if facts.ranking is not None and verdict != "pass":
@@ -90,13 +94,21 @@ def against_baseline(result: SuiteResult, gate: Gate, baseline: SuiteResult | No
     return replace(result, facts=facts, **summarize(result.case_results, facts, gate, baseline)._asdict())
 
 
-def _rows_by_place(rows: Sequence[CaseResult], arms: Sequence[ArmFacts]) -> dict[int | None, list[CaseResult]]:
-    """Group the rows by the place of their arm in `arms`."""
+def place_finder(arms: Sequence[ArmFacts]) -> Callable[[CaseResult], int | None]:
+    """Make a function that gives the place of a row's arm among these."""
     place_of = {(arm.model_id, arm.variant): place for place, arm in enumerate(arms)}
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[place_of.get(arm_of(row)) if row.arm is None else row.arm].append(row)
-    return grouped
+    return lambda row: place_of.get(arm_of(row)) if row.arm is None else row.arm
+
+
+def with_places(rows: Iterable[tuple[int, CaseResult]], arms: Sequence[ArmFacts]) -> list[CaseResult]:
+    """Take rows with the places of their arms, and write the place into each whose own names do not tell its arm."""
+    names = [(arm.model_id, arm.variant) for arm in arms]
+    arms_named = Counter(names)
+    placed = []
+    for place, row in rows:
+        arm = place if arms_named[names[place]] > 1 or arm_of(row) != names[place] else None
+        placed.append(row if row.arm == arm else replace(row, arm=arm))
+    return placed
 
 
 def _unless_undecided(

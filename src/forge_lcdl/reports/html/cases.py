@@ -1,11 +1,12 @@
 """Turn the rows into data for the page's script, which only filters and shows them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from forge_lcdl._util.json import MISSING, dumps
 from forge_lcdl._util.text import plural
+from forge_lcdl.reports.changes import change_of
 from forge_lcdl.reports.html.conversation import CALL_FIELDS, call_lines, conversation
 from forge_lcdl.reports.html.packing import Values
 from forge_lcdl.reports.html.weak_spots import label_pair
@@ -13,12 +14,12 @@ from forge_lcdl.reports.rerun import Rerun
 from forge_lcdl.reports.terminal import hint_for, reply_is_just_the_output
 from forge_lcdl.reports.wording import model_name, money
 from forge_lcdl.suites.expect import is_matcher, member_of
-from forge_lcdl.verdicts.metrics import arm_of, by_arm
-from forge_lcdl.verdicts.results import FAULTS, MISSES, WHOLE, CaseResult, ModelSummary, SuiteResult
+from forge_lcdl.verdicts.metrics import arm_of, by_arm, by_case
+from forge_lcdl.verdicts.results import FAULTS, WHOLE, CaseResult, ModelSummary, SuiteResult
 
 # An item is one case on one model, with a row for each repeat. These are their fields, in the order that they are
 # written. Every value is a place in the list of values, so that what many share is in the page once.
-_ITEM_FIELDS = ("id", "arm", "status", "lead", "share", "input", "location", "tags", "change", "before")
+_ITEM_FIELDS = ("id", "arm", "status", "lead", "share", "input", "location", "tags", "change", "before", "now", "marks")
 _ROW_FIELDS = (
     *("outcome", "expected", "got", "error", "pair", "missed", "scores", "facts"),
     *("output", "calls", "toolCalls", "expectedCalls", "verdicts", "hint", "target", "flags", "rerunCost"),
@@ -33,7 +34,7 @@ def cases_data(result: SuiteResult) -> dict[str, Any]:
     items = []
     for entry in result.summary:
         changes = _changes(entry)
-        for case_id, rows in _by_case(rows_of.get(arm_of(entry), [])).items():
+        for case_id, rows in by_case(rows_of.get(arm_of(entry), [])).items():
             item = _item(entry, rows, changes.get(case_id, ""))
             rank = (item["change"] != "broke", all(row.outcome not in FAULTS for row in rows), item["share"] == 1)
             packed_rows = [values.packed(_ROW_FIELDS, _row(row, result, rerun, values)) for row in rows]
@@ -48,33 +49,32 @@ def cases_data(result: SuiteResult) -> dict[str, Any]:
     }
 
 
-def _by_case(rows: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row.case_id].append(row)
-    return grouped
-
-
 def _changes(entry: ModelSummary) -> dict[str, str]:
-    kinds = ("broke", "fixed", "edited") if entry.baseline else ()
+    kinds = ("broke", "fixed", "changed", "edited") if entry.baseline else ()
     return {case_id: change for change in kinds for case_id in getattr(entry.baseline, change)}
 
 
 def _item(entry: ModelSummary, rows: Sequence[CaseResult], change: str) -> dict[str, Any]:
     first = rows[0]
     passed = sum(row.ok for row in rows)
-    before = entry.baseline.before.get(first.case_id) if entry.baseline else None
+    shown = change_of(entry.baseline, rows) if entry.baseline else None
+    lead = shown.row if shown else min(rows, key=lambda row: row.ok)
+    before = shown.before.text or "(nothing)" if shown else ""
+    if shown and entry.baseline and (earlier := entry.baseline.before[first.case_id])["asked"] > 1:
+        before += f"\n(passed {earlier['passed']} of {earlier['asked']})"
     return {
         "id": first.case_id,
         "arm": model_name(entry),
         "status": _status(rows),
-        "lead": _lead(rows, change),
+        "lead": rows.index(lead),  # This repeat stands for the case.
         "share": passed / len(rows),
         "input": _input_text(first.input),
         "location": first.location or "",
         "tags": list(first.tags),
         "change": change,
-        "before": _before_text(before, first.expected) if before else "",
+        "before": before,
+        "now": shown.now.text if shown else "",
+        "marks": [shown.before.marks, shown.now.marks] if shown else [],
     }
 
 
@@ -85,27 +85,6 @@ def _status(rows: Sequence[CaseResult]) -> str:
     faults = Counter(row.outcome for row in rows if row.outcome in FAULTS)
     parts += [plural(count, outcome.replace("_", " ")) for outcome, count in faults.items()]
     return ", ".join(parts)
-
-
-def _lead(rows: Sequence[CaseResult], change: str) -> int:
-    """Pick the repeat that stands for the case: the first that shows its change, or else its failure."""
-    for place, row in enumerate(rows):
-        if change == "fixed":
-            is_telling = row.ok
-        elif change == "broke":
-            is_telling = row.outcome in MISSES
-        else:
-            is_telling = not row.ok
-        if is_telling:
-            return place
-    return 0
-
-
-def _before_text(before: Mapping[str, Any], expected: Any) -> str:
-    answer = before["summary"] if before["output"] is None else _as_compared(before["output"], expected)
-    if before["asked"] > 1:
-        return f"{answer}\n(passed {before['passed']} of {before['asked']})"
-    return str(answer)
 
 
 def _row(row: CaseResult, result: SuiteResult, rerun: Rerun, values: Values) -> dict[str, Any]:

@@ -34,7 +34,23 @@ function scoresText(row) {
     .join("\n");
 }
 
+// The marks count whole characters, as Python does, and not the halves that JavaScript's own indexes count.
+function markedPart(title, text, className, tag, marks) {
+  const made = part(title, text, className);
+  const characters = Array.from(text);
+  const edges = [0, ...marks.flat(), characters.length];
+  const pieces = edges.slice(1).map((end, place) => characters.slice(edges[place], end).join(""));
+  made?.lastChild.replaceChildren(...pieces.map((piece, place) => (place % 2 ? element(tag, "", piece) : piece)));
+  return made;
+}
+
 function answerParts(item, row) {
+  if (item.before && row === item.leadRow) {
+    return [
+      markedPart("before", item.before, "before", "del", item.marks[0]),
+      markedPart("now", item.now, "got", "ins", item.marks[1]),
+    ];
+  }
   return [part("before", item.before, "before"), part(item.before ? "now" : "got", row.got, "got")];
 }
 

@@ -1,0 +1,150 @@
+"""Reviewing a change: a baseline from git, the answers before and now, and a baseline's quiet diff."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from forge_lcdl.benchmarks import load_suite
+from forge_lcdl.cli import main
+
+from support import answer, parity_model, report, run, write, write_suite
+
+KEPT = {"min_pass_rate": 0.1, "baseline": "base.json"}
+
+
+def git(*words):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit():
+    git("init", "-b", "main")
+    git("add", "-A")
+    git("commit", "-m", "A change")
+
+
+def apologies(gateway, texts, served="v1", name="s.lcdl.json", **gate):
+    """Write a suite whose answers pass if they are sorry, and have the gateway give these."""
+    cases = [
+        {"id": f"n{n}", "input": {"text": f"number {n}"}, "expect": {"$contains": "sorry"}} for n in range(len(texts))
+    ]
+    task = {"id": "reply", "system": "Mind the secret sauce.", "prompt": "{{ text }}"}
+    gateway.respond = lambda call: answer(texts[call.number], served=served)
+    return load_suite(write(name, json.dumps({"task": task, "cases": cases, "gate": {**KEPT, **gate}})))
+
+
+def test_a_baseline_that_is_renewed_in_a_branch_hides_nothing(gateway):
+    suite = load_suite(write_suite(20, "evals/[a] é.lcdl.json", id="a", gate={**KEPT, "baseline": "[a] é.json"}))
+    run(suite, live=True, update_baseline=True)
+    commit()
+    gateway.respond = parity_model(wrong=range(8))
+    renewing = run(suite, live=True, update_baseline=True, baseline_ref="main")
+    assert (renewing.verdict, report("evals/[a] é.json")["failed"]) == ("fail", 8)
+    assert run(suite, live=True).verdict == "pass"
+    Path("evals/[a] é.json").unlink()
+    assert len(run(suite, live=True, baseline_ref="main").summary[0].baseline.broke) == 8
+    run(suite, live=True, baseline_ref="main", shard="1/1", out="part.json")
+    assert main(["merge", "part.json", "--out", "whole.json"]) == 1
+
+
+def test_a_suite_that_the_ref_lacks_is_compared_with_its_working_copy(gateway):
+    suite = load_suite(write_suite(4, gate=KEPT))
+    commit()
+    run(suite, live=True, update_baseline=True)
+    result = run(suite, live=True, baseline_ref="main")
+    assert result.summary[0].baseline.paired == 4
+    assert "main has no baseline of this suite at base.json" in result.notes[0]
+
+
+@pytest.mark.parametrize("ref", ["origin/trunk", "--help", "main:parity.lcdl.json"])
+def test_a_ref_that_git_lacks_is_refused_before_any_call(gateway, capsys, ref):
+    write_suite(4)
+    commit()
+    assert main(["run", "--suite", "parity.lcdl.json", "--live", f"--baseline-ref={ref}"]) == 2
+    assert f'cannot find the git ref "{ref}"' in capsys.readouterr().err
+    assert not gateway.calls
+
+
+def test_a_report_names_its_commit_and_its_path_the_time(gateway):
+    suite = load_suite(write_suite(1))
+    assert run(suite, live=True).commit is None
+    commit()
+    result = run(suite, live=True, out="nights/{time}.json")
+    assert report(f"nights/{result.started_at_utc.replace(':', '')}.json")["commit"] == git("rev-parse", "HEAD")
+
+
+def test_the_markdown_marks_the_words_that_differ(gateway):
+    run(apologies(gateway, ["So sorry.", "So sorry, madam.", "I am sorry", "No."]), live=True, update_baseline=True)
+    suite = apologies(gateway, ["So sorry.", "So sorry, <b>|sir.", "I am busy", "No, sorry."], served="v2")
+    since = run(suite, live=True, markdown="r.md").summary[0].baseline
+    assert (since.changed, since.broke, since.fixed) == (["n1"], ["n2"], ["n3"])
+    text = Path("r.md").read_text()
+    assert "| So sorry, <del>madam</del>. | So sorry, <ins>&lt;b&gt;\\|sir</ins>. |" in text
+    assert "| I am <del>sorry</del> | I am <ins>busy</ins> |" in text
+    assert "the served model changed from v1 to v2" in text
+    assert "1 answer changed with the same outcome" in text
+
+
+def test_repeats_in_another_order_are_no_change(gateway):
+    suite = apologies(gateway, ["sorry"])
+    for texts, changed in [("AB", None), ("BA", []), ("BC", ["n0"])]:
+        waiting = list(texts)
+        gateway.respond = lambda call, waiting=waiting: answer(f"sorry {waiting.pop(0)}")
+        result = run(suite, live=True, jobs=1, repeat=2, update_baseline=changed is None, markdown="r.md")
+        assert changed is None or result.summary[0].baseline.changed == changed
+    assert "sorry <del>A</del> | sorry <ins>C</ins>" in Path("r.md").read_text()
+
+
+@pytest.mark.parametrize("suites", [1, 7])
+def test_the_markdown_of_a_whole_run_fits_a_comment(gateway, suites):
+    count = 140 // suites
+    flags = [f"--suite=s{n}.lcdl.json" for n in range(suites)]
+    for n in range(suites):
+        apologies(gateway, ["so sorry & sad " * 300] * count, name=f"s{n}.lcdl.json", baseline="{suite}.base.json")
+    assert main(["run", *flags, "--live", "--update-baseline"]) == 0
+    gateway.respond = lambda call: answer(f"{'sorry' if call.number % 2 else 'tough'} <luck> " * 300)
+    assert main(["run", *flags, "--live", "--markdown=r.md"]) == 1
+    text = Path("r.md").read_text()
+    assert 30_000 < len(text) <= 60_000
+    assert len(re.findall(r"(?:^|\n\n)## FAIL", text)) == suites
+    assert text.count("<details") == text.count("</details>") == 2 * suites
+    assert min(text.count("| broke |"), text.count("| changed |")) >= suites
+
+
+def test_the_markdown_of_hundreds_of_suites_keeps_the_one_that_failed(project):
+    run(load_suite(write_suite(1)), out="r.json")
+    for n in range(300):
+        one = {
+            **report("r.json"),
+            "suite_id": f"s{n}",
+            "suite_name": "n" * 300,
+            "verdict": "fail" if n == 299 else "pass",
+        }
+        write(f"all/{n}.json", json.dumps(one))
+    main(["show", *(f"all/{n}.json" for n in range(300)), "--markdown=r.md"])
+    text = Path("r.md").read_text()
+    assert len(text) <= 60_000
+    assert text.startswith("## FAIL")
+    assert text.endswith("more suites are not shown.\n")
+
+
+def test_renewing_a_baseline_changes_only_the_rows_that_changed(gateway):
+    def renewed(texts, **keys):
+        before = Path("base.json").read_text().splitlines()
+        run(apologies(gateway, texts, **keys), live=True, update_baseline=True)
+        now = Path("base.json").read_text().splitlines()
+        assert "secret sauce" not in "".join(now)
+        return now != before and re.findall(r'"case_id": "(\w+)"', "".join(line for line in now if line not in before))
+
+    texts = ["sorry", "so sorry", "no", "never"]
+    run(apologies(gateway, texts), live=True, update_baseline=True)
+    assert renewed(texts) is False
+    texts[1] = "very sorry"
+    assert renewed(texts) == ["n1"]
+    assert set(report("base.json")["texts"].values()) == set(texts)
+    assert renewed(texts, served="v2") == ["n0", "n1", "n2", "n3"]
+    assert renewed(texts[:3], served="v2") == ["n2"]  # Its line has lost its comma.
+    assert (report("base.json")["passed"], report("base.json")["failed"]) == (2, 1)
