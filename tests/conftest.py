@@ -22,6 +22,7 @@ if find_spec("hypothesis"):
 LIMITS = {
     "first_backoff": "forge_lcdl.client.limits.FIRST_BACKOFF",  # seconds before the first retry
     "patience": "forge_lcdl.client.limits.PATIENCE",  # seconds for which a gateway may put a call off
+    "progress_every": "forge_lcdl.runner.progress.LOG_EVERY",  # seconds between a log's progress lines
     "reply_bytes": "forge_lcdl.client.transport.MAX_BODY_BYTES",  # the size of the largest reply
     "request_bytes": "forge_lcdl.intercept.server.MAX_BODY_BYTES",  # the size of an app's largest request
     "transcript_room": "forge_lcdl.runner.transcripts._ROOM",  # how much of their messages a report's rows keep

@@ -1,5 +1,3 @@
-import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -75,15 +73,6 @@ def test_uninstalled_and_without_its_dependencies_it_says_what_to_install():
     assert done.returncode == 2
     assert "pip install" in done.stderr
     assert "Traceback" not in done.stderr
-
-
-def test_a_terminal_gets_a_progress_bar():
-    screen, terminal = pty.openpty()
-    subprocess.run([sys.executable, *RUNNER], stderr=terminal, env={**os.environ, "TERM": "xterm"}, check=True)
-    shown = os.read(screen, 65536)
-    os.close(screen)
-    os.close(terminal)
-    assert b"5/5" in shown
 
 
 def test_a_pipe_gets_no_progress_bar_and_no_warning():

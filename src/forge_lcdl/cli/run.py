@@ -2,14 +2,15 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from forge_lcdl._util.text import one_line
 from forge_lcdl.cli.show import print_results
 from forge_lcdl.core.config import BenchmarkRunConfig, given_options
 from forge_lcdl.reports.terminal import suite_lines
+from forge_lcdl.runner.progress import Progress
 from forge_lcdl.runner.run import Run, interception
 from forge_lcdl.suites.model import BenchmarkSuite
 from forge_lcdl.suites.registry import get_suite, list_suite_ids, read_suite, resolve
@@ -31,8 +32,8 @@ def run_suites(arguments: argparse.Namespace) -> int:
                 )
             return 0
         try:
-            with _progress(run.size) as advance:
-                run.execute(advance)
+            with Progress(run.ledgers, run.client).shown(sys.stderr) if config.live else nullcontext():
+                run.execute()
         finally:
             print_results(run.results, [ledger.paths for ledger in run.ledgers])
     return int(any(result.verdict != "pass" for result in run.results))
@@ -41,17 +42,3 @@ def run_suites(arguments: argparse.Namespace) -> int:
 def _read_suites(references: Sequence[str]) -> list[BenchmarkSuite]:
     found = dict.fromkeys(resolve(references, list_suite_ids()))
     return [read_suite(each) if isinstance(each, Path) else get_suite(each) for each in found]
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[], object]]:
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("", total=total)
-        yield lambda: progress.advance(task)

@@ -53,11 +53,16 @@ class Connections:
         self._connecting = asyncio.Lock()
         self._by_caller: dict[tuple[str, str | None, LlmEnvProfile | None, str | None], Connection] = {}
         self._by_destination: list[tuple[_Destination, Connection]] = []
+        self._retrying: list[Retrying] = []
         self._stop_reason: str | None = None
 
     def stop(self, reason: str) -> None:
         """Send nothing more, on any connection."""
         self._stop_reason = self._stop_reason or reason
+
+    def pause_left(self) -> float:
+        """Give the seconds until no model is held back by a rate limit."""
+        return max((retrying.pause_left() for retrying in self._retrying), default=0)
 
     def of_suite(self, suite_key: str) -> list[Connection]:
         return [found for key, found in list(self._by_caller.items()) if key[0] == suite_key and found.model_id]
@@ -116,6 +121,7 @@ class Connections:
         breaker = Breaker()
         budgeted = partial(self.budget.send, gateway.send)
         retrying = Retrying(budgeted, self._slots, stopped=lambda: self._stop_reason or breaker.reason)
+        self._retrying.append(retrying)
         return Connection(
             name, endpoint.base_url, gateway, partial(breaker.send, partial(until_hang_up, retrying.send))
         )

@@ -111,6 +111,9 @@ class Retrying:
                 if monotonic() >= self._resume_at:
                     return await self._send(request)
 
+    def pause_left(self) -> float:
+        return 0 if self._stopped() else max(self._resume_at - monotonic(), 0)
+
     def _pause(self, asked_for: float | None) -> bool:
         """Hold back every call. False if that would be too long without a success."""
         now = monotonic()
@@ -183,6 +186,10 @@ class Budget:
         bill = self._bills.get(suite_key, _Bill())
         costs = [*bill.costs, *[self._dearest] * bill.open]
         return {"calls": len(costs), "cost_usd": None if None in costs else round(math.fsum(filter(None, costs)), 12)}
+
+    def spent_so_far(self) -> tuple[float | None, bool]:
+        """Add up the requests that have ended, if any had a cost, and tell whether every answer had one."""
+        return None if self._dearest is None else self._spent, not self._cost_is_unknown
 
     def _exhausted(self) -> str | None:
         if self._max_calls is not None and self._calls >= self._max_calls:

@@ -112,6 +112,9 @@ class LiveClient(ReplayClient):
     def spent(self, scope: Scope) -> dict[str, Any]:
         return self._connections.budget.spent_on(scope.key)
 
+    def activity(self) -> tuple[float | None, bool, float]:
+        return *self._connections.budget.spent_so_far(), self._connections.pause_left()
+
     def gateways(self, scope: Scope) -> dict[str, GatewayUse]:
         return {
             connection.model_id: GatewayUse(connection.gateway.settings_in_force(), connection.gateway.adaptations)

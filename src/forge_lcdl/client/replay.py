@@ -71,6 +71,10 @@ class ReplayClient(Client):
         """Give the `calls` that have been sent for a suite and may be billed, and their `cost_usd`."""
         return {"calls": 0, "cost_usd": 0.0}
 
+    def activity(self) -> tuple[float | None, bool, float]:
+        """Give the run's known cost so far, whether that is all of it, and the seconds left of a rate limit's pause."""
+        return None, True, 0
+
     def note_selection(self, scope: Scope) -> None:
         """Note that only some of this suite's cases will be asked."""
 

@@ -92,6 +92,10 @@ class LcdlSession:
         controller = Controller(self._config, self._options, self._redactor)
         self._register("controller", controller)
         self._register("terminal", TerminalOutput(controller))
+        if self._options.live:
+            from forge_lcdl.pytest_plugin.progress import ProgressOutput
+
+            self._register("progress", ProgressOutput(self._config, controller))
         if has_workers(self._config):
             from forge_lcdl.pytest_plugin.xdist.controller import WorkerServer
 

@@ -200,6 +200,14 @@ class Ledger:
     def row_of(self, trial: Trial) -> CaseResult | None:
         return self._rows.get(trial.number)
 
+    def tally(self) -> tuple[list[CaseResult], int, float]:
+        """Give the rows so far, the number of trials still to run, and the seconds taken. Any thread may ask."""
+        rows = self._rows.copy()
+        going = [arm for arm in self._trials if arm not in self._stop_reasons and not self.stop_rule.is_decided(arm)]
+        numbers = (trial.number for arm in going for trial in self._trials[arm])
+        left = sum(number not in rows and number not in self._skipped for number in numbers)
+        return list(rows.values()), left, monotonic() - self._started
+
     def model_id(self, arm: Arm) -> str | None:
         return self._model_ids.get(arm) or known_model_id(arm)
 

@@ -1,6 +1,6 @@
 """Running suites without pytest, for the runner and for Python."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -76,7 +76,7 @@ class _SuiteRun:
         self._config = config
         self._runner = TrialRunner(plan, resources)
 
-    def run_trials(self, advance: Callable[[], object]) -> None:
+    def run_trials(self) -> None:
         with closing(Scheduler(self._runner, self.order, self._config, self.ledger.stop_rule, Host())) as scheduler:
             for trial in scheduler.order:
                 if not scheduler.is_dropped(trial):
@@ -84,7 +84,6 @@ class _SuiteRun:
                 if trial.arm in scheduler.stop_reasons:
                     self.ledger.stop(trial.arm, scheduler.stop_reasons[trial.arm])
                 scheduler.follow_ranking(after=trial)
-                advance()
 
     def _enter(self, trial: Trial, attempt: Attempt) -> None:
         if attempt.is_skipped:
@@ -102,18 +101,16 @@ class Run:
         redactor = interceptor.redactor if interceptor else Redactor()
         redactor.protect_environment()
         self._config = config
-        self._client = open_run_client(config, redactor)
-        self._resources = Resources(config, self._client, redactor, interceptor)
-        self._suites = [_SuiteRun(suite, self._resources, self._client) for suite in suites]
+        self.client = open_run_client(config, redactor)
+        self._resources = Resources(config, self.client, redactor, interceptor)
+        self._suites = [_SuiteRun(suite, self._resources, self.client) for suite in suites]
         self.ledgers = [suite.ledger for suite in self._suites]
-        self.size = sum(len(suite.order) for suite in self._suites)
         self.results: list[SuiteResult] = []
 
-    def execute(self, advance: Callable[[], object] = lambda: None) -> None:
-        """Run every trial, and call `advance` after each."""
+    def execute(self) -> None:
         with ExitStack() as stack:
             stack.callback(self._resources.loop.close)
-            stack.callback(self._client.close, at_once=True)
+            stack.callback(self.client.close, at_once=True)
             open_ledgers(self.ledgers, self._config)
             stack.callback(self._finish)
             stack.enter_context(sigterm_as_interrupt())
@@ -123,8 +120,8 @@ class Run:
                 intercepting = _intercepting(folders, self._config, self._resources.redactor)
                 self._resources.interceptor = stack.enter_context(intercepting)
             for suite in self._suites:
-                suite.run_trials(advance)
-            self._client.close(at_once=False)
+                suite.run_trials()
+            self.client.close(at_once=False)
 
     def forecasts(self) -> dict[str, list[str]]:
         """Say for each suite's id what a live run would spend. A dry run calls this in place of `execute`."""
