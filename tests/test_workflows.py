@@ -18,7 +18,8 @@ import pytest
 
 def parity(n):
     body = {"model": "the-apps-own", "messages": [{"role": "user", "content": f"number {n}"}]}
-    request = urllib.request.Request("URL/chat/completions", json.dumps(body).encode(), {"content-type": "application/json"})
+    headers = {"content-type": "application/json"}
+    request = urllib.request.Request("URL/chat/completions", json.dumps(body).encode(), headers)
     with urllib.request.urlopen(request) as reply:
         return json.loads(json.load(reply)["choices"][0]["message"]["content"])["label"]
 
