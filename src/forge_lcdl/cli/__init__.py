@@ -13,6 +13,7 @@ from forge_lcdl._util.files import display_path
 from forge_lcdl._util.text import one_line
 from forge_lcdl._util.threads import Terminated
 from forge_lcdl._version import __version__
+from forge_lcdl.cli.history import history
 from forge_lcdl.cli.init import init
 from forge_lcdl.cli.label import label
 from forge_lcdl.cli.run import list_suites, run_suites
@@ -79,6 +80,11 @@ def _parser() -> argparse.ArgumentParser:
     for flag, settings in flags(""):
         if flag in ("--baseline", "--html", "--markdown"):
             shower.add_argument(flag, **settings)
+    past = add("history", history, "Date a fall in the pass rate, from stored reports. Exits 1 until it recovers.")
+    past.add_argument("reports", metavar="REPORT_OR_FOLDER", nargs="+", help="A JSON report, or a folder of them.")
+    past.add_argument("--html", metavar="PATH", help="Write a page with a chart for each model.")
+    past.add_argument("--markdown", metavar="PATH", help="Write a summary that fits a pull request's comment.")
+    past.add_argument("--json", metavar="PATH", help="Write every run and fall as JSON.")
     sheet = add("label", label, "Draw a random sample of a report's judged outputs, for a person to label.")
     sheet.add_argument("report", metavar="REPORT", help="A JSON report of a whole run.")
     sheet.add_argument("--sample", metavar="N", type=int, required=True, help="How many outputs of each model.")

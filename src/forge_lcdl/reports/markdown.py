@@ -20,7 +20,7 @@ def render_markdown(result: SuiteResult) -> str:
     blocks = [
         f"## {result.verdict.upper()}: {markdown_text(title)}",
         f"{headline(result)}.",
-        _table(model_table(result)),
+        markdown_table(model_table(result)),
         "\n".join(f"- {markdown_text(remark, 700)}" for remark in remarks(result, _MOST_REMARKS)),
         *_failure_blocks(result),
     ]
@@ -44,12 +44,12 @@ def _failure_blocks(result: SuiteResult) -> list[str]:
         table.append([row.case_id, arm_name(*arm_of(row)), quote(row.input), row.outcome, row.error or ""])
     return [
         f"<details><summary>Not passed: {len(shown)} of {len(failed):,} shown</summary>",
-        _table(table),
+        markdown_table(table),
         "</details>",
     ]
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     if not rows:
         return ""
     header = rows[0]
