@@ -37,7 +37,7 @@ def findings(name):
     def timeless(found):
         return {key: value for key, value in found.items() if not key.endswith(("_at_utc", "_seconds"))}
 
-    return json.loads(re.sub(r"p95[^,\"]*\d s", "p95", Path(name).read_text()), object_hook=timeless)
+    return json.loads(re.sub(r"p95 latency, [\d.]+ s", "p95", Path(name).read_text()), object_hook=timeless)
 
 
 def shards(count, **options):
