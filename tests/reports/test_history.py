@@ -292,3 +292,9 @@ def test_the_chart_shows_the_fall_and_fits_a_phone(night, history, open_page):
     points = [point.rect for point in page.all("svg circle")]
     assert [point["y"] > points[0]["y"] for point in points] == [False] * 8 + [True] * 4
     assert page.browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+def test_the_headline_says_that_the_latest_runs_were_not_judged(night, history):
+    for day in range(1, 6):
+        night(day, entry={"verdict": "incomplete"} if day in (2, 4, 5) else {})
+    assert "no fall found, then NOT JUDGED for 2 incomplete runs" in history(0)

@@ -10,7 +10,7 @@ import pytest
 from forge_lcdl.benchmarks import load_suite
 from forge_lcdl.cli import main
 
-from support import answer, parity_model, report, run, write, write_suite
+from support import answer, parity_cases, parity_model, report, run, write, write_suite
 
 KEPT = {"min_pass_rate": 0.1, "baseline": "base.json"}
 
@@ -56,7 +56,50 @@ def test_a_suite_that_the_ref_lacks_is_compared_with_its_working_copy(gateway):
     run(suite, live=True, update_baseline=True)
     result = run(suite, live=True, baseline_ref="main")
     assert result.summary[0].baseline.paired == 4
-    assert "main has no baseline of this suite at base.json" in result.notes[0]
+    assert "main lacks the baseline base.json, so the suite counts as new" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": "moved/parity.lcdl.json"},
+        {"gate": {**KEPT, "baseline": "renamed.json"}},
+        {"id": "renamed"},
+        {"id": "renamed", "gate": {**KEPT, "baseline": "{suite}.json"}},
+        {"cases": [{**case, "id": f"new-{case['id']}"} for case in parity_cases(8)] + parity_cases(20)[8:]},
+        {"models": ["large"]},
+    ],
+    ids=["folder", "file", "suite", "suite-and-file", "cases", "model"],
+)
+def test_renaming_something_hides_nothing_either(gateway, change):
+    run(load_suite(write_suite(20, gate=KEPT)), live=True, update_baseline=True)
+    write("package.json", "{}")
+    commit()
+    git("rm", "base.json", "package.json")
+    gateway.respond = parity_model(wrong=range(8))
+    suite = load_suite(write_suite(**{"cases": 20, "gate": KEPT, **change}))
+    assert run(suite, live=True, update_baseline=True).verdict == "pass"
+    result = run(suite, live=True, baseline_ref="main")
+    assert (result.verdict, len(result.summary[0].baseline.broke)) == ("fail", 8)
+
+
+def test_new_cases_and_models_are_compared_with_the_working_copy(gateway):
+    run(load_suite(write_suite(3, gate=KEPT, models=["a", "b"])), live=True, update_baseline=True)
+    commit()
+    suite = load_suite(write_suite(20, gate=KEPT, models=["a", "b", "c"]))
+    run(suite, live=True, update_baseline=True)
+    result = run(suite, live=True, baseline_ref="main")
+    assert (result.verdict, [entry.baseline.paired for entry in result.summary]) == ("pass", [20] * 3)
+    assert "the working copy's for 54 new or edited rows" in result.notes[0]
+
+
+def test_a_change_at_the_end_of_a_long_answer_is_shown_and_renewed(gateway):
+    start = "We are sorry. " + "".join(f"Clause {n} applies. " for n in range(400))
+    run(apologies(gateway, [f"{start}Refund denied."]), live=True, update_baseline=True)
+    run(apologies(gateway, [f"{start}Refund granted."]), live=True, update_baseline=True, markdown="r.md")
+    assert re.search("Refund <del>denied.*Refund <ins>granted", Path("r.md").read_text())
+    assert "granted" in Path("base.json").read_text()
+    assert gateway.url not in Path("base.json").read_text()
 
 
 @pytest.mark.parametrize("ref", ["origin/trunk", "--help", "main:parity.lcdl.json"])

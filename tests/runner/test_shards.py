@@ -230,3 +230,12 @@ def test_a_shard_replaces_the_recorded_replies_of_its_own_cases(gateway):
 def test_a_bad_shard_is_a_mistake(project, capsys, flags):
     assert main(["run", "--suite", str(write_suite(2)), *flags.split()]) == 2
     assert "shard" in capsys.readouterr().err
+
+
+def test_merging_again_after_a_shard_was_rerun_keeps_the_first_report(gateway):
+    write_suite(4)
+    _, names = shards(2, live=True)
+    main(["merge", *names, "--out", "nights/{time}.json"])
+    run(load_suite(SUITE), live=True, shard="2/2", out="part2.json")
+    main(["merge", *names, "--out", "nights/{time}.json"])
+    assert len(list(Path("nights").iterdir())) == 2

@@ -34,6 +34,15 @@ def file_at(ref: str, path: Path) -> bytes | None:
     return _git("cat-file", "--filters", f"{ref}:./{relative}")
 
 
+def files_gone_since(ref: str, pattern: str) -> list[Path]:
+    """List the files of a ref that match, in any folder, and that the working copy has moved or deleted."""
+    top = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
+    names = _git(
+        "diff", "--no-relative", "--no-renames", "--diff-filter=D", "--name-only", "-z", ref, "--", f":/{pattern}"
+    )
+    return [top / os.fsdecode(name) for name in names.split(b"\0") if name]
+
+
 def _commit_of(ref: str) -> str:
     return _git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
 

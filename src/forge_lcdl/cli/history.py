@@ -7,14 +7,14 @@ from pathlib import Path
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, write_atomically
-from forge_lcdl.reports.files import check_outputs
+from forge_lcdl.reports.files import check_outputs, writing
 from forge_lcdl.reports.history import left_out_lines, render_json, render_markdown, render_text
 from forge_lcdl.reports.html.history import render_page
 from forge_lcdl.reports.series import read_history
 
 # These match the start of a history's own JSON, and of a run's report as JSON, Markdown or a page.
 _HISTORY = re.compile(rb'\s*\{\s*"history_version"')
-_REPORT = re.compile(rb"\A\W*\{|(\A## |<title>)(PASS|FAIL|INCONCLUSIVE|INCOMPLETE): ")
+_REPORT = re.compile(rb"\A\W*\{|(\A## |<title>)(PASS|FAIL|INCONCLUSIVE|INCOMPLETE|NO VERDICT): ")
 
 
 def history(arguments: argparse.Namespace) -> int:
@@ -34,10 +34,8 @@ def history(arguments: argparse.Namespace) -> int:
         raise SetupError("\n".join([problem, *left_out_lines(left_out)]))
     print(render_text(all_series, left_out))
     for path, render in outputs:
-        try:
+        with writing(path):
             write_atomically(path, [render(all_series, left_out)])
-        except OSError as error:
-            raise SetupError(f"cannot write {display_path(path)}: {error.strerror or error}") from None
     return int(any(series.has_fallen for series in all_series))
 
 

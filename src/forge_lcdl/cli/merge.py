@@ -5,10 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from forge_lcdl._util.files import display_path
-from forge_lcdl._util.git import check_ref
 from forge_lcdl.cli.show import write_and_print
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.reports.baseline import baseline_at, read_baseline
+from forge_lcdl.reports.baseline import load_baseline
+from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.reports.json_file import read_suite_result_json
 from forge_lcdl.runner.shards import check_parts, merge
 from forge_lcdl.verdicts.gates import stored_gate
@@ -25,26 +25,19 @@ def merge_reports(arguments: argparse.Namespace) -> int:
         parts_of[part.suite_id][display_path(path)] = part
     results = []
     is_red = False
-    for _, named_parts in sorted(parts_of.items()):
+    for suite_id, named_parts in sorted(parts_of.items()):
         check_parts(named_parts)
         parts = list(named_parts.values())
-        result = merge(parts, *_baseline_of(parts[0]))
+        settings, baseline_path = parts[0].config_snapshot, stored_gate(parts[0]).baseline
+        baseline = load_baseline(baseline_path, suite_id, settings.get("baseline_ref"))
+        result = merge(parts, baseline.to_compare, baseline.notes)
         results.append(result)
         is_left_out = all(part.facts.shard and part.facts.shard["is_left_out"] for part in parts)
         is_red |= result.verdict != "pass" and not is_left_out
-        settings = result.config_snapshot
-        for role, file in {"recording": settings.get("recording"), "baseline": stored_gate(result).baseline}.items():
+        for role, file in {"recording": settings.get("recording"), "baseline": baseline_path}.items():
             if file:
                 inputs[Path(file)] = f"the {role}"
-    write_and_print(results, config, inputs)
+    # If a shard was run again, `{time}` gives a new name, and the first attempt's report stays.
+    latest = max(part.started_at_utc for parts in parts_of.values() for part in parts.values())
+    write_and_print(results, ReportFiles(config, latest), inputs)
     return int(is_red or not any(result.summary for result in results))
-
-
-def _baseline_of(part: SuiteResult) -> tuple[SuiteResult | None, list[str]]:
-    """Read the baseline that the shards were told of, with any note on where it came from."""
-    path, ref = stored_gate(part).baseline, part.config_snapshot.get("baseline_ref")
-    if not path or not ref:
-        return read_baseline(path, part.suite_id) if path else None, []
-    check_ref(ref)
-    baseline, note = baseline_at(ref, path, part.suite_id)
-    return baseline or read_baseline(path, part.suite_id), [note]

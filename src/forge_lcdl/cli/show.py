@@ -8,7 +8,7 @@ from pathlib import Path
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, path_for
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.reports.baseline import read_baseline
+from forge_lcdl.reports.baseline import load_baseline
 from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.reports.json_file import read_suite_result_json
 from forge_lcdl.reports.terminal import failure_text, shared_cause, summary_lines, totals_line
@@ -29,7 +29,7 @@ def show(arguments: argparse.Namespace) -> int:
             baseline = path_for(config.baseline, result.suite_id)
             inputs[baseline] = "the baseline"
             gate = replace(stored_gate(result), baseline=baseline)
-            result = against_baseline(result, gate, read_baseline(baseline, result.suite_id))
+            result = against_baseline(result, gate, load_baseline(baseline, result.suite_id).to_compare)
             stored = {**result.config_snapshot.get("gate", {}), "baseline": display_path(baseline)}
             result = replace(result, config_snapshot={**result.config_snapshot, "gate": stored})
         results.append(result)
@@ -37,13 +37,12 @@ def show(arguments: argparse.Namespace) -> int:
     suite_ids = [result.suite_id for result in results]
     if (config.html or config.markdown) and len(set(suite_ids)) < len(suite_ids):
         raise SetupError("two of these reports are of one suite, so they cannot be written together; use --baseline")
-    write_and_print(results, config, inputs)
+    write_and_print(results, ReportFiles(config, results[0].started_at_utc), inputs)
     return int(any(result.verdict != "pass" for result in results))
 
 
-def write_and_print(results: Sequence[SuiteResult], config: BenchmarkRunConfig, inputs: Mapping[Path, str]) -> None:
-    """Write the reports that `config` names, over none of the `inputs`, and print the results."""
-    files = ReportFiles(config, min(result.started_at_utc for result in results))
+def write_and_print(results: Sequence[SuiteResult], files: ReportFiles, inputs: Mapping[Path, str]) -> None:
+    """Write the results' reports, over none of the `inputs`, and print the results."""
     files.check([result.suite_id for result in results], inputs)
     for result in results:
         files.write(result)
@@ -63,8 +62,8 @@ def print_results(results: Sequence[SuiteResult], paths: Sequence[Mapping[str, P
 def _print_failures(result: SuiteResult) -> None:
     failed = [row for row in result.case_results if not row.ok]
     first_with_cause = {}
-    for place, row in enumerate(failed):
-        cause: object = shared_cause(row) or place
+    for row in failed:
+        cause = shared_cause(row) or (row.case_id, row.model_id, row.variant, row.error)
         if cause not in first_with_cause:
             first_with_cause[cause] = row
     shown = sorted(first_with_cause.values(), key=lambda row: row.outcome in MISSES)[:_FAILURES_SHOWN]

@@ -1,7 +1,7 @@
 """Set a case's answer in the baseline beside its answer now, and find the words that differ."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from forge_lcdl.verdicts.compare import answer_of
 from forge_lcdl.verdicts.results import FAULTS, CaseResult, Comparison
 
 # Chinese and Japanese have no spaces between words, so each of their characters counts as one.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S")
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S|\n")
 
 Span = tuple[int, int]
 
@@ -27,14 +27,14 @@ class Change(NamedTuple):
     row: CaseResult  # This is the repeat that `now` shows.
 
 
-def change_of(since: Comparison, rows: Sequence[CaseResult]) -> Change | None:
+def change_of(since: Comparison, rows: Sequence[CaseResult], texts: Mapping[str, str]) -> Change | None:
     """Compare one case's rows with its earlier answer, if it broke, got fixed or changed."""
     earlier = since.before.get(rows[0].case_id)
     if not earlier:
         return None
     has_passed = rows[0].case_id in since.fixed
     row = min(rows, key=lambda row: (row.repeat != earlier["repeat_now"], row.outcome in FAULTS, row.ok != has_passed))
-    return Change(*_marked(earlier["answer"] or earlier["summary"], answer_of(row)), row)
+    return Change(*_marked(earlier["answer"] or earlier["summary"], answer_of(row, texts)), row)
 
 
 def _marked(before: str, now: str) -> tuple[Side, Side]:

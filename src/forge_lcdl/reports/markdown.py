@@ -78,7 +78,7 @@ def _changes(result: SuiteResult, kind: str) -> Iterator[str]:
     for entry in result.summary:
         rows_of = by_case(by_arm(result.case_results).get(arm_of(entry), []))
         for case_id in getattr(entry.baseline, kind, ()):
-            change = entry.baseline and case_id in rows_of and change_of(entry.baseline, rows_of[case_id])
+            change = entry.baseline and case_id in rows_of and change_of(entry.baseline, rows_of[case_id], result.texts)
             if change:
                 cells = _table_line([kind, case_id, model_name(entry), quote(change.row.input)])
                 yield f"{cells} {_marked(change.before, 'del')} | {_marked(change.now, 'ins')} |"
@@ -86,7 +86,7 @@ def _changes(result: SuiteResult, kind: str) -> Iterator[str]:
 
 def _marked(side: Side, tag: str) -> str:
     """Write an answer as one cell, with a tag around the words that differ, and only a little of what lies between."""
-    text = side.text.replace("\n", " ")
+    text = side.text.replace("\n", "↵")
     cell = ""
     place = 0
     for start, end in [*side.marks, (len(text), len(text))]:

@@ -43,6 +43,7 @@ class Series(NamedTuple):
     cases: Sequence[str]
     rates: Sequence[float]
     falls: Sequence[Fall]
+    incomplete_since: int  # This many incomplete runs came after the last of `runs`.
 
     @property
     def fall(self) -> Fall | None:
@@ -65,6 +66,7 @@ def read_history(paths: Iterable[Path]) -> tuple[list[Series], list[LeftOut]]:
     """Read the reports one at a time. Raises SetupError for one that is damaged, foreign or too new."""
     runs: dict[tuple[str, str | None, str | None], dict[object, Run]] = defaultdict(dict)
     left_out = []
+    incomplete = defaultdict(list)
     for path in paths:
         result, name = read_suite_result_json(path), display_path(path)
         try:
@@ -80,6 +82,8 @@ def read_history(paths: Iterable[Path]) -> tuple[list[Series], list[LeftOut]]:
             fresh = [row for row in rows if row.source not in ("replay", "fake")]
             key, identity = (result.suite_id, *arm_of(entry)), (time, result.total_elapsed_seconds)
             reason = _why_unusable(result, entry, rows, fresh)
+            if reason == "incomplete":
+                incomplete[key].append(time)
             if reason or identity in runs[key]:
                 left_out.append(LeftOut(name, *arm_of(entry), reason or "a copy of another report"))
             else:
@@ -91,7 +95,8 @@ def read_history(paths: Iterable[Path]) -> tuple[list[Series], list[LeftOut]]:
         first, cases = _comparable(ordered)
         left_out += [LeftOut(run.report, *key[1:], "too few cases shared with later runs") for run in ordered[:first]]
         scores = [[run.scores[case] for case in cases] for run in ordered[first:]]
-        found.append(Series(*key, ordered[first:], cases, [fmean(row) for row in scores], find_falls(scores)))
+        later = sum(time > ordered[-1].time for time in incomplete[key])
+        found.append(Series(*key, ordered[first:], cases, [fmean(row) for row in scores], find_falls(scores), later))
     return found, left_out
 
 

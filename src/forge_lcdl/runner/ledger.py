@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from forge_lcdl._util.clock import monotonic, utc_now
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
-from forge_lcdl._util.git import check_ref, head_commit
+from forge_lcdl._util.git import head_commit
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import plural
 from forge_lcdl._version import __version__
@@ -20,7 +20,7 @@ from forge_lcdl.client.limits import usable_jobs
 from forge_lcdl.client.replay import ReplayClient, slot_of
 from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Caller
-from forge_lcdl.reports.baseline import baseline_at, read_baseline, renew_baseline
+from forge_lcdl.reports.baseline import Baseline, load_baseline, renew_baseline
 from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.runner.plan import Arm, SuiteInfo, Trial, in_running_order, known_model_id, resolve_model_id
 from forge_lcdl.runner.refusals import (
@@ -110,16 +110,17 @@ class Ledger:
             self._trials[trial.arm].append(trial)
         self._model_ids: dict[Arm, str | None] = {}
         self._texts = TextStore()
-        self._baseline: SuiteResult | None = None
-        self._baseline_on_disk: SuiteResult | None = None  # It is read only to be renewed, if a git ref has another.
-        self._baseline_notes: list[str] = []
+        self._baseline = Baseline()
         self._started = monotonic()
 
     def prepare(self) -> None:
         """Find every mistake that would otherwise show only after calls were paid for."""
         check_stopping(self.info, self._unskipped_trials(), self._config)
-        if self.info.gate.baseline:
-            self._read_baseline(self.info.gate.baseline)
+        config = self._config
+        self._baseline = load_baseline(
+            self.info.gate.baseline, self.info.suite_id, config.baseline_ref, may_be_new=config.update_baseline
+        )
+        baseline, on_disk, _ = self._baseline
         check_renewal(self.info, self._config, is_whole=self._is_whole)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
@@ -134,23 +135,13 @@ class Ledger:
             self._model_ids[arm] = resolve_model_id(arm, self._client, caller)
             if self.info.judge:
                 prepare_own_model(self._client, Caller(self.info.scope), self.info.judge, "the judge")
-            if self._baseline and self._config.live:
-                check_pairing(self.info, self._trials[arm], self._baseline, self.model_id(arm), self._config)
+            if baseline and config.live:
+                check_pairing(self.info, self._trials[arm], baseline, self.model_id(arm), self._config)
             if self._config.choose and not self._client.knows_cost(caller):
                 way_out = "give it a `price` in [tool.lcdl.models] in pyproject.toml, and then ask it with --live"
                 raise SetupError(f"{self.info.suite_id}: choosing needs the cost of {self.model_id(arm)}: {way_out}")
-        if self._baseline_on_disk:
-            model_ids = list(map(self.model_id, self._trials))
-            check_models_are_kept(self.info, self._config, self._baseline_on_disk, model_ids)
-
-    def _read_baseline(self, path: Path) -> None:
-        config, suite_id = self._config, self.info.suite_id
-        if config.baseline_ref:
-            self._baseline, note = baseline_at(config.baseline_ref, path, suite_id)
-            self._baseline_notes.append(note)
-        if path.exists() if config.update_baseline else not self._baseline:
-            self._baseline_on_disk = read_baseline(path, suite_id)
-        self._baseline = self._baseline or self._baseline_on_disk
+        if on_disk:
+            check_models_are_kept(self.info, config, on_disk, list(map(self.model_id, self._trials)))
 
     def _unskipped_trials(self) -> list[Trial]:
         return [trial for trial in self._agenda.trials if trial.number not in self._skipped]
@@ -161,7 +152,7 @@ class Ledger:
         trials = self._unskipped_trials()
         if self._config.choose and trials:
             return Choose(in_running_order(trials, self._config), self.info.gate)
-        return StopWhenClear(trials, self.info.gate, self._baseline)
+        return StopWhenClear(trials, self.info.gate, self._baseline.to_compare)
 
     def add(self, trial: Trial, row: CaseResult, diagnostics: TrialDiagnostics) -> None:
         """Record a trial's row. A later row of the same trial, such as a teardown's error, replaces it."""
@@ -236,7 +227,7 @@ class Ledger:
         if self._config.prune:
             notes.append(_prune(result, self.info, self._client, self._config.repeat))
         if self._config.update_baseline:
-            notes.append(_update_baseline(result, self.info, self._baseline_on_disk))
+            notes.append(_update_baseline(result, self.info, self._baseline.on_disk))
         facts = replace(result.facts, run_notes=[*result.facts.run_notes, *notes])
         result = replace(result, facts=facts, notes=[*result.notes, *notes])
         for_page = None
@@ -251,7 +242,7 @@ class Ledger:
         arms = self._arms()
         facts = self._run_facts(arms, has_ended)
         rows = list(map(as_reported, self._report_rows(arms, facts.arms)))
-        baseline = None if facts.shard else self._baseline
+        baseline = None if facts.shard else self._baseline.to_compare
         return SuiteResult(
             **summarize(rows, facts, self.info.gate, baseline)._asdict(),
             suite_id=self.info.suite_id,
@@ -289,7 +280,7 @@ class Ledger:
         no_verdict = self._agenda.no_verdict
         if shard:
             no_verdict = f"this is shard {shard.part} of {shard.of}; `forge-lcdl merge` gives the verdict"
-        setup_notes = [] if shard else [*self._selection_notes(), *self._baseline_notes]
+        setup_notes = [] if shard else [*self._selection_notes(), *self._baseline.notes]
         ranking = None
         if isinstance(self.stop_rule, Choose):
             ranked = [arm for arm in self.stop_rule.ranking or () if arm in arms]
@@ -316,7 +307,7 @@ class Ledger:
             trial for trial in self._trials[arm] if trial.number not in self._rows and trial.number not in self._skipped
         ]
         settled = self.stop_rule.findings(arm, is_cut_short=bool(not_run))
-        if self.info.gate.baseline and self._config.update_baseline and not self._baseline:
+        if self.info.gate.baseline and self._config.update_baseline and not self._baseline.to_compare:
             settled = {"baseline": ("pass", "there is no baseline yet to compare with")}
         gateway = self._client.gateways(self.info.scope).get(self.model_id(arm) or "")
         return ArmFacts(
@@ -376,8 +367,6 @@ def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig, files: R
     for ledger in ledgers:
         inputs |= _files_read(ledger.info)
     files.check([ledger.info.suite_id for ledger in ledgers], inputs)
-    if config.baseline_ref:
-        check_ref(config.baseline_ref)
     commit = head_commit() if ledgers else None
     for ledger in ledgers:
         ledger.commit = commit

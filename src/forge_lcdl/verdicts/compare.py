@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from forge_lcdl._util.json import canonical
+from forge_lcdl._util.text import CUT_MARK
 from forge_lcdl.verdicts.gates import SIGNIFICANCE
 from forge_lcdl.verdicts.metrics import by_arm, by_case
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmId, CaseResult, Comparison, SuiteResult
@@ -18,7 +19,7 @@ class BaselineRows:
 
     def __init__(self, baseline: SuiteResult, model_id: str | None, variant: str | None) -> None:
         arms = by_arm(baseline.case_results)
-        self.arm = _counterpart(model_id, variant, arms)
+        self.arm = counterpart(model_id, variant, arms)
         self.rows = arms.get(self.arm, [])
         self.passes = _passes_by_case(self.rows)
         self._digests = {row.case_id: row.case_digest for row in self.rows}
@@ -47,7 +48,9 @@ def compare(
     before, now = _paired(earlier.passes, {case_id: asked[case_id] for case_id in asked if case_id not in edited})
     changes = _changes(before, now)
     rows_before, rows_now = _compared_rows(earlier.rows, before), _compared_rows(rows, now)
-    changed = [case_id for case_id in now if not changes[case_id] and _differ(rows_before[case_id], rows_now[case_id])]
+    # The oldest reports kept no answers, so they cannot show a change.
+    steady = [case_id for case_id in now if not changes[case_id] and any(map(answer_of, rows_before[case_id]))]
+    changed = [case_id for case_id in steady if answers_differ(rows_before[case_id], rows_now[case_id])]
     told = [*(case_id for case_id in now if changes[case_id]), *changed]
     all_cases = earlier.passes.keys() | {row.case_id for row in rows}
     earlier_model, earlier_variant = earlier.arm if earlier.rows else (None, None)
@@ -64,7 +67,8 @@ def compare(
         variant=earlier_variant,
         finished_at_utc=baseline.finished_at_utc,
         before={
-            case_id: _earlier_answer(rows_before[case_id], rows_now[case_id], changes[case_id]) for case_id in told
+            case_id: _earlier_answer(rows_before[case_id], rows_now[case_id], changes[case_id], baseline.texts)
+            for case_id in told
         },
         served_before=_served_models(rows_before),
         served_now=_served_models(rows_now),
@@ -73,9 +77,11 @@ def compare(
     )
 
 
-def answer_of(row: CaseResult) -> str:
+def answer_of(row: CaseResult, texts: Mapping[str, str] | None = None) -> str:
     """Write what a case answered: its output, or else its last reply, and then its tool calls."""
     text = as_text(row.raw_output if row.output is None else row.output)
+    if texts:
+        text = max(text, texts.get(_key_of_whole(row) or "", ""), key=len)
     return f"{text}\ncalled {canonical(row.tool_calls)}".lstrip() if row.tool_calls else text
 
 
@@ -94,13 +100,24 @@ def _compared_rows(rows: Sequence[CaseResult], compared: _Passes) -> dict[str, l
     return {case_id: rows_of[case_id][: len(passes)] for case_id, passes in compared.items()}
 
 
-def _differ(before: Sequence[CaseResult], now: Sequence[CaseResult]) -> bool:
-    """Tell whether a case gave other answers, in whatever order. A baseline that kept none cannot tell."""
-    earlier = set(map(answer_of, before))
-    return earlier != {""} and earlier != set(map(answer_of, now))
+def answers_differ(before: Sequence[CaseResult], now: Sequence[CaseResult]) -> bool:
+    """Tell whether a case gave other answers, in whatever order."""
+    if all(map(_key_of_whole, [*before, *now])):
+        return set(map(_key_of_whole, before)) != set(map(_key_of_whole, now))
+    return set(map(answer_of, before)) != set(map(answer_of, now))
 
 
-def _earlier_answer(before: Sequence[CaseResult], now: Sequence[CaseResult], change: int) -> dict[str, Any]:
+def _key_of_whole(row: CaseResult) -> str | None:
+    """Give the key of the last reply in a report's `texts`, if the row's own copy of its answer is cut short."""
+    answer = row.raw_output if row.output is None else row.output
+    if not isinstance(answer, str) or not answer.endswith(CUT_MARK):
+        return None
+    return next((call["reply"] for call in reversed(row.calls) if call.get("reply") and call["role"] != "helper"), None)
+
+
+def _earlier_answer(
+    before: Sequence[CaseResult], now: Sequence[CaseResult], change: int, texts: Mapping[str, str]
+) -> dict[str, Any]:
     """Pick the repeat of each side that shows best how a case has changed, and describe the baseline's."""
 
     def most_telling(rows: Sequence[CaseResult], others: Sequence[CaseResult], *, passes: bool) -> CaseResult:
@@ -111,7 +128,7 @@ def _earlier_answer(before: Sequence[CaseResult], now: Sequence[CaseResult], cha
     return {
         "output": row.output,
         "summary": row.output_summary,
-        "answer": answer_of(row),
+        "answer": answer_of(row, texts),
         "passed": sum(row.ok for row in before),
         "asked": len(before),
         "repeat_now": most_telling(now, before, passes=change > 0).repeat,
@@ -163,7 +180,7 @@ def _changes(before: _Passes, now: _Passes) -> dict[str, int]:
     return {case_id: sum(now[case_id]) - sum(before[case_id]) for case_id in now}
 
 
-def _counterpart(model_id: str | None, variant: str | None, arms: Collection[ArmId]) -> ArmId:
+def counterpart(model_id: str | None, variant: str | None, arms: Collection[ArmId]) -> ArmId:
     """Pick the baseline's arm to compare with.
 
     That is the model of the same name, or else the baseline's only model, provided that neither is a fake. The variant

@@ -35,7 +35,7 @@ def cases_data(result: SuiteResult) -> dict[str, Any]:
     for entry in result.summary:
         changes = _changes(entry)
         for case_id, rows in by_case(rows_of.get(arm_of(entry), [])).items():
-            item = _item(entry, rows, changes.get(case_id, ""))
+            item = _item(entry, rows, changes.get(case_id, ""), result.texts)
             rank = (item["change"] != "broke", all(row.outcome not in FAULTS for row in rows), item["share"] == 1)
             packed_rows = [values.packed(_ROW_FIELDS, _row(row, result, rerun, values)) for row in rows]
             items.append((rank, [*values.packed(_ITEM_FIELDS, item), packed_rows]))
@@ -54,10 +54,10 @@ def _changes(entry: ModelSummary) -> dict[str, str]:
     return {case_id: change for change in kinds for case_id in getattr(entry.baseline, change)}
 
 
-def _item(entry: ModelSummary, rows: Sequence[CaseResult], change: str) -> dict[str, Any]:
+def _item(entry: ModelSummary, rows: Sequence[CaseResult], change: str, texts: Mapping[str, str]) -> dict[str, Any]:
     first = rows[0]
     passed = sum(row.ok for row in rows)
-    shown = change_of(entry.baseline, rows) if entry.baseline else None
+    shown = change_of(entry.baseline, rows, texts) if entry.baseline else None
     lead = shown.row if shown else min(rows, key=lambda row: row.ok)
     before = shown.before.text or "(nothing)" if shown else ""
     if shown and entry.baseline and (earlier := entry.baseline.before[first.case_id])["asked"] > 1:
