@@ -12,9 +12,9 @@ from statistics import median
 from typing import NamedTuple
 
 from gateway import gateway
-from workloads import Program, Workload, at_scale, everyday, sdk_app
+from workloads import Program, Workload, at_scale, everyday, recording_an_app, replaying_an_app
 
-GROUPS = {"suites": everyday, "app": sdk_app, "scale": at_scale}
+GROUPS = {"suites": everyday, "record": recording_an_app, "replay": replaying_an_app, "scale": at_scale}
 
 
 class Figures(NamedTuple):
@@ -42,6 +42,8 @@ def measure(program: Program, url: str) -> Figures:
 
 
 def print_rows(workload: Workload, url: str, count: int) -> None:
+    for program in workload.preparation:
+        measure(program, url)
     if workload.is_short:
         count *= 5
         for program in workload.programs:
@@ -63,13 +65,13 @@ def print_rows(workload: Workload, url: str, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=GROUPS, action="append", help="what to time; by default suites and app")
+    parser.add_argument("--only", choices=GROUPS, action="append", help="what to time; by default all but scale")
     parser.add_argument("--rounds", type=int, default=3, help="how often each program runs; short ones, 5 times that")
     options = parser.parse_args()
     print("| Work | Program | Seconds | Ratio | CPU seconds | Peak MB |\n|---|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder, gateway() as url:
         os.chdir(folder)
-        for group in options.only or ["suites", "app"]:
+        for group in options.only or ["suites", "record", "replay"]:
             for workload in GROUPS[group](url):
                 print_rows(workload, url, options.rounds)
 

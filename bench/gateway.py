@@ -20,11 +20,12 @@ class Model(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self) -> None:
-        number = int(re.findall(rb"ticket (\d+)", self.rfile.read(int(self.headers["Content-Length"])))[-1])
+        asked = self.rfile.read(int(self.headers["Content-Length"]))
+        number = int(re.findall(rb"ticket (\d+)", asked)[-1])
         message = {"role": "assistant", "content": json.dumps({"label": label_of(number)})}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         reply = {"id": "1", "object": "chat.completion", "created": 1, "model": "small", "choices": [choice]}
-        time.sleep(LATENCY)
+        time.sleep(0 if b"at once" in asked else LATENCY)
         self.send_json(reply)
 
     def send_json(self, reply: object) -> None:

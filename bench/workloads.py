@@ -1,8 +1,9 @@
 """What is timed. Each workload writes its files in the working folder, and lists its programs, the reference first."""
 
 import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,6 @@ PYTEST = ["-m", "pytest", "-q", "--disable-plugin-autoload"]
 PLAIN_PYTEST = [*PYTEST, "-p", "timeout", "-p", "metadata", "-p", "pytest_jsonreport"]
 OUR_PYTEST = [*PLAIN_PYTEST, "-p", "forge_lcdl.pytest_plugin"]
 OURS = "forge-lcdl"
-APP_TESTS = 100
 APP = """
 import json
 import openai
@@ -45,7 +45,8 @@ class Program(NamedTuple):
 class Workload(NamedTuple):
     title: str
     programs: list[Program]
-    is_short: bool = False  # so it is run more often
+    is_short: bool = False  # A short one is run more often.
+    preparation: Sequence[Program] = ()  # These run once beforehand, and are not timed.
 
 
 def everyday(url: str) -> Iterator[Workload]:
@@ -62,55 +63,29 @@ def everyday(url: str) -> Iterator[Workload]:
     yield Workload("1,000 live cases", [*live_beside_bare(1000, url, JOBS), *peers])
 
 
-def sdk_app(url: str) -> Iterator[Workload]:
-    if not are_installed("openai", "pytest_recording", "xdist"):
-        return
-    Path("app.py").write_text(APP)
-    plain = [*PLAIN_PYTEST, "-p", "recording", app_tests("test_plain.py", "vcr")]
-    marked = [*OUR_PYTEST, "--lcdl-intercept"]
-    serial = [*marked, app_tests("test_serial.py", "lcdl_eval(recording='serial.jsonl')")]
-    concurrent = [*marked, app_tests("test_concurrent.py", "lcdl_eval(recording='concurrent.jsonl', concurrent=True)")]
-    record = "--record-mode=rewrite"
-    jobs = "--lcdl-jobs=32"
-    recorders = [
-        Program("pytest-recording", [*plain, record]),
-        Program("pytest-recording, -n 2", [*plain, record, *workers(2)]),
-        Program("pytest-recording, -n 8", [*plain, record, *workers(8)]),
-        Program(OURS, [*serial, "--live"]),
-        Program(f"{OURS}, concurrent", [*concurrent, "--live", jobs]),
-        Program(f"{OURS}, concurrent, -n 2", [*concurrent, "--live", jobs, *workers(2)]),
-    ]
-    yield Workload(f"Recording {APP_TESTS} tests of an app", recorders)
-    players = [
-        Program("pytest-recording", plain),
-        Program("pytest-recording, -n 2", [*plain, *workers(2)]),
-        Program(OURS, serial),
-        Program(f"{OURS}, -n 2", [*serial, *workers(2)]),
-    ]
-    yield Workload("Replaying them", players)
+def recording_an_app(url: str) -> Iterator[Workload]:
+    if are_installed("openai", "pytest_recording"):
+        programs = [
+            app_tests("pytest-recording", 100, "", "--record-mode=rewrite"),
+            app_tests(OURS, 100, "", "--live"),
+            app_tests(f"{OURS}, concurrent", 100, "", "--live", "--lcdl-jobs=32"),
+        ]
+        yield Workload("Recording 100 tests of an app", programs)
+
+
+def replaying_an_app(url: str) -> Iterator[Workload]:
+    if are_installed("openai", "pytest_recording", "cassetter"):
+        flags = {"pytest-recording": "--record-mode=once", "cassetter": "--record-mode=once", OURS: "--live"}
+        # The gateway does not make these tickets wait, which keeps the recording short.
+        recorders = [app_tests(name, 1000, " at once", flag) for name, flag in flags.items()]
+        players = [app_tests(name, 1000, " at once") for name in flags]
+        yield Workload("Replaying 1,000 tests of an app", players, preparation=recorders)
 
 
 def at_scale(url: str) -> Iterator[Workload]:
-    for cases in (10_000, 100_000):
-        failing = Program(f"{OURS}, every case failing", suite(cases, right=False).arguments, exit_status=1)
-        yield Workload(f"{cases:,} offline cases", [empty_tests(cases), suite(cases), failing])
-    for cases in (3000, 30_000):
-        yield Workload(f"{cases:,} live cases, 256 in flight", live_beside_bare(cases, url, 256))
-    # Each workload is timed before the next is made, so the live ones have left their recordings.
-    pad_recording(Path("live-3000.jsonl"), Path("large.jsonl"), replies=100_000)
-    small = Program("from 3,000 replies", suite(300, "--lcdl-recording=live-3000.jsonl").arguments)
-    large = Program("from 100,000 replies", suite(300, "--lcdl-recording=large.jsonl").arguments)
-    yield Workload("Replaying 300 cases", [small, large])
-
-
-def pad_recording(source: Path, target: Path, replies: int) -> None:
-    """Copy a recording, and add copies of its replies under other repeats until it has so many."""
-    header, *lines = source.read_text().splitlines()
-    with target.open("w") as file:
-        print(header, file=file)
-        for number in range(replies):
-            copies, place = divmod(number, len(lines))
-            print(json.dumps({**json.loads(lines[place]), "repeat": copies + 1}), file=file)
+    failing = Program(f"{OURS}, every case failing", suite(10_000, right=False).arguments, exit_status=1)
+    yield Workload("10,000 offline cases", [empty_tests(10_000), failing])
+    yield Workload("30,000 live cases, 256 in flight", live_beside_bare(30_000, url, 256))
 
 
 def suite(cases: int, *flags: str, right: bool = True) -> Program:
@@ -137,14 +112,18 @@ def empty_tests(count: int) -> Program:
     return Program("plain pytest", [*PLAIN_PYTEST, str(path)])
 
 
-def app_tests(name: str, marker: str) -> str:
-    tickets = [(f"ticket {number}", label_of(number)) for number in range(APP_TESTS)]
-    Path(name).write_text(APP_TEST.format(marker=marker, tickets=tickets))
-    return name
-
-
-def workers(count: int) -> list[str]:
-    return ["-p", "xdist", "-n", str(count)]
+def app_tests(name: str, count: int, remark: str, *flags: str) -> Program:
+    """Write the tests of an app on the openai SDK, for the recorder that `name` begins with."""
+    file = f"test_{re.sub('[^a-z]', '_', name)}_{count}"
+    if name.startswith(OURS):
+        marker = f"lcdl_eval(recording='{file}.jsonl', concurrent={'concurrent' in name})"
+        command = [*OUR_PYTEST, "--lcdl-intercept"]
+    else:
+        marker, command = "vcr", [*PLAIN_PYTEST, "-p", name.removeprefix("pytest-")]
+    tickets = [(f"ticket {number}{remark}", label_of(number)) for number in range(count)]
+    Path("app.py").write_text(APP)
+    Path(f"{file}.py").write_text(APP_TEST.format(marker=marker, tickets=tickets))
+    return Program(name, [*command, f"{file}.py", *flags])
 
 
 def evals(client: str, *arguments: object) -> list[Program]:

@@ -29,6 +29,35 @@ def test_an_unrelated_run_is_left_alone(project, autoload):
     assert "lcdl" not in result.stdout.str()
 
 
+def test_pytest_rewrites_the_users_asserts_and_not_ours(project, autoload):
+    loader = "type(sys.modules['forge_lcdl.runner.ledger'].__loader__).__name__"
+    write("test_it.py", f"import sys\ndef test_it(): assert {loader} == 'nothing'")
+    result = project.runpytest_subprocess("test_it.py", "--lcdl-suite=cheap_model_baseline")
+    result.stdout.fnmatch_lines(["E*assert 'SourceFileLoader' == 'nothing'"])
+
+
+@pytest.mark.parametrize("flag", ["--xfail-tb", "--runxfail"])
+def test_the_traceback_of_a_tolerated_miss_is_there_when_it_is_asked_for(project, flag):
+    write("test_it.py", "import pytest\n@pytest.mark.lcdl_eval(min_pass_rate=0)\ndef test_it():\n    assert 1 == 2")
+    project.runpytest(flag).stdout.fnmatch_lines([">*assert 1 == 2"])
+
+
+def test_a_blocking_client_replays_without_the_server(project, remote):
+    test = f"""
+import sys, httpx, pytest
+
+@pytest.mark.lcdl_eval(recording="r.jsonl")
+def test_it(pytestconfig):
+    asked = {{"model": "small", "messages": [{{"role": "user", "content": "number 2"}}]}}
+    reply = httpx.post("{remote.url}/chat/completions", json=asked)
+    assert ("even" in reply.text, reply.headers["content-length"]) == (True, str(len(reply.content)))
+    assert ("aiohttp" in sys.modules) == bool(pytestconfig.option.lcdl_live)
+"""
+    write("test_it.py", test)
+    assert [project.runpytest_subprocess(*flags).ret for flags in (["--live"], [])] == [0, 0]
+    assert len(remote.calls) == 1
+
+
 OBSERVER = """
 import gc, json, pathlib, sys
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -31,6 +32,7 @@ class Secret(str):
         return repr(MASK if self else "")
 
 
+@lru_cache(maxsize=256)  # Every request has much the same headers.
 def is_credential(name: str) -> bool:
     """Tell by its name whether a header or a query's parameter holds a credential."""
     return bool(

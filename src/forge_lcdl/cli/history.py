@@ -8,8 +8,7 @@ from pathlib import Path
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path, write_atomically
 from forge_lcdl.reports.files import check_outputs, writing
-from forge_lcdl.reports.history import left_out_lines, render_json, render_markdown, render_text
-from forge_lcdl.reports.html.history import render_page
+from forge_lcdl.reports.history import left_out_lines, render_json, render_markdown, render_page, render_text
 from forge_lcdl.reports.series import read_history
 
 # These match the start of a history's own JSON, and of a run's report as JSON, Markdown or a page.

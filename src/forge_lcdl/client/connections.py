@@ -11,8 +11,8 @@ from forge_lcdl._util.loop import background_loop
 from forge_lcdl._util.secrets import Redactor, public_url
 from forge_lcdl.client.endpoint import Endpoint, endpoint_for
 from forge_lcdl.client.forwarding import until_hang_up
-from forge_lcdl.client.limits import Breaker, Budget, Retrying, Send, usable_jobs
-from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.client.limits import Breaker, Budget, Retrying, Send
+from forge_lcdl.core.config import BenchmarkRunConfig, usable_jobs
 from forge_lcdl.core.exchange import Caller, Request, Response
 from forge_lcdl.core.settings import ModelSettings, SettingsBook
 from forge_lcdl.env import LlmEnvProfile, read_certificator_profile

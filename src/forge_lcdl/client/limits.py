@@ -3,7 +3,6 @@
 import asyncio
 import math
 import random
-import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -12,7 +11,6 @@ from typing import Any
 
 from forge_lcdl._util.clock import monotonic
 from forge_lcdl._util.text import plural
-from forge_lcdl.core.config import BenchmarkRunConfig
 from forge_lcdl.core.exchange import Request, Response, failed
 from forge_lcdl.providers.usage import total_extras, total_usage
 
@@ -252,20 +250,3 @@ class Breaker:
             if self._errors_in_a_row == ERRORS_IN_A_ROW:
                 self.reason = f"{ERRORS_IN_A_ROW} gateway errors in a row, the last being: {reply.body}"
         return reply
-
-
-_FILES_FOR_THE_REST = 32
-_FILES_PER_JOB = 3  # its connection, and room for what its case opens
-
-
-def usable_jobs(config: BenchmarkRunConfig) -> int:
-    """`jobs`, or fewer where the process could not open a connection for each."""
-    if not config.live or sys.platform == "win32":
-        return config.jobs
-    import resource
-
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if limit == resource.RLIM_INFINITY:
-        return config.jobs
-    possible = max((limit - _FILES_FOR_THE_REST) // _FILES_PER_JOB, 1)
-    return min(config.jobs, possible)

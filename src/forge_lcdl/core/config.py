@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, NamedTuple
@@ -169,3 +170,20 @@ def given_options(namespace: object, prefix: str) -> dict[str, Any]:
     """The options that were given in a parsed command line."""
     values = {option.name: getattr(namespace, prefix + option.name) for option in fields(BenchmarkRunConfig)}
     return {name: value for name, value in values.items() if value is not None}
+
+
+_FILES_FOR_THE_REST = 32
+_FILES_PER_JOB = 3  # One is its connection, and the others are for what its case opens.
+
+
+def usable_jobs(config: BenchmarkRunConfig) -> int:
+    """Give `jobs`, or fewer where the process could not open a connection for each."""
+    if not config.live or sys.platform == "win32":
+        return config.jobs
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
+        return config.jobs
+    possible = max((limit - _FILES_FOR_THE_REST) // _FILES_PER_JOB, 1)
+    return min(config.jobs, possible)

@@ -5,18 +5,20 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge_lcdl._util.loop import background_loop
 from forge_lcdl._util.secrets import Redactor
+from forge_lcdl.core.exchange import HttpResponse
 from forge_lcdl.core.settings import read_settings
 from forge_lcdl.env import variable
 from forge_lcdl.intercept import hooks
 from forge_lcdl.intercept.hooks import detour
 from forge_lcdl.intercept.hooks.origins import Origin
+from forge_lcdl.intercept.incoming import replayed
 from forge_lcdl.intercept.recipients import Recipient, Recipients
 from forge_lcdl.intercept.variables import sdk_urls, stand_ins, variables_set
 
@@ -46,7 +48,9 @@ class Interceptor:
         self._listener.listen(_BACKLOG)
         ignore_urls = [pattern for each in settings for pattern in each.ignore_urls]
         _, port = self._listener.getsockname()
-        self._address = detour.Server(port, secrets.token_hex(16), ignore_urls, self._recipients.watches, _load_server)
+        in_process = (self._recipients.watches, _load_server, self._replayed)
+        self._address = detour.Server(port, secrets.token_hex(16), ignore_urls, *in_process)
+        self._process = os.getpid()
         self._server: Server | None = None
         self._variables = ExitStack()
         self._variables_for: tuple[bool, bool] | None = None
@@ -91,6 +95,12 @@ class Interceptor:
         hooks.uninstall(self._address)
         with suppress(TimeoutError):
             self._loop.submit(self._stop()).result(_SECONDS_TO_STOP)
+
+    def _replayed(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> HttpResponse | None:
+        if os.getpid() != self._process:
+            return None  # A forked child has only a copy of the case's log.
+        url = url.replace(f":{self._address.port}/{self._address.token}", "", 1)  # The SDKs' variables may point at us.
+        return replayed(self._recipients, self.redactor, method, url, headers, body)
 
     async def _serve(self) -> None:
         self._task = asyncio.current_task()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
-from forge_lcdl.core.exchange import Request, Response
+from forge_lcdl.core.exchange import HttpResponse, Request, Response
 from forge_lcdl.intercept.hooks.origins import current_claim
 
 _numbers = itertools.count(1)
@@ -16,6 +16,11 @@ _numbers = itertools.count(1)
 
 class Recipient(Protocol):
     """A test or a case, which answers for the requests that the app makes while it runs."""
+
+    @property
+    def replays(self) -> bool: ...
+
+    def replay(self, request: Request) -> HttpResponse | None: ...
 
     async def relay(self, request: Request) -> Response: ...
 

@@ -11,12 +11,12 @@ from aiohttp import web
 
 from forge_lcdl._util.json import lenient_loads
 from forge_lcdl._util.secrets import Redactor
-from forge_lcdl.core.exchange import MAX_BODY_BYTES, Caller, Request
+from forge_lcdl.core.exchange import MAX_BODY_BYTES, Request
 from forge_lcdl.intercept.hooks.detour import HOST, NOTE_HEADER, tls_contexts
+from forge_lcdl.intercept.incoming import read_call
 from forge_lcdl.intercept.recipients import Recipient, Recipients
 from forge_lcdl.intercept.relay import CONTINUE, Relay, refusal
 from forge_lcdl.providers.api import BadRequestError, object_at
-from forge_lcdl.providers.wire import read_request
 
 _NOT_OURS = (
     "the request lacks this run's token: take the whole of OPENAI_BASE_URL or ANTHROPIC_BASE_URL as the base URL"
@@ -102,14 +102,12 @@ class Server(web.Server):
         headers = {name.lower(): ", ".join(http.headers.getall(name)) for name in http.headers}
         ours = (NOTE_HEADER, "host") if headers.get("host", "").startswith(HOST) else (NOTE_HEADER,)
         headers = {name: value for name, value in headers.items() if name not in ours}
-        self._redactor.protect_request(url, headers)
-        app, messages, options = read_request(http.method, url, headers, body)
-        self._redactor.protect_environment()  # A fixture may have set a variable.
-        self._redactor.protect_fields(options)
-        app = replace(app, follows_variables=bool(url_of_ours), timeout=note.get("timeout"))
+        request = read_call(http.method, url, headers, body, note.get("step", ()), self._redactor)
+        assert request.app
+        app = replace(request.app, follows_variables=bool(url_of_ours), timeout=note.get("timeout"))
         if not url_of_ours:
             app = replace(app, proxy=note["proxy"], tls=tls_contexts.get(note["tls"] or ""))
-        return Request(Caller(), messages, options, step=tuple(note.get("step", ())), app=app)
+        return request._replace(app=app)
 
     async def _relay(
         self, http: web.BaseRequest, request: Request, recipient: Recipient, *, is_hooked: bool

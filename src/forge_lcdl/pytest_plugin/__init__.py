@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl._util import clock  # noqa: F401 (It has to be loaded before a test can freeze the time.)
-from forge_lcdl.pytest_plugin import hookspecs, options
+from forge_lcdl.pytest_plugin import compat, hookspecs, options
 from forge_lcdl.pytest_plugin.fixtures import (
     _lcdl_environment,
     activate,
@@ -35,6 +35,7 @@ _HAS_MARKED_TESTS = pytest.StashKey[bool]()  # It is kept on a module or a class
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
+    compat.stop_rewriting(pluginmanager, "forge_lcdl")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -12,6 +12,16 @@ import pytest
 _LAST_FAILED = "cache/lastfailed"
 
 
+def stop_rewriting(manager: pytest.PytestPluginManager, package: str) -> None:
+    """Have this pytest run import the rest of our package as Python would, from the bytecode that pip has compiled.
+
+    pytest rewrites the asserts of every module of a plugin's distribution, and PYTEST_DONT_REWRITE spares only the
+    rewriting and not the compiling. If these names went, a fresh CI job would take about a second longer to start.
+    """
+    marked: set[str] = getattr(manager.rewrite_hook, "_must_rewrite", set())
+    marked -= {name for name in marked if name.partition(".")[0] == package}
+
+
 def fixture_info(item: pytest.Function) -> Any:
     """Give pytest's list of an item's fixtures, for a sibling to prefetch. Without it each case would look them up."""
     return item._fixtureinfo

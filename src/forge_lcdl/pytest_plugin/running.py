@@ -324,14 +324,24 @@ class Running:
             self._note_exception(state, call.when, call.excinfo.value)
         if call.excinfo and isinstance(item, CaseItem):
             item.failure_text = _failure_text(state)
+        if state.row and self._is_tolerated(item, state.row) and not self._config.getoption("xfail_tb", False):
+            # Nobody sees this traceback, and pytest would take far longer to make it than the test took to run.
+            vars(item)["repr_failure"] = lambda excinfo, error=state.row.error: error
         report = yield
+        vars(item).pop("repr_failure", None)
         if call.when == "call" or call.excinfo:
-            self._annotate(state, report)
+            self._annotate(item, state, report)
         if call.when == "teardown":
             if state.row and not state.row.ok:
                 item.stash[_EARLIER_ROW] = state.row
             del item.stash[_STATE]  # pytest keeps every item until the end.
         return report
+
+    def _is_tolerated(self, item: pytest.Item, row: CaseResult | None) -> bool:
+        """Tell whether a row is a miss that only the suite's verdict is to judge."""
+        if not row or row.outcome not in MISSES or self._config.getoption("runxfail", False):
+            return False
+        return item.stash[TRIAL].suite.plan.info.gate.tolerates_misses or bool(self._resources.config.shard)
 
     def _note_exception(self, state: _TrialState, phase: str, error: BaseException) -> None:
         """Make the row of a trial that something other than its own failure ended."""
@@ -350,7 +360,7 @@ class Running:
             state.row, state.diagnostics = runner.score(state.trial, attempt)
         state.raised = error
 
-    def _annotate(self, state: _TrialState, report: pytest.TestReport) -> None:
+    def _annotate(self, item: pytest.Item, state: _TrialState, report: pytest.TestReport) -> None:
         if state.row and state.row.ok and report.failed:
             failure = failure_of("exception", f"pytest or another plugin failed this test: {report.longreprtext}")
             state.row = as_error(state.row, failure, self._resources.redactor)
@@ -361,8 +371,7 @@ class Running:
         if row and report.when == "call":
             if row.source == "live":
                 report.duration = row.elapsed_seconds
-            is_judged_later = state.driver.runner.plan.info.gate.tolerates_misses or self._resources.config.shard
-            if row.outcome in MISSES and is_judged_later and not self._config.getoption("runxfail", False):
+            if self._is_tolerated(item, row):
                 report.outcome = "skipped"
                 report.wasxfail = f"{row.outcome.replace('_', ' ')}: {row.error}"
         if row and report.failed and state.diagnostics.transcript and any(call["is_answered"] for call in row.calls):

@@ -147,7 +147,7 @@ class Masking:
                 report.longrepr = mask(text)
         if hasattr(report, "wasxfail"):
             report.wasxfail = mask(report.wasxfail)
-        report.sections = [(title, mask(content)) for title, content in report.sections]
+        report.sections[:] = [(title, mask(content)) for title, content in report.sections]
 
 
 class DryRun:

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,11 @@ def text_of(lines: Iterable[bytes], *, is_all_old: bool) -> Iterator[str]:
         yield f"{line.decode(errors='replace')}\n"
 
 
-def read_entries(path: Path) -> Iterator[tuple[bytes, Entry]]:
-    """List each line with its entry, one at a time, as a recording may be large. Raises SetupError."""
+def read_entries(path: Path, known: Container[bytes] = ()) -> Iterator[tuple[bytes, Entry]]:
+    """List each line with its entry, one at a time, as a recording may be large. Raises SetupError.
+
+    A line that is `known` is not parsed again, and comes with an empty entry.
+    """
     if not path.exists():
         return
     if not path.is_file():
@@ -55,12 +58,12 @@ def read_entries(path: Path) -> Iterator[tuple[bytes, Entry]]:
             if not first.endswith(b"\n") and any(header.startswith(first.strip()) for header in _HEADERS):
                 return  # It is empty, or torn in its header.
             _check_header(path, first)
-            yield from _checked_entries(path, file)
+            yield from _checked_entries(path, file, known)
     except OSError as error:
         raise SetupError(f"cannot read the recording {display_path(path)}: {error.strerror}") from None
 
 
-def _checked_entries(path: Path, lines: Iterable[bytes]) -> Iterator[tuple[bytes, Entry]]:
+def _checked_entries(path: Path, lines: Iterable[bytes], known: Container[bytes]) -> Iterator[tuple[bytes, Entry]]:
     is_entry = validator(shipped_schema("recording")).is_valid
     torn_at = None  # A kill may have torn the last line, but no other.
     for number, line in enumerate(map(bytes.strip, lines), 2):
@@ -71,6 +74,9 @@ def _checked_entries(path: Path, lines: Iterable[bytes]) -> Iterator[tuple[bytes
             raise _damaged(path, torn_at)
         if line in _HEADERS:
             continue  # Both sides of a merge had made the file.
+        if line in known:
+            yield line, {}
+            continue
         entries = _entries_in(line)
         if not entries:
             torn_at = number

@@ -57,7 +57,7 @@ class Line(NamedTuple):
         return self.at, self.text if self.at else b""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Take:
     """The replies that one trial got in this run.
 
@@ -85,7 +85,7 @@ class Recording:
         self._texts = TextCache(cache, redactor)
         self._takes: dict[Slot, _Take] = defaultdict(_Take)
         self._ended: set[Slot] = set()
-        self._appended: set[bytes] = set()
+        self._appended: dict[bytes, Line] = {}
         # The rest is what the file held when it was opened. Only shared bodies are added to it.
         self._bodies: dict[str, bytes] = {}
         self._of_case: dict[tuple[str, str, int], dict[Slot, list[Line]]] = defaultdict(dict)
@@ -324,8 +324,8 @@ class Recording:
         # A new reply must come first even if another machine's clock was ahead of ours.
         entry["at"] = max(utc_now(), self._latest and f"{self._latest}+")
         self._journal.append(text := line_of(entry))
-        self._appended.add(text)
-        return Line.of(text, entry)
+        self._appended[text] = line = Line.of(text, entry)._replace(slot=lookup.slot)  # The trial's lines share it.
+        return line
 
     def end(self, slot: Slot, *, is_sound: bool) -> None:
         """Note how a trial of a whole suite ended. Only one without a fault has its earlier lines replaced.
@@ -359,14 +359,14 @@ class Recording:
         """Give the file's text with one reply to each request, sorted. It is read again, as others may add to it."""
         chosen = {slot: take.as_before or take.lines for slot, take in self._takes.items()}
         kept = {line.text: line for lines in chosen.values() for line in lines.values()}
-        known = {line.text for lines in self._trials() for line in lines} | self._appended
+        known = {line.text: line for lines in self._trials() for line in lines} | self._appended
         lines = []
         bodies = dict(self._bodies)
-        for text, entry in read_entries(self.path):
+        for text, entry in read_entries(self.path, known):
             if "shared" in entry:
                 bodies[entry["shared"]] = text
             else:
-                lines.append(Line.of(text, entry))
+                lines.append(known.get(text) or Line.of(text, entry))
 
         def stays(line: Line) -> bool:
             if line.text in kept or line.text not in known:

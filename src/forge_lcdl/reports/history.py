@@ -1,4 +1,4 @@
-"""Write a history as terminal text, Markdown and JSON."""
+"""Write a history as terminal text, Markdown, JSON and a page."""
 
 import json
 from collections import defaultdict
@@ -148,3 +148,18 @@ def _series_data(series: Series) -> dict[str, Any]:
         "fall": fall_data(series.fall) if series.fall else None,
         "falls": [fall_data(fall) for fall in series.falls],
     }
+
+
+def render_page(history: Sequence[Series], left_out: Sequence[LeftOut]) -> str:
+    """Fill the page's template, which draws a chart for each series, with those that have fallen first."""
+    from forge_lcdl.reports.html.page import templates
+
+    ordered = sorted(history, key=lambda series: not series.has_fallen)
+    words = {
+        "title": title,
+        "remarks": remarks,
+        "run_table": run_table,
+        "left_out_lines": left_out_lines,
+        "HEADER": HEADER,
+    }
+    return templates().get_template("history.html").render(history=ordered, left_out=left_out, words=words)

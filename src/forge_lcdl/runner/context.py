@@ -22,6 +22,7 @@ from forge_lcdl.core.exchange import (
     Caller,
     Client,
     Exchange,
+    HttpResponse,
     Request,
     Response,
     Role,
@@ -239,19 +240,44 @@ class CaseContext:
         return response
 
     async def relay(self, request: Request) -> Response:
-        """Pass on what an app asked for, to the model under test if that takes the place of the app's own."""
+        """Pass on what an app asked for."""
+        routed = self._routed(request)
+        return self.refuse(routed) if isinstance(routed, str) else await self.send_async(routed)
+
+    @property
+    def replays(self) -> bool:
+        return self.caller.scope.mode == "replay"
+
+    def replay(self, request: Request) -> HttpResponse | None:
+        """Give an app's request its whole recorded reply. If there is none, leave no trace of the request."""
+        routed = self._routed(request)
+        if isinstance(routed, str) or self.clock.seconds_left() <= 0:
+            return None
+        numbered = self._numbered(routed)
+        with self.clock.paused():
+            response = self.client_for(routed).send(numbered)
+        if not response.http or not response.is_from_model or response.is_unfinished:
+            self._give_back(numbered)
+            return None
+        exchange = Exchange(numbered, response)
+        self.exchanges.append(exchange)
+        self.clock.add(response)
+        self._close(exchange, response)
+        self._note_reply(exchange)
+        return response.http
+
+    def _routed(self, request: Request) -> Request | str:
+        """Address an app's request to the model under test, if that takes the app's place. Or say why it cannot go."""
         assert request.app
         model = request.app.model
         request = request._replace(caller=self.caller, step=self.step_without_test(request.step))
         role, is_replaced = role_of(request)
         if is_replaced and not self.caller.scope.swap and not self.caller.scope.step:
             if self._replaced_model not in (None, model):
-                cause = (
-                    f"the case asks both {quote(self._replaced_model)} and {quote(model)}, and one may be its grader"
-                )
-                return self.refuse(f'{cause}: name the one to replace with swap or --lcdl-swap, or all with "*"')
+                both = f"the case asks both {quote(self._replaced_model)} and {quote(model)}, and one may be its grader"
+                return f'{both}: name the one to replace with swap or --lcdl-swap, or all with "*"'
             self._replaced_model = model
-        return await self.send_async(request._replace(role=role, kept_model=None if is_replaced else model))
+        return request._replace(role=role, kept_model=None if is_replaced else model)
 
     def refuse(self, message: str, kind: str = "bad_request") -> Response:
         """Log a request that was turned away. That fails the case, whatever the app makes of the error."""

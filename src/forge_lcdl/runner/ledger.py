@@ -16,9 +16,8 @@ from forge_lcdl._util.git import head_commit
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.text import plural
 from forge_lcdl._version import __version__
-from forge_lcdl.client.limits import usable_jobs
 from forge_lcdl.client.replay import ReplayClient, slot_of
-from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.core.config import BenchmarkRunConfig, usable_jobs
 from forge_lcdl.core.exchange import Caller
 from forge_lcdl.reports.baseline import Baseline, load_baseline, renew_baseline
 from forge_lcdl.reports.files import ReportFiles

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from forge_lcdl._util.threads import fulfil, result_of
-from forge_lcdl.client.limits import usable_jobs
-from forge_lcdl.core.config import BenchmarkRunConfig
+from forge_lcdl.core.config import BenchmarkRunConfig, usable_jobs
 from forge_lcdl.runner.plan import Arm, Trial
 from forge_lcdl.runner.stopping import StopRule
 from forge_lcdl.runner.trial import Attempt
@@ -17,6 +16,8 @@ from forge_lcdl.runner.trial_runner import TrialRunner
 
 # We look this many trials ahead for each job, so that one slow call does not leave the other workers idle.
 WINDOW_PER_JOB = 16
+# A trial that waits for its turn holds its whole log, so with very many jobs the window grows no further than this.
+_WIDEST_WINDOW = 1024
 
 
 _Value = TypeVar("_Value")
@@ -120,6 +121,7 @@ class Scheduler:
         self._is_live = runner.plan.info.scope.mode == "live"
         self._places = {trial.number: place for place, trial in enumerate(order)} if self._is_live else {}
         self._jobs = usable_jobs(config)
+        self._reach = min(self._jobs * WINDOW_PER_JOB, max(_WIDEST_WINDOW, 2 * self._jobs))
         self._threads = ThreadPool[Attempt](self._jobs)
         self._coroutines = LoopPool[Attempt](self._jobs)
         self._started: dict[Trial, Future[Attempt]] = {}
@@ -207,7 +209,7 @@ class Scheduler:
         return self._coroutines.submit(partial(self._runner.run_on_loop, trial, timeout), first=first)
 
     def _look_ahead(self, place: int) -> None:
-        end = min(len(self.order), place + self._jobs * WINDOW_PER_JOB)
+        end = min(len(self.order), place + self._reach)
         most_ahead = self._window() - 1  # The trial whose turn it is counts too.
         self._frontier = max(self._frontier, place + 1)
         while self._frontier < end and len(self._started) < most_ahead:
@@ -220,7 +222,7 @@ class Scheduler:
         """Say how many trials may be under way. A run that may end soon starts with few, as each is paid for."""
         if self._host.may_end_at_any_trial or self._config.may_stop_early or self._may_escape_budget():
             return min(self._jobs, 2 + self._taken // 2)
-        return self._jobs * WINDOW_PER_JOB
+        return self._reach
 
     def _is_wanted(self, trial: Trial) -> bool:
         if trial.arm in self.stop_reasons or self._stop_rule.is_decided(trial.arm):

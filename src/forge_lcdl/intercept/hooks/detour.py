@@ -35,13 +35,18 @@ _LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 
 
 class Server(NamedTuple):
-    """Our server, as the hooks know it. `watches` says whether the calls under a claim are ours to see."""
+    """Our server, as the hooks know it. A subprocess knows only its first three fields.
+
+    `watches` says whether the calls under a claim are ours to see. `replayed` takes a request's method, URL, headers
+    and body, and gives the status, headers and body of its reply, or None if the request has to go to the server.
+    """
 
     port: int
     token: str
     ignore_urls: Sequence[str]
     watches: Callable[[int | None], bool] = lambda claim: True
     load: Callable[[], object] = lambda: None
+    replayed: Callable[[str, str, Mapping[str, str], bytes], Any] = lambda *request: None
 
 
 servers: list[Server] = []  # The last one is in force, as a test may itself run a suite.

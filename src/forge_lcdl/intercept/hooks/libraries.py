@@ -1,7 +1,9 @@
 """The hook for each HTTP library. Each sits just above the connection, so that a mock which answers first is not seen.
 
-A hook changes only where the library connects, and adds one header. The library still builds its own response. The
-private attributes that are read here give the client's proxy and certificates. If one went, we would use none.
+A hook changes only where the library connects, and adds one header, so the library builds its own response. Only a
+blocking httpx client, which most SDKs have, is handed a recorded reply without a connection.
+
+The private attributes that are read here give the client's proxy and certificates. If one went, we would use none.
 """
 
 from __future__ import annotations
@@ -32,6 +34,11 @@ def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
         server = None if getattr(pool, "_uds", None) else server_for(request.method.decode(), url, headers, body)
         if not server:
             return pool, request
+        # An async app's calls keep their way through the server, where they can overlap and be cancelled as they were.
+        reply = None if is_async or body is None else server.replayed(request.method.decode(), url, headers, body)
+        if reply:
+            said = {**reply.headers, "content-length": str(len(reply.body))}
+            return None, httpcore.Response(reply.status, headers=said, content=reply.body)
         proxy = getattr(pool, "_proxy", None)
         proxy_url = getattr(pool, "_proxy_url", None) or (proxy and proxy.url)
         proxy_headers = getattr(pool, "_proxy_headers", None) or (proxy and proxy.headers) or ()
@@ -52,7 +59,8 @@ def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
     def sync_hook(send: Any) -> Any:
         def wrapper(self: Any, request: Any) -> Any:
             body = b"".join(request.stream) if is_to_be_read(request) else None
-            return send(*readdressed(self, request, body, is_async=False))
+            pool, request_or_reply = readdressed(self, request, body, is_async=False)
+            return send(pool, request_or_reply) if pool else request_or_reply
 
         return wrapper
 

@@ -4,10 +4,13 @@ import base64
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from forge_lcdl._util.text import one_line, plural
 from forge_lcdl.reports import wording
@@ -24,10 +27,8 @@ _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("data.js", "filters.js", "list.js", "case.js", "page.js")
 
 
-def render_page(result: SuiteResult) -> Iterator[str]:
-    """Render the page in chunks. Its style, script and data are inline, so it fetches nothing."""
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
+@cache  # Compiling the templates takes longer than filling them.
+def templates() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -38,21 +39,30 @@ def render_page(result: SuiteResult) -> Iterator[str]:
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {"percent": percent, "money": wording.money, "name": wording.model_name, "short": one_line}
     environment.globals |= {"view": _view, "plural": plural, "arm_name": arm_name}
+    return environment
+
+
+def render_page(result: SuiteResult) -> Iterator[str]:
+    """Render the page in chunks. Its style, script and data are inline, so it fetches nothing."""
     script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
-    return environment.get_template("page.html").generate(
-        result=result,
-        gate=stored_gate(result),
-        headline=wording.headline(result),
-        table=wording.model_table(result),
-        leading_remarks=list(leading_remarks(result)),
-        remarks=list(further_remarks(result)),
-        plot=cost_plot(result.summary),
-        weak_spots=weak_spots(result),
-        outcomes=[outcome for outcome in OUTCOMES if any(entry.outcomes.get(outcome) for entry in result.summary)],
-        data=cases_data(result),
-        style=(_ASSETS / "page.css").read_text("utf-8"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    return (
+        templates()
+        .get_template("page.html")
+        .generate(
+            result=result,
+            gate=stored_gate(result),
+            headline=wording.headline(result),
+            table=wording.model_table(result),
+            leading_remarks=list(leading_remarks(result)),
+            remarks=list(further_remarks(result)),
+            plot=cost_plot(result.summary),
+            weak_spots=weak_spots(result),
+            outcomes=[outcome for outcome in OUTCOMES if any(entry.outcomes.get(outcome) for entry in result.summary)],
+            data=cases_data(result),
+            style=(_ASSETS / "page.css").read_text("utf-8"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
     )
 
 
