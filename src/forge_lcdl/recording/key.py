@@ -151,31 +151,36 @@ def outline_of(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
 
     Return the outline that a recording keeps, and the part that each of its hashes stands for.
     """
-    parts: dict[str, Any] = {}
-
-    def hashed(part: Any) -> str:
-        text = canonical(without_volatile(part, request.caller.scope.volatile, []))
-        if _MIDDLE_OF_A_UUID.search(text):
-            text = UUID.sub("<uuid>", text)
-        name = digest_of_canonical(text, HASH_LENGTH)
-        parts[name] = part
-        return name
-
-    turns = [f"{message.get('role')}:{hashed(message)}" for message in with_middle_joined(request.messages)]
-    options = json.loads(_read_options(json.dumps(request.options))[0])
-    tools = {_tool_name(tool): hashed(tool) for tool in _tools_in(options)}
-    # A number gives nothing away, and a miss can then say what it was. Any text may be private.
-    params = {name: value if is_plain(value) else hashed(value) for name, value in options.items()}
-    outline: dict[str, Any] = {"messages": turns, "params": params}
-    if tools:
-        # A tool's name is a part of the prompt too, so the recording has only its hash.
-        outline["tools"] = {digest(name, HASH_LENGTH): part for name, part in tools.items()}
-        parts |= {digest(name, HASH_LENGTH): name for name in tools}
+    volatile = request.caller.scope.volatile
+    of_options, of_their_parts = _outline_of_options(json.dumps(request.options), volatile)
+    parts = dict(of_their_parts)
+    turns = [f"{each.get('role')}:{_hashed(each, volatile, parts)}" for each in with_middle_joined(request.messages)]
+    outline: dict[str, Any] = {"messages": turns, **of_options}
     if request.messages:
         lines = re.split(r"[\[\]{},\"]|\\n", UUID.sub("", canonical(request.messages[-1])))
         outline["unordered"] = digest(sorted(lines), HASH_LENGTH) if len(lines) > _PLAIN_MESSAGE_PIECES else None
     outline["undated"] = undated_hash(request)
     return {name: value for name, value in outline.items() if value is not None}, parts
+
+
+@lru_cache(maxsize=64)
+def _outline_of_options(text: str, volatile: tuple[str, ...]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    options = json.loads(_read_options(text)[0])
+    parts: dict[str, Any] = {}
+    tools = {_tool_name(tool): _hashed(tool, volatile, parts) for tool in _tools_in(options)}
+    # A tool's name is a part of the prompt too, so the recording has only its hash.
+    parts |= {digest(name, HASH_LENGTH): name for name in tools}
+    # A number gives nothing away, and a miss can then say what it was. Any text may be private.
+    params = {name: value if is_plain(value) else _hashed(value, volatile, parts) for name, value in options.items()}
+    return {"params": params, "tools": {digest(name, HASH_LENGTH): part for name, part in tools.items()} or None}, parts
+
+
+def _hashed(part: Any, volatile: Sequence[str], parts: dict[str, Any]) -> str:
+    """Hash a part without its changing values, and note in `parts` what the hash stands for."""
+    text = canonical(without_volatile(part, volatile, []))
+    name = digest_of_canonical(UUID.sub("<uuid>", text) if _MIDDLE_OF_A_UUID.search(text) else text, HASH_LENGTH)
+    parts[name] = part
+    return name
 
 
 def is_plain(value: Any) -> bool:

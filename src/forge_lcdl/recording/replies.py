@@ -50,7 +50,8 @@ def stored(reply: Response, request: Request, redactor: Redactor) -> Json:
         saved |= _stored_http(reply.http, request)
     elif reply.tool_calls:
         saved["tool_calls"] = [asdict(call) for call in reply.tool_calls]
-    saved["usage"] = reply.usage and {name: count for name, count in asdict(reply.usage).items() if count is not None}
+    counts = {name: getattr(reply.usage, name, None) for name in Usage.__slots__}
+    saved["usage"] = reply.usage and {name: count for name, count in counts.items() if count is not None}
     saved["seconds"] = round(reply.seconds, 4)
     saved["overlap"] = round(reply.overlap, 4) or None
     saved["is_unfinished"] = reply.is_unfinished or None

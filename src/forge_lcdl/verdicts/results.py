@@ -26,7 +26,8 @@ FAULTS = ("gateway_error", "error")
 OUTCOMES = ("passed", *MISSES, *FAULTS)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+# Each row is built several times on its way to the report, and a frozen one takes nearly four times as long.
+@dataclass(slots=True, kw_only=True)
 class CaseResult:
     """One row of a report: one case, on one model, asked once.
 
