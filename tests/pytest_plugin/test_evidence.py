@@ -1,5 +1,6 @@
 """What fixtures, marks and pytest's own flags mean for a verdict and for the bill."""
 
+import concurrent.futures.thread  # noqa: F401 (pytester would forget it after one run, and later runs could not patch it)
 from pathlib import Path
 
 import pytest
@@ -165,3 +166,36 @@ def test_b(index): ask(4)
         run_tests(project, source, "--lcdl-out={suite}.json", *flags).assert_outcomes(passed=2)
         spent = [report(f"test_{name}.json")["spent"] for name in "ab"]
         assert spent == [{"calls": count, "cost_usd": pytest.approx(0.05 * count)} for count in calls]
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome"),
+    [
+        ("pool.map(fail, [1])", "error"),
+        ("pool.submit(lambda: pytest.fail('no'))", "error"),
+        ("asyncio.run(leave_a_task())", "error"),
+        ("list(pool.map(fail, [1, 2]))", "wrong_answer"),
+        ("assert pool.submit(fail, 1).exception()", "passed"),
+        ("asyncio.run(gather_errors())", "passed"),
+        ("pool.submit(lambda: app.fail())", "passed"),
+        ("pool.submit(lambda: 1 / 0)", "passed"),
+    ],
+)
+def test_a_tests_assert_counts_even_if_nothing_reads_its_future(gateway, project, body, outcome):
+    write("app.py", "def fail(): assert False")
+    source = f"""
+import app, asyncio, concurrent.futures
+
+def fail(number): assert not number
+async def fail_later(): fail(1)
+async def gather_errors(): await asyncio.gather(fail_later(), return_exceptions=True)
+async def leave_a_task(): await asyncio.wait([asyncio.create_task(fail_later())])
+
+@pytest.mark.lcdl_eval(min_pass_rate=0)
+def test_it():
+    ask()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        {body}
+"""
+    run_tests(project, source, "--live")
+    assert [row["outcome"] for row in report()["case_results"]] == [outcome]

@@ -126,7 +126,7 @@ def test_a_torn_end_costs_only_its_own_reply(gateway, damage, lost):
         ("text,label\na,b", "not a recording"),
         ('{"lcdl_recording": 3}\n', "newer forge-lcdl"),
         ('{"lcdl_recording": 1}\nnot JSON\n{}\n', "replies.jsonl:2: this line of the recording is damaged"),
-        ('{"lcdl_recording": 2}\n{"suite": "s", "at": "now"}\n', "replies.jsonl:2: .* damaged; mend or delete it"),
+        ('{"lcdl_recording": 2}\n{"suite": "s", "at": "now"}\n', "replies.jsonl:2: .* damaged; repair or delete it"),
         ('{"lcdl_recording": 2}\n\n{"shared": "\\ud83d"}\n', "replies.jsonl:3: .* damaged"),
         pytest.param('{"lcdl_recording": 2}\n' + "[" * 10**5 + "\n{}", "replies.jsonl:2: .* damaged", id="deep"),
         pytest.param("\0" * 10**5, "not a recording", id="zeros"),

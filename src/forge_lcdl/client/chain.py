@@ -14,7 +14,7 @@ from forge_lcdl._util.secrets import Redactor
 from forge_lcdl._util.threads import fulfil
 from forge_lcdl.client.replay import ReplayClient
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import APP_MODEL, Caller, Client, Mode, Request, Response
+from forge_lcdl.core.exchange import Caller, Client, Mode, Request, Response
 from forge_lcdl.env import variable
 from forge_lcdl.types import Chat, ChatResult
 
@@ -85,6 +85,4 @@ class CustomChatClient(Client):
         return self._otherwise.unasked_replies(caller, has_embedded)
 
     def prepare(self, caller: Caller) -> str:
-        if caller.is_app:
-            return APP_MODEL
-        return caller.model or variable("LLM_MODEL") or "custom"
+        return caller.model_id or variable("LLM_MODEL") or "custom"

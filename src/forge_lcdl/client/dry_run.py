@@ -9,7 +9,7 @@ from typing import NamedTuple
 from forge_lcdl._util.secrets import Redactor
 from forge_lcdl.client.replay import ReplayClient, slot_of, with_settings
 from forge_lcdl.core.config import BenchmarkRunConfig
-from forge_lcdl.core.exchange import APP_MODEL, Caller, Request, Response, Scope, failed
+from forge_lcdl.core.exchange import Caller, Request, Response, Scope, failed
 from forge_lcdl.env import read_certificator_profile
 from forge_lcdl.recording.replies import restored
 
@@ -31,10 +31,8 @@ class DryRunClient(ReplayClient):
         self._typical_costs: dict[tuple[str, str, bool], float | None] = {}
 
     def prepare(self, caller: Caller) -> str:
-        if caller.is_app:
-            return APP_MODEL
         recorded = self.recorded_models(caller.scope)
-        return caller.model or self._profile.model or (recorded[0] if len(recorded) == 1 else UNNAMED_MODEL)
+        return caller.model_id or self._profile.model or (recorded[0] if len(recorded) == 1 else UNNAMED_MODEL)
 
     def send(self, request: Request) -> Response:
         scope = request.caller.scope

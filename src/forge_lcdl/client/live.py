@@ -91,7 +91,7 @@ class LiveClient(ReplayClient):
 
     def prepare(self, caller: Caller) -> str:
         # Whether a model needs a gateway of ours is not known before an app asks for it.
-        name = APP_MODEL if caller.is_app else caller.model
+        name = caller.model_id
         if not caller.is_app and (caller.scope.uses_chat or self._settings.of(caller.scope, name or "").base_url):
             name = background_loop().run(self._connections.to_gateway(caller)).model_id
         super().prepare(caller)
@@ -152,8 +152,7 @@ class LiveClient(ReplayClient):
         try:
             caller = request.caller
             connection = await self._connections.for_request(request)
-            model_id = APP_MODEL if caller.is_app else caller.model
-            model_id = model_id or (await self._connections.to_gateway(caller)).model_id
+            model_id = caller.model_id or (await self._connections.to_gateway(caller)).model_id
             return await self._answer(self._lookup(request, model_id, connection.model_id, connection.url), connection)
         except SetupError as error:
             return as_apps_failure(error, request)

@@ -54,14 +54,14 @@ class ReplayClient(Client):
     def prepare(self, caller: Caller) -> str | None:
         self._settings.of(caller.scope, "")
         self.recording_of(caller.scope)
-        return APP_MODEL if caller.is_app else caller.model
+        return caller.model_id
 
     def recorded_models(self, scope: Scope) -> Sequence[str]:
         return self.recording_of(scope).models(scope.suite_id)
 
     def unasked_replies(self, caller: Caller, has_embedded: bool) -> str | None:
         recording = self.recording_of(caller.scope)
-        slot = slot_of(caller, APP_MODEL if caller.is_app else caller.model or "")
+        slot = slot_of(caller, caller.model_id or "")
         if recording.keys_of(slot, with_embeddings=not has_embedded) <= self._keys_used:
             return None
         cause = f"the case asked no model, though it did when {display_path(recording.path)} was recorded"
@@ -90,8 +90,8 @@ class ReplayClient(Client):
         """Return False if the caller's replies are sure to have no cost."""
         if self._settings.of(caller.scope, caller.model or "").price:
             return True
-        model_id = APP_MODEL if caller.is_app else caller.model
-        replies = [entry["reply"] for entry in self.recording_of(caller.scope).entries() if entry["model"] == model_id]
+        entries = self.recording_of(caller.scope).entries()
+        replies = [entry["reply"] for entry in entries if entry["model"] == caller.model_id]
         return not replies or any("cost_usd" in reply for reply in replies)
 
     def was_sent(self, caller: Caller) -> bool:
@@ -125,7 +125,7 @@ class ReplayClient(Client):
 
     def _replay(self, request: Request) -> Response:
         caller = request.caller
-        model_id = APP_MODEL if caller.is_app else caller.model or ""
+        model_id = caller.model_id or ""
         lookups = [self._lookup(request, model_id, asked) for asked in self._models_asked(request, model_id)]
         for lookup in lookups:
             for recording, its_lookup in self._places(lookup):

@@ -97,6 +97,11 @@ class Caller(NamedTuple):
     variant: str | None = None
     other_scopes: tuple[Scope, ...] = ()
 
+    @property
+    def model_id(self) -> str | None:
+        """Give the name under which its replies are filed, if that is known without asking a gateway."""
+        return APP_MODEL if self.is_app else self.model
+
 
 class HttpResponse(NamedTuple):
     """A gateway's response as it arrived, or one piece of it. Header names are in lower case.

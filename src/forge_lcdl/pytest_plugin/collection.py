@@ -19,6 +19,7 @@ from forge_lcdl.pytest_plugin.nodes import (
     Suite,
     SuiteFile,
     is_skipped,
+    register_marks,
     runs_users_code,
 )
 from forge_lcdl.pytest_plugin.options import EVAL_MARKER, SUITE_FILE, is_worker
@@ -130,18 +131,12 @@ class Collection:
         behind_chat = pytest.Function.from_parent(node, name="chat", callobj=lambda lcdl_chat: None).fixturenames
         has_own_chat = "lcdl_fake_chat" not in behind_chat
         plan = make_plan(suite, self._resources, is_registered=is_registered, has_own_chat=has_own_chat)
-        self._register_marks(plan.suite)
+        register_marks(self._config, plan.suite.cases)
         return CollectedSuite(plan, node.nodeid, uses_environment=ENVIRONMENT_FIXTURE in behind_chat)
 
     def add_marked(self, collected: CollectedSuite) -> None:
         self._has_suites = True
         self._suites[collected.plan.info.scope.key] = collected
-
-    def _register_marks(self, suite: BenchmarkSuite) -> None:
-        registered = {line.partition(":")[0] for line in self._config.getini("markers")}
-        used = {mark for case in suite.cases for mark in case.marks}
-        for mark in sorted(used - registered):
-            self._config.addinivalue_line("markers", f"{mark}: a mark of benchmark cases.")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

@@ -17,6 +17,7 @@ from forge_lcdl.pytest_plugin.compat import fixture_definition, fixture_info
 from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.runner.plan import Plan, Trial
 from forge_lcdl.runner.shards import Shard
+from forge_lcdl.suites.model import BenchmarkCase
 
 
 def pasteable_id(item: pytest.Item) -> str:
@@ -78,6 +79,13 @@ def is_direct_parameter(item: pytest.Function, name: str) -> bool:
     """Tell whether `parametrize` gives the value itself, and does not feed it to a fixture."""
     is_parameter = hasattr(item, "callspec") and name in item.callspec.params
     return is_parameter and fixture_module(item, name) == pytest.Function.__module__
+
+
+def register_marks(config: pytest.Config, cases: Iterable[BenchmarkCase]) -> None:
+    """Register the marks that a file gives its cases, since --strict-markers would refuse them."""
+    registered = {line.partition(":")[0].partition("(")[0] for line in config.getini("markers")}
+    for mark in sorted({mark for case in cases for mark in case.marks} - registered):
+        config.addinivalue_line("markers", f"{mark}: a mark of benchmark cases.")
 
 
 def is_skipped(item: pytest.Item) -> bool:

@@ -9,15 +9,6 @@ from forge_lcdl.core.config import OPTION_GROUPS, SUITE_FLAG, flags, given_optio
 EVAL_MARKER = "lcdl_eval"
 SUITE_FILE = re.compile(r"\.lcdl\.(ya?ml|json)$")
 SUITE_NODE = re.compile(r"(?:\.\.?[/\\])*lcdl::")  # From a subfolder, pytest prints ../lcdl::.
-_GATE_FLAGS = (
-    "--lcdl-min-pass-rate",
-    "--lcdl-confidence",
-    "--lcdl-baseline",
-    "--lcdl-baseline-ref",
-    "--lcdl-stop-early",
-    "--lcdl-choose",
-    "--lcdl-update-baseline",
-)
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -45,7 +36,7 @@ def translate_live_flag(parser: pytest.Parser, args: list[str]) -> None:
 def typed_gate_flags(config: pytest.Config) -> list[str]:
     """List the flags about a verdict that were typed, leaving out those in `addopts` or PYTEST_ADDOPTS."""
     typed = {str(word).partition("=")[0] for word in config.invocation_params.args}
-    return [flag for flag in _GATE_FLAGS if flag in typed]
+    return [flag for flag, _ in flags("lcdl-", "the verdict") if flag in typed]
 
 
 def asks_for_the_plugin(config: pytest.Config) -> bool:

@@ -87,7 +87,7 @@ def _checked_entries(path: Path, lines: Iterable[bytes], known: Container[bytes]
 
 
 def _damaged(path: Path, number: int) -> SetupError:
-    return SetupError(f"{display_path(path)}:{number}: this line of the recording is damaged; mend or delete it")
+    return SetupError(f"{display_path(path)}:{number}: this line of the recording is damaged; repair or delete it")
 
 
 def _refuse_conflict(path: Path, number: int, line: bytes) -> None:

@@ -29,7 +29,7 @@ _ONLY_A_DATE = (
 )
 _ONLY_THE_ORDER = (
     "only the order of its parts changed. If your code takes them from a set or from threads, sort them, or it will "
-    "miss again. If the order is now as you want it, record it once more"
+    "change again. If the order is now as you want it, record it once more"
 )
 
 
@@ -233,7 +233,8 @@ def _word_diff(before: str, now: str) -> str:
     """Show what was [-removed-] and {+added+}, with a few words around each change."""
     old_words, new_words = (re.findall(r"\w+\s*|\W", text) for text in (before, now))
     shown = []
-    for group in SequenceMatcher(None, old_words, new_words).get_grouped_opcodes(4):
+    groups = list(SequenceMatcher(None, old_words, new_words).get_grouped_opcodes(4))
+    for group in groups:
         text = ""
         for kind, old_start, old_end, new_start, new_end in group:
             removed, added = "".join(old_words[old_start:old_end]), "".join(new_words[new_start:new_end])
@@ -244,4 +245,7 @@ def _word_diff(before: str, now: str) -> str:
                     f"{{+{one_line(added, 80)}+}}" if added else ""
                 )
         shown.append(text)
-    return one_line(" … ".join(shown), _SHOWN) or quote(now, _SHOWN)
+    if not groups:
+        return quote(now, _SHOWN)
+    is_start_cut, is_end_cut = groups[0][0][3] > 0, groups[-1][-1][4] < len(new_words)
+    return one_line(" … ".join([""] * is_start_cut + shown + [""] * is_end_cut).strip(), _SHOWN)

@@ -28,8 +28,9 @@ _WHAT_TO_RETURN = 'return True or False, (True, "why") or {"pass": True}, or use
 
 def run_check(check: Callable[..., Any], case: BenchmarkCase, output: Any, loop: SharedLoop) -> Failure | None:
     name = f"check {getattr(check, '__name__', 'function')}"
+    errors: list[BaseException] = []
     try:
-        with thread_errors(claim=None) as errors:
+        with thread_errors(None, errors):
             returned = call_user_code(check, copy.deepcopy(output), case, loop=loop)
         if errors:
             return failure_from(errors[0], doer=f"a thread of {name}")

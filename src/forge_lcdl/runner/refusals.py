@@ -84,9 +84,8 @@ def check_renewal(info: SuiteInfo, config: BenchmarkRunConfig, *, is_whole: bool
     flag = "--lcdl-prune" if config.prune else "--lcdl-update-baseline"
     if not is_whole:
         raise SetupError(f"{info.suite_id}: {flag} needs every case, so it cannot be used with a selection")
-    if not config.update_baseline or not info.gate.baseline:
-        return
-    check_outputs([info.gate.baseline], {})
+    if config.update_baseline and info.gate.baseline:
+        check_outputs([info.gate.baseline], {})
 
 
 def check_models_are_kept(

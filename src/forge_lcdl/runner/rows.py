@@ -61,12 +61,8 @@ def make_row(
             attempt, case.input, kept_input, kept_output, redactor, decides=_judge_decides(attempt, failure)
         )
     return CaseResult(
-        case_id=trial.case.case_id,
-        task_id=trial.case.task_id,
-        contract_version=trial.case.contract_version,
+        **_whose(trial),
         model_id=model_id,
-        variant=trial.arm.variant,
-        repeat=trial.repeat,
         ok=failure is None,
         outcome=outcome,
         error=_error_line(failure, redactor) if failure else None,
@@ -75,7 +71,7 @@ def make_row(
         attempts=len(asked) if trial.arm.asks_a_model else 1,
         retries=sum(reply.retries for reply in asked),
         elapsed_seconds=round(attempt.seconds, 6),
-        source="live" if is_live else _main_source(sources),
+        source="live" if is_live else next((source for source in ("replay", "fake") if source in sources), None),
         served_model=_served_model(attempt),
         usage=_usage(answered),
         cost_usd=known_total([reply.cost_usd for reply in answered]),
@@ -132,21 +128,20 @@ def _judge_decides(attempt: Attempt, failure: Failure | None) -> bool:
 
 def bare_row(trial: Trial, model_id: str | None) -> CaseResult:
     """Make an empty row for a trial whose case is in another process, as after an xdist worker has crashed."""
-    return CaseResult(
-        case_id=trial.case.case_id,
-        task_id=trial.case.task_id,
-        contract_version=trial.case.contract_version,
-        model_id=model_id,
-        variant=trial.arm.variant,
-        repeat=trial.repeat,
-        ok=False,
-        outcome="error",
-    )
+    return CaseResult(**_whose(trial), model_id=model_id, ok=False, outcome="error")
+
+
+def _whose(trial: Trial) -> dict[str, Any]:
+    _, case_id, task_id, version = trial.case
+    of_case = {"case_id": case_id, "task_id": task_id, "contract_version": version}
+    return {**of_case, "variant": trial.arm.variant, "repeat": trial.repeat}
 
 
 def as_error(row: CaseResult, failure: Failure, redactor: Redactor) -> CaseResult:
     """Turn a row into an error, because something outside the trial ended it, such as a fixture."""
-    row = without_answer(row)
+    # The row's answer gets no credit in the figures by label, field and score either.
+    fields = row.fields and dict.fromkeys(row.fields, False)
+    row = replace(row, scores={}, fields=fields, label=row.label and {**row.label, "given": None})
     return replace(row, ok=False, outcome="error", error=_error_line(failure, redactor), failure_kind=failure.kind)
 
 
@@ -171,13 +166,6 @@ def last_text(replies: Sequence[Response], redactor: Redactor) -> str | None:
     for reply in reversed(replies):
         if reply.text is not None:
             return redactor.text(str(reply.text))
-    return None
-
-
-def _main_source(sources: set[str | None]) -> str | None:
-    for source in ("replay", "fake"):
-        if source in sources:
-            return source
     return None
 
 
@@ -245,10 +233,3 @@ def row_figures(
     if attempt.judgement or outcome != "passed":
         fields = judged_fields(fields, rubrics_in(case.expect), attempt.judgement, redactor)
     return RowFigures(scores, tags, fields, label)
-
-
-def without_answer(row: CaseResult) -> CaseResult:
-    """Take away the credit for a row's answer, since its trial turned out to be a fault."""
-    fields = row.fields and dict.fromkeys(row.fields, False)
-    label = row.label and {**row.label, "given": None}
-    return replace(row, scores={}, fields=fields, label=label)

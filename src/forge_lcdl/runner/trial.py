@@ -12,7 +12,7 @@ from forge_lcdl.core.failures import failure_of, outcome_of
 from forge_lcdl.intercept.hooks.origins import current_claim
 from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.runner.context import CaseContext, Expectations, Judgement, responses_in
-from forge_lcdl.runner.user_code import failure_from, is_skip, is_xfail, thread_errors, within_time
+from forge_lcdl.runner.user_code import failure_from, is_skip, is_xfail, thread_errors, unread_asserts, within_time
 from forge_lcdl.tasks.run import chat_failure
 from forge_lcdl.verdicts.results import FAULTS
 
@@ -121,11 +121,12 @@ def _run_once(body: Body, context: CaseContext, interceptor: "Interceptor | None
     def run() -> Ok[Any] | Err:
         if not interceptor:
             return body.run()
-        with interceptor.serving(context), thread_errors(current_claim.get()) as errors:
-            try:
-                return body.run()
-            finally:
-                in_threads.extend(errors)
+        with (
+            interceptor.serving(context),
+            thread_errors(current_claim.get(), in_threads),
+            unread_asserts(current_claim.get(), context.test_name, in_threads),
+        ):
+            return body.run()
 
     raised = None
     try:
@@ -137,7 +138,7 @@ def _run_once(body: Body, context: CaseContext, interceptor: "Interceptor | None
         result = Err(body.explain(error))
 
     if in_threads and not has_timed_out(result):
-        raised, result = None, Err(failure_from(in_threads[0], doer="a thread of the case's"))
+        raised, result = None, Err(failure_from(in_threads[0], doer="a thread or task of the case's"))
     is_left_behind = has_timed_out(result) and bool(context.clock.limit) and not raised
     if interceptor:
         interceptor.settle(context, for_good=is_left_behind)

@@ -21,7 +21,7 @@ from forge_lcdl._util.files import display_path
 from forge_lcdl._util.json import loads
 from forge_lcdl._util.threads import fulfil
 from forge_lcdl.core.failures import failure_of
-from forge_lcdl.intercept.hooks.origins import Origin, started_from
+from forge_lcdl.intercept.hooks.origins import Origin, started_from, unread_errors, work_of
 from forge_lcdl.result import Err, Failure, Ok
 from forge_lcdl.runner.context import Clock
 
@@ -124,13 +124,12 @@ _watching = threading.Lock()
 
 
 @contextmanager
-def thread_errors(claim: int | None) -> Iterator[list[BaseException]]:
-    """Collect the exceptions that end the threads which are started under a claim, or with none within the block.
+def thread_errors(claim: int | None, errors: list[BaseException]) -> Iterator[None]:
+    """Add to `errors` what ends the threads that are started under a claim, or with none within the block.
 
     Python would only print them, so an assert in such a thread could never fail its case.
     """
     earlier = set() if claim else set(threading.enumerate())
-    errors: list[BaseException] = []
     watcher = (lambda thread: started_from.get(thread, Origin()).claim == claim and thread not in earlier, errors)
     with _watching:
         if not _watchers:
@@ -138,12 +137,30 @@ def thread_errors(claim: int | None) -> Iterator[list[BaseException]]:
             threading.excepthook = _on_thread_error
         _watchers.append(watcher)
     try:
-        yield errors
+        yield
     finally:
         with _watching:
             _watchers[:] = [each for each in _watchers if each is not watcher]
             if not _watchers and threading.excepthook is _on_thread_error:
                 threading.excepthook = _outer_hook[0]
+
+
+@contextmanager
+def unread_asserts(claim: int | None, test_name: str | None, errors: list[BaseException]) -> Iterator[None]:
+    """Add to `errors` the test's own asserts that failed in a future or task which nothing has read.
+
+    An app may ignore its own on purpose. And a test that raises has failed anyway, often at the first of several.
+    """
+    work = work_of[claim] = []
+    try:
+        yield
+    finally:
+        work_of.pop(claim, None)
+    for error in filter(is_failed_assertion, unread_errors(work)):
+        modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        users = [name for name in modules if name.partition(".")[0] not in _PLUMBING]
+        if test_name and users[-1:] == [test_name.partition(":")[0]]:
+            errors.append(error)
 
 
 def _on_thread_error(details: Any) -> None:

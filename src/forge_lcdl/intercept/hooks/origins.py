@@ -33,6 +33,8 @@ class Origin(NamedTuple):
 current_claim: ContextVar[int | None] = ContextVar("lcdl_claim", default=None)
 # This holds the origin of what started a task or a thread. That of a subprocess is kept under its main thread.
 started_from: WeakKeyDictionary[object, Origin] = WeakKeyDictionary()
+# For each claim that has a list here, these are the futures and tasks that its code has started.
+work_of: dict[int | None, list[Any]] = {}
 
 
 def claim_here() -> int | None:
@@ -98,11 +100,31 @@ def _work_for(origin: tuple[Any, ...], function: Any, /, *arguments: Any, **keyw
 def _patch_executor(name: str, module: Any, wrap: Wrap) -> None:
     def noting(submit: Any) -> Any:
         def wrapper(self: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            return submit(self, partial(_work_for, tuple(origin_here()), function), *arguments, **keywords)
+            future = submit(self, partial(_work_for, tuple(origin_here()), function), *arguments, **keywords)
+            work_of.get(claim_here(), []).append(future)
+            return future
 
         return wrapper
 
     wrap(getattr(module, name), "submit", noting)
+
+
+def _patch_futures(module: Any, wrap: Wrap) -> None:
+    def noting(read: Any) -> Any:
+        def wrapper(self: Any, timeout: float | None = None) -> Any:
+            self._log_traceback = False  # This is how asyncio notes that a task's exception has been read.
+            return read(self, timeout)
+
+        return wrapper
+
+    wrap(module.Future, "result", noting)
+    wrap(module.Future, "exception", noting)
+
+
+def unread_errors(work: list[Any]) -> list[BaseException]:
+    """List the exceptions that nothing has read of these futures and tasks. If `_exception` went, we would see none."""
+    errors = [getattr(each, "_exception", None) for each in work if getattr(each, "_log_traceback", True)]
+    return [error for error in errors if error is not None]
 
 
 def _patch_multiprocessing(module: Any, wrap: Wrap) -> None:
@@ -122,6 +144,7 @@ def _patch_tasks(module: Any, wrap: Wrap) -> None:
             task = create_task(self, *arguments, **keywords)
             if claim_here():
                 started_from[task] = origin_here()
+                work_of.get(claim_here(), []).append(task)
             return task
 
         return wrapper
@@ -131,6 +154,7 @@ def _patch_tasks(module: Any, wrap: Wrap) -> None:
 
 PATCHERS: dict[str, Callable[[Any, Wrap], None]] = {
     "threading": _patch_threads,
+    "concurrent.futures._base": _patch_futures,
     "concurrent.futures.thread": partial(_patch_executor, "ThreadPoolExecutor"),
     "concurrent.futures.process": partial(_patch_executor, "ProcessPoolExecutor"),
     "multiprocessing.pool": _patch_multiprocessing,

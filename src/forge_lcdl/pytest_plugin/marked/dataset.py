@@ -17,7 +17,7 @@ from forge_lcdl._util.schema import Schema
 from forge_lcdl._util.text import listing, quote, suggestion
 from forge_lcdl.pytest_plugin.compat import argument_names, fixture_definition
 from forge_lcdl.pytest_plugin.marked.parameters import ROW_PARAMETER
-from forge_lcdl.pytest_plugin.nodes import fixture_module
+from forge_lcdl.pytest_plugin.nodes import fixture_module, register_marks
 from forge_lcdl.reports.rerun import node_name
 from forge_lcdl.suites.datasets.arguments import read_arguments, schema_of
 from forge_lcdl.suites.datasets.dataset import layout_of
@@ -63,9 +63,7 @@ def with_rows(suite: BenchmarkSuite, test: pytest.Function, where: str) -> tuple
 
 def parametrize_rows(metafunc: pytest.Metafunc, rows: Sequence[BenchmarkCase]) -> None:
     """Add a parameter set for each row. The row itself rides along as a parameter that the test does not see."""
-    registered = {line.partition(":")[0].partition("(")[0] for line in metafunc.config.getini("markers")}
-    for mark in sorted({mark for row in rows for mark in row.marks} - registered):
-        metafunc.config.addinivalue_line("markers", f"{mark}: a mark of benchmark cases.")
+    register_marks(metafunc.config, rows)
     sets = [
         pytest.param(
             *row.input.values(),
