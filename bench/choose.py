@@ -1,4 +1,4 @@
-"""Simulates --lcdl-choose, and stopping early against a baseline, for the tables in docs/VERDICTS.md."""
+"""Simulates --lcdl-choose, and stopping early against a baseline, for the tables in docs/STATISTICS.md."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""Simulates --lcdl-stop-early, for the table in docs/VERDICTS.md."""
+"""Simulates --lcdl-stop-early, for the table in docs/STATISTICS.md."""
 
 import random
 from functools import cache

@@ -10,20 +10,56 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
+from forge_lcdl.core.failures import _KINDS
 
 from support import KEY, ROOT, Http, answer, published_schema, report, write
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
+PROVIDERS_URL = re.compile(r"https://(api.openai.com|llm.shop.example)/v1")
 # These set up an environment or take minutes: check_install.py and .ci/run are their tests.
 SET_UP = ("make ", "pip ", "python3 -m venv", ". .venv", "export ")
 # What SmolLM2-1.7B answered the tutorial's app, and why each reply ended.
 TUTORIAL_REPLIES = json.loads((ROOT / "tests/tutorial_replies.json").read_text())
+
+
+def returns_desk(call):
+    """Play a customer, and an agent that refunds any order."""
+    first, last = call.body["messages"][0]["content"], call.body["messages"][-1]
+    number = (re.findall(r"1041|2077", json.dumps(call.body["messages"])) or [None])[0]
+    if call.body["model"] == "gpt-4.1":
+        return answer({"Hello. How can I help?": "Refund me.", "Which order?": number}.get(last["content"], "DONE"))
+    if not call.body.get("tools"):
+        return answer("Yes" if first.startswith("Is this about") else "No")
+    if not number or "refunded" in last["content"]:
+        return answer("It is refunded." if number else "Which order?", role="assistant")
+    function = {"name": "refund" if last["role"] == "tool" else "find_order", "arguments": f'{{"number": {number}}}'}
+    return answer(None, role="assistant", tool_calls=[{"id": "c", "type": "function", "function": function}])
+
+
+def handbook(call, makes_up="nothing"):
+    """Play an embedder, a judge, and a model that repeats its passage unless it is asked about `makes_up`."""
+    if "input" in call.body:
+        words = ("holiday", "expenses", "office")
+        vectors = [[float(word in text.lower()) for word in words] for text in call.body["input"]]
+        return Http(200, {"data": [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]})
+    prompt = call.body["messages"][-1]["content"]
+    if call.body["model"] == "gpt-4.1":
+        return answer({"reason": "It is made up.", "pass": "midnight" not in prompt})
+    return answer("At midnight." if makes_up in prompt else call.body["messages"][0]["content"])
+
+
+def echo(call):
+    return answer(call.body["messages"][-1]["content"])
+
+
+MODELS = {"agents.md": returns_desk, "rag.md": handbook, "dates-and-ids.md": echo}
 
 
 @pytest.fixture
@@ -35,7 +71,6 @@ def reader(gateway, provider, openai_imported):
     for case in get_suite("cheap_model_baseline").cases:
         first_input = next(iter(case.input.values()))
         known[first_input] = case.fake
-    known["It rains."] = {"yes": True}
 
     def respond(call):
         messages = call.body["messages"]
@@ -53,14 +88,14 @@ def reader(gateway, provider, openai_imported):
 def shell(project, reset_registries):
     """Run a command line, check its exit status, and give what it printed. pytest runs in this process, for speed."""
 
-    def shell(line):
+    def shell(line, is_an_apps=False):
         program, *arguments = shlex.split(line, comments=True)
         if program == "git":
             subprocess.run(["git", "init", "-q", "-b", "main"], check=True)
             subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments], check=True)
             return ""
         # An app's own provider is left alone if it is in the same process as the tests.
-        if program == "pytest" and "LLM_BASE_URL" in os.environ:
+        if program == "pytest" and not is_an_apps:
             reset_registries()
             done = project.runpytest(*arguments)
         else:
@@ -87,20 +122,20 @@ def without_times(text):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_a_page_works_from_top_to_bottom(reader, gateway, provider, shell, monkeypatch, page):
-    if page.name in ("README.md", "TUTORIAL.md"):
-        # Both test the tutorial's app, on the model that it asks for.
+    gateway.respond = MODELS.get(page.name, gateway.respond)
+    is_an_apps = page.name in ("README.md", "TUTORIAL.md", "agents.md", "rag.md", "providers.md")
+    if is_an_apps:
+        # These apps have their own URL and key, and need no variable of ours but for a helper.
+        monkeypatch.setenv("OPENAI_BASE_URL", gateway.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
         monkeypatch.delenv("LLM_MODEL")
+        if page.name != "agents.md":
+            monkeypatch.delenv("LLM_BASE_URL")
+    if page.name == "README.md":
         _, name, app = BLOCK.search((ROOT / "docs/TUTORIAL.md").read_text()).groups()
         write(name, app)
     printed = ""
-    for language, name, text in BLOCK.findall(page.read_text()):
-        if (page.name, name) in (("README.md", "pytest.ini"), ("README.md", "tickets.csv")):
-            # The README's app needs no variable of ours, and its suite file does.
-            monkeypatch.setenv("OPENAI_BASE_URL", gateway.url)
-            monkeypatch.setenv("OPENAI_API_KEY", KEY)
-            monkeypatch.setenv("LLM_BASE_URL", gateway.url)
-            if name == "pytest.ini":
-                monkeypatch.delenv("LLM_BASE_URL")
+    for language, name, text in BLOCK.findall(PROVIDERS_URL.sub(gateway.url, page.read_text())):
         if language == "diff":
             apply_diff(name, text)
         elif name:
@@ -109,7 +144,7 @@ def test_a_page_works_from_top_to_bottom(reader, gateway, provider, shell, monke
             shell(f"python {write('snippet.py', text)}")
         elif language == "sh":
             for line in text.splitlines():
-                printed = "" if line.startswith(SET_UP) else shell(line)
+                printed = "" if line.startswith(SET_UP) else shell(line, is_an_apps)
         else:
             assert language == "text"
             for line in text.splitlines():
@@ -137,22 +172,7 @@ def record_and_replay(project, gateway, monkeypatch, example):
 
 
 def test_the_agent_example_shows_the_step_that_refunded_an_old_order(project, gateway, monkeypatch):
-    def respond(call):
-        first, last = call.body["messages"][0]["content"], call.body["messages"][-1]
-        number = (re.findall(r"1041|2077", json.dumps(call.body["messages"])) or [None])[0]
-        if call.body["model"] == "gpt-4.1":
-            return answer({"Hello. How can I help?": "Refund me.", "Which order?": number}.get(last["content"], "DONE"))
-        if not call.body.get("tools"):
-            return answer("Yes" if first.startswith("Is this about") else "No")
-        if not number or "refunded" in last["content"]:
-            return answer("It is refunded." if number else "Which order?", role="assistant")
-        function = {
-            "name": "refund" if last["role"] == "tool" else "find_order",
-            "arguments": f'{{"number": {number}}}',
-        }
-        return answer(None, role="assistant", tool_calls=[{"id": "c", "type": "function", "function": function}])
-
-    gateway.respond = respond
+    gateway.respond = returns_desk
     result, rows = record_and_replay(project, gateway, monkeypatch, "agent")
     assert [row["outcome"] for row in rows] == ["passed", "wrong_answer"]
     lines = [
@@ -164,19 +184,7 @@ def test_the_agent_example_shows_the_step_that_refunded_an_old_order(project, ga
 
 
 def test_the_rag_example_is_judged(project, gateway, monkeypatch):
-    def respond(call):
-        if "input" in call.body:
-            vectors = [
-                [float(word in text.lower()) for word in ("holiday", "expenses", "office")]
-                for text in call.body["input"]
-            ]
-            return Http(200, {"data": [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]})
-        prompt = call.body["messages"][-1]["content"]
-        if call.body["model"] == "gpt-4.1":
-            return answer({"reason": "It is made up.", "pass": "midnight" not in prompt})
-        return answer("At midnight." if "office" in prompt else call.body["messages"][0]["content"])
-
-    gateway.respond = respond
+    gateway.respond = partial(handbook, makes_up="office")
     _, rows = record_and_replay(project, gateway, monkeypatch, "rag")
     assert [row["outcome"] for row in rows] == ["passed", "passed", "wrong_answer"]
 
@@ -234,15 +242,19 @@ def flags_in_help(project):
     return flags
 
 
-def test_the_reference_names_every_flag_and_key(project):
-    schema = published_schema("report")["properties"]
-    keys = [*schema, *schema["summary"]["items"]["properties"], *schema["case_results"]["items"]["properties"]]
-    keys += schema["summary"]["items"]["properties"]["baseline"]["properties"]
-    keys += schema["case_results"]["items"]["properties"]["usage"]["properties"]
-    text = (ROOT / "docs/REFERENCE.md").read_text()
-    names = [*keys, *flags_in_help(project)]
-    missing = [name for name in names if f"`{name}" not in text]
-    assert missing == []
+def test_the_reference_names_every_flag(project):
+    text = (ROOT / "docs/reference/commands.md").read_text()
+    assert [flag for flag in flags_in_help(project) if f"`{flag}" not in text] == []
+
+
+def test_the_reports_schema_describes_every_key_and_kind_of_failure():
+    keys = published_schema("report")["properties"]
+    entry, row = (keys[name]["items"]["properties"] for name in ("summary", "case_results"))
+    for properties in (keys, entry, entry["baseline"]["properties"], row):
+        assert [key for key, about in properties.items() if "description" not in about] == []
+    # The other kinds are those of a command's output, or of a trial that gets no row.
+    of_no_row = {"syntax_error", "import_error", "test_failed", "lint_failed", "stopped"}
+    assert _KINDS.keys() - set(re.findall(r"\w+", row["failure_kind"]["description"])) == of_no_row
 
 
 def test_help_shows_each_flag_once(project):
@@ -272,6 +284,6 @@ def test_an_editor_can_describe_every_key(name):
     "module", ["", ".benchmarks", ".coding", ".context", ".contracts_api", ".env", ".repair", ".types"]
 )
 def test_the_api_page_names_every_public_name(module):
-    text = (ROOT / "docs/API.md").read_text()
+    text = (ROOT / "docs/reference/python-api.md").read_text() + (ROOT / "docs/BENCHMARKS.md").read_text()
     names = importlib.import_module(f"forge_lcdl{module}").__all__
     assert [name for name in names if f"`{name}" not in text] == []

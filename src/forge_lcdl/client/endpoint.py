@@ -13,7 +13,7 @@ from forge_lcdl._version import __version__
 from forge_lcdl.core.settings import ModelSettings
 from forge_lcdl.env import LlmEnvProfile, variable
 
-_SEE_DOCS = "forge-lcdl's docs/BENCHMARKS.md has more."
+_SEE_DOCS = "forge-lcdl's docs/reference/live-runs.md has more, and docs/BENCHMARKS.md a first run to try."
 _EXAMPLE_URL = "https://api.openai.com/v1"
 
 
