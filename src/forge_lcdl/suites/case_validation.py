@@ -63,31 +63,22 @@ def case_problems(suite: BenchmarkSuite) -> Iterator[tuple[int, Problem]]:
 
 def id_and_setting_problems(case: BenchmarkCase, first_with_id: dict[str, BenchmarkCase]) -> Iterator[Problem]:
     """Yield the mistakes that do not depend on a task, and note the case's id in `first_with_id`."""
-    return chain(_id_problems(case, first_with_id), _setting_problems(case))
-
-
-def _id_problems(case: BenchmarkCase, first_with_id: dict[str, BenchmarkCase]) -> Iterator[Problem]:
     if isinstance(case.case_id, str):
         first = first_with_id.get(case.case_id)
         if first is None:
             first_with_id[case.case_id] = case
-        elif first.location:
-            yield Problem(("id",), f"{quote(case.case_id)} is repeated (first at {first.location})")
         else:
-            yield Problem(("id",), f"{quote(case.case_id)} is repeated")
+            place = f" (first at {first.location})" if first.location else ""
+            yield Problem(("id",), f"{quote(case.case_id)} is repeated{place}")
     if not isinstance(case.case_id, str) or not case.case_id.strip():
         yield Problem(("id",), f"must be text, not {quote(case.case_id)}")
-
-
-def _setting_problems(case: BenchmarkCase) -> Iterator[Problem]:
     if case.case_mode not in ("task", "dogfood"):
         yield Problem(("case_mode",), f'must be "task" or "dogfood", not {quote(case.case_mode)}')
     if case.timeout is not None and not (is_number(case.timeout) and case.timeout > 0):
         yield Problem(("timeout",), f"must be a number of seconds above 0, not {quote(case.timeout)}")
-    if case.check is not None and not callable(case.check):
-        yield Problem(("check",), f"must be a function, not {quote(case.check)}")
-    if case.score is not None and not callable(case.score):
-        yield Problem(("score",), f"must be a function, not {quote(case.score)}")
+    for key, function in (("check", case.check), ("score", case.score)):
+        if function is not None and not callable(function):
+            yield Problem((key,), f"must be a function, not {quote(function)}")
     if case.expect_calls is not None:
         yield from _expected_call_problems(case.expect_calls)
     yield from _fake_call_problems(case.fake)
@@ -212,28 +203,27 @@ def _ruled_out(expected: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
             yield from _member_problems(key, value, shape, path)
 
 
-def _misplaced_matchers(expected: Any, shape: Shape, path: KeyPath = ()) -> Iterator[Problem]:
+def _misplaced_matchers(expected: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
     """Yield each matcher that stands where no value has a type that it matches. `expected` must be well formed."""
-    if is_matcher(expected):
-        for name, argument in expected.items():
-            yield from _misplacements(name, argument, shape, path)
-    else:
-        for key, value in parts_of(expected):
-            yield from _misplaced_matchers(value, shape.at((key,)), (*path, key))
+    for key, part in parts_of(expected):
+        if not is_matcher(expected):
+            yield from _misplaced_matchers(part, shape.at((key,)), (*path, key))
+        elif not any(_allows(shape, kind) for kind in MATCHERS[key].value_types):
+            yield Problem(path, f"{key} never matches {type_words(shape.types)}")
+        elif key == "$contains" and shape.types == {"string"} and sought_text(part) is None:
+            yield Problem(path, f"$contains takes text here, not {quote(part)}")
+        else:
+            for operand, its_shape in _operands(key, part, shape):
+                yield from _misplaced_matchers(operand, its_shape, path)
 
 
-def _misplacements(name: str, argument: Any, shape: Shape, path: KeyPath) -> Iterator[Problem]:
-    if not any(_allows(shape, kind) for kind in MATCHERS[name].value_types):
-        yield Problem(path, f"{name} never matches {type_words(shape.types)}")
-    elif name == "$one_of":
-        for option in argument:
-            yield from _misplaced_matchers(option, shape, path)
-    elif name in ("$unordered", "$not"):
-        yield from _misplaced_matchers(argument, shape, path)
-    elif name == "$contains" and shape.types == {"array"}:
-        yield from _misplaced_matchers(argument, shape.at((0,)), path)
-    elif name == "$contains" and shape.types == {"string"} and sought_text(argument) is None:
-        yield Problem(path, f"$contains takes text here, not {quote(argument)}")
+def _operands(name: str, argument: Any, shape: Shape) -> list[tuple[Any, Shape]]:
+    """List the expectations inside a matcher, each with the shape of what it is compared with."""
+    if name == "$one_of":
+        return [(option, shape) for option in argument]
+    if name == "$contains":
+        return [(argument, shape.at((0,)) if shape.types == {"array"} else ANY_SHAPE)]
+    return [(argument, shape)] if name in ("$unordered", "$not") else []
 
 
 def _allows(shape: Shape, kind: str) -> bool:
@@ -267,20 +257,15 @@ def _matcher_problems(matcher: dict[str, Any], shape: Shape, path: KeyPath) -> I
                 yield Problem(path, f"$regex {quote(argument)} is not valid: {error}")
         elif name == "$tolerance" and ("$approx" not in matcher or argument < 0):
             yield Problem(path, "$tolerance goes with $approx, and must not be negative")
-        elif name == "$one_of":
-            if not argument:
-                yield Problem(path, "$one_of must not be empty")
-            for option in argument:
-                yield from _ruled_out(option, shape, path)
+        elif name == "$one_of" and not argument:
+            yield Problem(path, "$one_of must not be empty")
         elif name == "$max_length" and argument < 0:
             yield Problem(path, "$max_length must not be negative")
         elif name == "$judge" and not argument.strip():
             yield Problem(path, "$judge takes a rubric, which says what a good output is like")
-        elif name in ("$unordered", "$not"):
-            yield from _ruled_out(argument, shape, path)
-        elif name == "$contains":
-            items = shape.at((0,)) if shape.types == {"array"} else ANY_SHAPE
-            yield from _ruled_out(argument, items, path)
+        else:
+            for operand, its_shape in _operands(name, argument, shape):
+                yield from _ruled_out(operand, its_shape, path)
 
 
 def _expected_call_problems(expected: Any) -> Iterator[Problem]:
@@ -307,13 +292,9 @@ def _expected_call_problems(expected: Any) -> Iterator[Problem]:
 
 def _fake_call_problems(fake: Any) -> Iterator[Problem]:
     """Yield the mistakes in each `$calls` reply of a case's `fake`."""
+    replies: list[tuple[KeyPath, Any]] = [(("fake",), fake)]
     if isinstance(fake, list | tuple):
-        for index, reply in enumerate(fake):
-            yield from _reply_problems(reply, ("fake", index))
-    else:
-        yield from _reply_problems(fake, ("fake",))
-
-
-def _reply_problems(reply: Any, path: KeyPath) -> Iterator[Problem]:
-    if isinstance(reply, Mapping) and "$calls" in reply:
-        yield from problems_under(path, problems(_FAKE, dict(reply)))
+        replies = [(("fake", index), reply) for index, reply in enumerate(fake)]
+    for path, reply in replies:
+        if isinstance(reply, Mapping) and "$calls" in reply:
+            yield from problems_under(path, problems(_FAKE, dict(reply)))

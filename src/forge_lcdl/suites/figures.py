@@ -19,9 +19,7 @@ def answer_figures(
     task_id: str, expected: Any, output: Any, *, is_valid: bool, mask: Callable[[str], str] = str
 ) -> tuple[dict[str, bool], Label | None]:
     """Compute a row's `fields` and `label`. `mask` hides secrets, and sees each text before it is shortened."""
-    if expected is None or expected == {}:
-        return {}, None
-    return _figures(task_id, expected, output, is_valid, mask)
+    return stated_figures(task_id, [] if expected is None else [(expected, output)], is_valid=is_valid, mask=mask)
 
 
 def stated_figures(
@@ -36,25 +34,15 @@ def stated_figures(
     for expected, output in pairs:
         if expected == {}:
             continue
-        its_fields, label = _figures(task_id, expected, output, is_valid, mask)
-        for name, is_right in its_fields.items():
+        leaves = _leaves(expected, output if is_valid else MISSING)
+        label = None
+        for path, wanted, got in leaves:
+            name = mask(path_text(path))
+            is_right = got is not MISSING and matches(wanted, got)
+            # A name may also repeat within a pair, since the key "a.b" has the same name as "b" inside "a".
             fields[name] = is_right and fields.get(name, True)
-    return fields, label
-
-
-def _figures(
-    task_id: str, expected: Any, output: Any, is_valid: bool, mask: Callable[[str], str]
-) -> tuple[dict[str, bool], Label | None]:
-    leaves = _leaves(expected, output if is_valid else MISSING)
-    fields: dict[str, bool] = {}
-    label = None
-    for path, wanted, got in leaves:
-        name = mask(path_text(path))
-        is_right = got is not MISSING and matches(wanted, got)
-        # The key "a.b" has the same name as "b" inside "a".
-        fields[name] = is_right and fields.get(name, True)
-        if len(leaves) == 1 or path == (_LABEL_FIELDS.get(task_id),):
-            label = _label(name, wanted, got, is_right, mask)
+            if len(leaves) == 1 or path == (_LABEL_FIELDS.get(task_id),):
+                label = _label(name, wanted, got, is_right, mask)
     return fields, label
 
 
@@ -77,9 +65,7 @@ def _leaves(expected: Any, got: Any, path: KeyPath = ()) -> list[tuple[KeyPath, 
         return [(path, expected, got)]
     leaves = []
     for key, wanted in expected.items():
-        member = MISSING
-        if isinstance(got, dict):
-            member = member_of(got, key)
+        member = member_of(got, key) if isinstance(got, dict) else MISSING
         leaves += _leaves(wanted, member, (*path, key))
     return leaves
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import StrPath
-from forge_lcdl._util.json import digest, is_number
+from forge_lcdl._util.json import KeyPath, digest, is_number
 from forge_lcdl._util.text import quote
 from forge_lcdl.suites.documents import Document
 from forge_lcdl.tasks.catalog import find_task
@@ -118,10 +118,8 @@ class Locator:
     document: Document | None = None
     # This many cases are written in the suite itself. The dataset's rows come after them.
     written_cases: int = 0
-    # Under "input" and "expect", this maps each field to its column.
-    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    # This maps each key that one cell holds whole, such as "expect_calls", to its column.
-    key_columns: Mapping[str, str] = field(default_factory=dict)
+    # This maps a place in a case, such as ("input", "text") or ("expect_calls",), to the column that fills it.
+    columns: Mapping[KeyPath, str] = field(default_factory=dict)
 
     def where(self, *path: str | int) -> str:
         """Return the file and line of the value at this path, or the suite's id if it has no file."""

@@ -93,32 +93,28 @@ def check_cases(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
         mistakes.add(where, cause)
 
 
-def setting_problems(settings: Mapping[str, Any]) -> list[Problem]:
-    """List the mistakes in settings that come without cases or a target, as those of a pytest marker do.
+def setting_problems(settings: Mapping[str, Any], *, may_name_classes: bool = False) -> list[Problem]:
+    """List the mistakes in the settings of a suite or a pytest marker. Each problem's path starts with its key.
 
-    Each problem's path starts with its key. `raises` must hold classes here, since nothing is imported.
+    A marker's `raises` must hold classes, since nothing is imported for it.
     """
     found: list[Problem] = []
     for key, value in sorted(_as_in_a_file(settings).items()):
-        if key == "raises":
-            found.extend(_raises_problems(value, may_be_names=False))
-        else:
-            found.extend(_key_problems(key, value))
+        found += (
+            _raises_problems(value, may_be_names=may_name_classes) if key == "raises" else _key_problems(key, value)
+        )
     return found
 
 
 def _check_settings(suite: BenchmarkSuite, mistakes: Mistakes) -> None:
     locator = suite._locator or Locator(suite.suite_id)
-    can_build_cases = True
-    for key, value in sorted(_settings(suite).items()):
-        for problem in _key_problems(key, value):
-            mistakes.add(locator.where(*problem.path), str(problem))
-            if key not in _KEYS_NOT_NEEDED_BY_CASES:
-                can_build_cases = False
+    found = setting_problems(_settings(suite), may_name_classes=True)
+    for problem in found:
+        mistakes.add(locator.where(*problem.path), str(problem))
     for key in _TARGET_KEYS:
         if suite.target is None and getattr(suite, key):
             mistakes.add(locator.where(key), f"{key}: only a suite with a `target` can have this")
-    if not can_build_cases:
+    if any(problem.path[0] not in _KEYS_NOT_NEEDED_BY_CASES for problem in found):
         mistakes.raise_if_any()
     if _breaks_task_or_target_rule(suite):
         raise SetupError(f"{locator.where()}: {TASK_OR_TARGET}")
@@ -132,9 +128,13 @@ def _breaks_task_or_target_rule(suite: BenchmarkSuite) -> bool:
 
 
 def _key_problems(key: str, value: Any) -> list[Problem]:
-    if key == "raises":
-        return list(_raises_problems(value, may_be_names=True))
-    found = list(_schema_problems(key, value))
+    found = []
+    for problem in problems(shipped_schema("suite"), {key: value}):
+        cause = problem.cause
+        if problem.kind == "propertyNames" and "params" in problem.path[-1:]:
+            cause = "the run sets model, messages, stream and timeout; use `models` for models"
+        # A value that is not JSON data at all is reported without a path.
+        found.append(problem._replace(path=problem.path or (key,), cause=cause))
     if key == "volatile" and not found:
         return list(regex_problems("volatile", value))
     return found
@@ -155,83 +155,51 @@ def _raises_problems(given: Any, *, may_be_names: bool) -> Iterator[Problem]:
             yield Problem(path, f"must be an exception class, not {quote(item, 60)}")
 
 
-def _schema_problems(key: str, value: Any) -> Iterator[Problem]:
-    for problem in problems(shipped_schema("suite"), {key: value}):
-        if problem.kind == "propertyNames" and "params" in problem.path[-1:]:
-            problem = problem._replace(
-                cause="the run sets model, messages, stream and timeout; use `models` for models"
-            )
-        # A value that is not JSON data at all is reported without a path.
-        yield problem._replace(path=problem.path or (key,))
-
-
 def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
-    """Write the suite as a file would hold it, so that one schema checks both.
-
-    Values that exist only in Python, such as functions and a TaskSpec, are left out.
-    """
+    """Collect the settings that the suite gives, under the keys of a suite file."""
     known = shipped_schema("suite")["properties"]
     settings: dict[str, Any] = {"id": suite.suite_id}
     for field in fields(suite):
         value = getattr(suite, field.name)
         if field.name in known and value is not field.default:
             settings[field.name] = value
-    if isinstance(suite.task, TaskSpec):
-        del settings["task"]
     if isinstance(suite.input, Mapping):
         # The shared input is checked later, together with each case's own.
         del settings["input"]
-    if isinstance(suite.variants, Mapping):
-        settings["variants"] = {name: _without_spec(overrides) for name, overrides in suite.variants.items()}
-    settings["cases"] = [_case_settings(case) for case in suite.cases]
-    return _as_in_a_file(settings)
+    # `case_problems` checks a BenchmarkCase.
+    settings["cases"] = [
+        {} if isinstance(case, BenchmarkCase) else _as_json_data(case, _FUNCTION_KEYS) for case in suite.cases
+    ]
+    return settings
 
 
-def _without_spec(overrides: Any) -> Any:
-    if isinstance(overrides, Mapping):
-        return {key: value for key, value in overrides.items() if not isinstance(value, TaskSpec)}
-    return overrides
-
-
-def _as_in_a_file(given: Mapping[str, Any]) -> dict[str, Any]:
-    settings = dict(given)
-    for key in ("models", "recording", "variants"):
-        if not settings.get(key):
-            settings.pop(key, None)
+def _as_in_a_file(given: Mapping[str, Any]) -> Any:
+    """Write settings as a file would hold them, so that one schema checks both."""
+    settings = {key: value for key, value in given.items() if key not in ("models", "recording", "variants") or value}
     gate = settings.get("gate")
     if isinstance(gate, Mapping):
         settings["gate"] = with_text_names(gate)
         if "baseline" in gate:
             settings["gate"]["baseline"] = str(gate["baseline"])
-    return _without_functions(settings)
+    return _as_json_data(settings, _FUNCTION_KEYS)
 
 
-def _case_settings(case: object) -> Any:
-    if isinstance(case, BenchmarkCase):
-        # `case_problems` checks a BenchmarkCase.
-        return {}
-    if isinstance(case, Mapping):
-        return _without_functions(case)
-    return case
+def _as_json_data(value: Any, function_keys: Collection[str] = ()) -> Any:
+    """Convert paths to text, any mapping to a dict, and a pydantic model to an empty schema.
 
-
-def _without_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {}
-    for key, value in settings.items():
-        if not (key in _FUNCTION_KEYS and callable(value)):
-            kept[key] = _as_json_data(value)
-    return kept
-
-
-def _as_json_data(value: Any) -> Any:
-    """Convert paths to text, any mapping to a dict, and a pydantic model to an empty schema."""
+    What exists only in Python is left out: a TaskSpec as a `task`, and a function under one of `function_keys`.
+    """
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if is_model(value):
         return {}
-    if isinstance(value, Mapping):
-        return {key: _as_json_data(item) for key, item in value.items()}
-    return value
+    if not isinstance(value, Mapping):
+        return value
+    return {
+        key: _as_json_data(item)
+        for key, item in value.items()
+        if not (key in function_keys and callable(item)) and not (key == "task" and isinstance(item, TaskSpec))
+    }
 
 
 def _report_no_cases(suite: BenchmarkSuite, locator: Locator, mistakes: Mistakes) -> None:
@@ -252,37 +220,21 @@ def _locate(suite: BenchmarkSuite, locator: Locator, position: int, problem: Pro
     is_row = position >= locator.written_cases
     if not is_row and not locator.document:
         return case.location or f"{locator.where()}, case {case.case_id}", str(problem)
-    if _is_in_shared_input(suite, case, problem):
-        return locator.where(*problem.path), str(problem)
+    path = problem.path
+    if len(path) >= 2 and path[0] == "input" and path[1] in suite.input and path[1] not in case.input:
+        return locator.where(*path), str(problem)
     if not is_row:
-        return locator.where("cases", position, *problem.path), str(problem)
-    return _locate_in_row(locator, str(case.location), problem)
-
-
-def _is_in_shared_input(suite: BenchmarkSuite, case: BenchmarkCase, problem: Problem) -> bool:
-    if len(problem.path) < 2 or problem.path[0] != "input":
-        return False
-    field = problem.path[1]
-    return field in suite.input and field not in case.input
-
-
-def _locate_in_row(locator: Locator, row: str, problem: Problem) -> tuple[str, str]:
-    if problem.path == ("input",):
+        return locator.where("cases", position, *path), str(problem)
+    if path == ("input",):
         # If one row's input lacks a field then every row's does, so point at `dataset.input`.
         return locator.where("dataset", "input"), str(problem)
-    if problem.path and problem.path[0] in locator.key_columns:
-        whole_column = locator.key_columns[str(problem.path[0])]
-        return row, f"column {quote(whole_column)}: {Problem(problem.path[1:], problem.cause)}"
-    column = None
-    if len(problem.path) >= 2:
-        part, field = problem.path[:2]
-        column = locator.columns.get(str(part), {}).get(str(field))
-    if not column:
-        return row, str(problem)
-    if problem.kind == "unknown_field":
-        return locator.where("dataset", *problem.path), problem.cause
-    in_cell = Problem(problem.path[2:], problem.cause)
-    return row, f"column {quote(column)}: {in_cell}"
+    # A cell holds either a whole key of the case, or one field of that key.
+    depth = 1 if path[:1] in locator.columns else 2
+    if path[:depth] not in locator.columns:
+        return str(case.location), str(problem)
+    if depth == 2 and problem.kind == "unknown_field":
+        return locator.where("dataset", *path), problem.cause
+    return str(case.location), f"column {quote(locator.columns[path[:depth]])}: {Problem(path[depth:], problem.cause)}"
 
 
 # This holds the names that the cases have, under "labels", "fields" and "slices". Under "probe_tags" are the tags that
@@ -329,13 +281,8 @@ def names_for_gate(suite: BenchmarkSuite, *, is_marked_test: bool) -> Names:
     if kinds - {"slices"} and not is_marked_test:
         names.update(_expected_names(suite))
     if "slices" in kinds:
-        tags: set[str] = set()
-        probe_tags: set[str] = set()
-        for case in suite.cases:
-            if case.case_mode == "dogfood":
-                probe_tags.update(tags_of(case))
-            else:
-                tags.update(tags_of(case))
+        tags = {tag for case in suite.cases if case.case_mode != "dogfood" for tag in tags_of(case)}
+        probe_tags = {tag for case in suite.cases if case.case_mode == "dogfood" for tag in tags_of(case)}
         names["slices"] = tags | probe_tags
         if probe_tags:
             kinds.add("probe_tags")

@@ -16,7 +16,7 @@ from forge_lcdl._util.schema import Schema, Shape
 from forge_lcdl._util.text import quote
 from forge_lcdl.suites.case_validation import id_and_setting_problems
 from forge_lcdl.suites.datasets.cells import CellError, is_empty, offered
-from forge_lcdl.suites.datasets.dataset import Dataset
+from forge_lcdl.suites.datasets.dataset import Column, Dataset
 from forge_lcdl.suites.datasets.expected import iso_date
 from forge_lcdl.suites.model import BenchmarkCase, id_from_input
 
@@ -94,21 +94,21 @@ class _ArgumentDataset(Dataset):
     def _is_optional(self, field: str) -> bool:
         return "null" in self._shapes[field].types
 
-    def _input_cell(self, field: str, column: str, has_input: bool, cell: Any) -> Any:
+    def _input_cell(self, field: str, column: Column, has_input: bool, cell: Any) -> Any:
         shape = self._shapes[field]
         if not has_input:
             raise CellError("the cell is empty, and the row gives the test nothing else")
-        if is_empty(cell) and not self._separators["input"][field]:
+        if is_empty(cell) and not column.separator:
             return self._empty(field, cell)
         if not shape.types:
             is_text = isinstance(cell, str) or not self._table.has_types
-            return self._input_value(field, column, cell, _TEXT if is_text else shape)
-        value = self._input_value(field, column, cell, shape)
+            return self._input_value(column, cell, _TEXT if is_text else shape)
+        value = self._input_value(column, cell, shape)
         if isinstance(value, list):
             value = [offered(item, shape.at((0,))) if isinstance(item, str) else item for item in value]
         for problem in problems(self._schemas[field], value, in_branches=True):
             raise CellError(str(problem))
-        return self._typed(value, shape, column)
+        return self._typed(value, shape, column.name)
 
     def _empty(self, field: str, cell: Any) -> str | None:
         if not self._shapes[field].types:

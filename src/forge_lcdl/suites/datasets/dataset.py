@@ -1,27 +1,18 @@
 """Turn each row of a suite's `dataset` into a case, with its input, its expectation and its slices."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_lcdl._util.errors import Mistakes
-from forge_lcdl._util.json import loads
+from forge_lcdl._util.json import KeyPath, loads
 from forge_lcdl._util.schema import Shape
 from forge_lcdl._util.text import composed, quote, suggestion
-from forge_lcdl.suites.datasets.cells import (
-    CellError,
-    as_json,
-    as_text,
-    is_empty,
-    is_numeric,
-    loose,
-    number_readings,
-    read_cell,
-    split,
-)
+from forge_lcdl.suites.datasets import cells
+from forge_lcdl.suites.datasets.cells import CellError, as_json, as_text, is_empty
 from forge_lcdl.suites.datasets.expected import Expected, ExpectedColumn, has_day_first
 from forge_lcdl.suites.datasets.tables import Layout, Table
 from forge_lcdl.tasks.spec import Task
@@ -38,30 +29,39 @@ _MIN_ROWS_TO_REFUSE_SLICES = 20
 _NEARLY_ALL = 0.9
 
 
+class Column(NamedTuple):
+    """Hold what the settings say of the column that fills one field."""
+
+    name: str
+    # If the cells hold lists, this may name the mark between the items.
+    separator: str | None
+    # These say how an expected field is compared, as in {"$tolerance": 0.01}.
+    options: Mapping[str, Any]
+
+
 class Dataset:
     """Read the file at `path` as a suite's `dataset` settings say. `shared` is the input that all cases share."""
 
     def __init__(self, path: Path, settings: Mapping[str, Any], task: Task | None, shared: Mapping[str, Any]) -> None:
         self._task = task
         self._shared = shared
-        # Under "input" and "expect", this maps each field to its column.
-        self.columns: dict[str, dict[str, str]] = {"input": {}, "expect": {}}
-        # This maps each key that one cell holds whole, such as "expect_calls", to its column.
-        self.key_columns: dict[str, str] = {}
-        # This says how each expected field is compared, as in {"$tolerance": 0.01}.
-        self._options: dict[str, Mapping[str, Any]] = {}
-        # Under "input" and "expect", this maps each field whose cells hold lists to the mark between the items.
-        self._separators: dict[str, dict[str, str | None]] = {"input": {}, "expect": {}}
+        self._inputs = {field: _column(given) for field, given in settings["input"].items()}
+        expect = settings.get("expect", {})
+        if not isinstance(expect, Mapping) or ("column" in expect and expect.keys() & _OPTIONS):
+            expect = {WHOLE: expect}
+        self._expected = {field: _column(given) for field, given in expect.items()}
+        # One cell holds the whole of each of these keys of a case.
+        self._keys = {key: str(settings[key]) for key in _KEY_READERS if key in settings}
+        self._slice_columns = [str(column) for column in settings.get("slices", ())]
         # Only the first warning of each kind is kept for a column.
         self._column_warnings: dict[tuple[str, str], str] = {}
-        self._take_columns(settings)
-        self._extras = {key: str(settings[key]) for key in _EXTRA_READERS if key in settings}
         self._input_shape = Shape.of(task.input_schema if task else {})
-        needed = [column for field, column in self.columns["input"].items() if not self._is_optional(field)]
-        needed += self.columns["expect"].values()
-        needed += [column for key, column in self.key_columns.items() if key not in self._extras]
-        self._slice_columns = [str(column) for column in settings.get("slices", ())]
-        wanted = [*self.columns["input"].values(), *needed, *self._extras.values(), *self._slice_columns]
+        needed = [column.name for field, column in self._inputs.items() if not self._is_optional(field)]
+        needed += [column.name for column in self._expected.values()]
+        if "expect_calls" in self._keys:
+            needed.append(self._keys["expect_calls"])
+        inputs = [column.name for column in self._inputs.values()]
+        wanted = [*inputs, *needed, *self._keys.values(), *self._slice_columns]
         # `cases` fills this in.
         self.unsliced_columns: list[str] = []
         layout = layout_of(settings)
@@ -71,85 +71,74 @@ class Dataset:
         self._marks_in = cache(self._decimal_marks_in)
         self._has_day_first = cache(lambda column: has_day_first(self._texts_in(column)))
 
-    def _take_columns(self, settings: Mapping[str, Any]) -> None:
-        for field, given in settings["input"].items():
-            options = _column_options(given)
-            self.columns["input"][field] = str(options["column"])
-            self._separators["input"][field] = options.get("separator")
-        for key in ("expect_calls", "fake"):
-            if key in settings:
-                self.key_columns[key] = str(settings[key])
-        expect = settings.get("expect", {})
-        is_whole = not isinstance(expect, Mapping) or ("column" in expect and bool(expect.keys() & _OPTIONS))
-        for field, given in ({WHOLE: expect} if is_whole else expect).items():
-            options = _column_options(given)
-            column = str(options.pop("column"))
-            self._separators["expect"][field] = options.pop("separator", None)
-            self._options[field] = options
-            if is_whole:
-                self.key_columns["expect"] = column
-            else:
-                self.columns["expect"][field] = column
+    def columns(self) -> dict[KeyPath, str]:
+        """Map each place in a case to the column that fills it, so that a mistake there can name the column."""
+        places: dict[KeyPath, str] = {("input", field): column.name for field, column in self._inputs.items()}
+        for field, column in self._expected.items():
+            places[("expect",) if field == WHOLE else ("expect", field)] = column.name
+        return places | {(key,): self._keys[key] for key in ("expect_calls", "fake") if key in self._keys}
 
     def cases(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield each valid row's file and line, and its case with the keys that a suite file's cases have."""
-        found = list(self._valid_rows(mistakes))
+        found = []
+        for line, row in self._table.rows():
+            where = f"{self._table.name}:{line}"
+            if isinstance(row, str):
+                mistakes.add(where, row)
+            elif case := self._case(row, partial(mistakes.add, where)):
+                found.append((where, case))
+        tags = self._slice_tags([case["_slices"] for _, case in found])
         for (column, _), warning in self._column_warnings.items():
             self.warnings.append(f"{self._table.name}: the column {quote(column)} {warning}")
-        slice_values = [case["_slices"] for _, case in found]
-        _unify_spellings(self._slice_columns, slice_values)
-        self.unsliced_columns = _unsliceable(self._slice_columns, slice_values)
-        for column in self.unsliced_columns:
-            cause = "gives no slices, as nearly every row has a value of its own"
-            self.warnings.append(f"{self._table.name}: the column {quote(column)} {cause}")
         for where, case in found:
-            case["_slices"] = _slice_tags(case["_slices"], self.unsliced_columns)
+            case["_slices"] = tuple(tags[column][value] for column, value in case["_slices"].items() if column in tags)
             yield where, case
 
-    def _valid_rows(self, mistakes: Mistakes) -> Iterator[tuple[str, dict[str, Any]]]:
-        for line, cells in self._table.rows():
-            where = f"{self._table.name}:{line}"
-            if isinstance(cells, str):
-                mistakes.add(where, cells)
-                continue
-            case = self._case(cells, partial(mistakes.add, where))
-            if case:
-                yield where, case
+    def _slice_tags(self, rows: list[dict[str, str]]) -> dict[str, dict[str, str]]:
+        """Map each value of each column that gives slices to its `column=value` tag."""
+        tags: dict[str, dict[str, str]] = {}
+        for column in self._slice_columns:
+            # Values that differ only in case, spacing or width get the spelling of the first of them.
+            first_tags: dict[str, str] = {}
+            values = dict.fromkeys(row[column] for row in rows)
+            tags[column] = {value: first_tags.setdefault(cells.loose(value), f"{column}={value}") for value in values}
+            if len(rows) >= _MIN_ROWS_TO_REFUSE_SLICES and len(first_tags) >= _NEARLY_ALL * len(rows):
+                del tags[column]
+                self.unsliced_columns.append(column)
+                self._column_warnings[column, "slices"] = "gives no slices, as nearly every row has a value of its own"
+        return tags
 
-    def _case(self, cells: Mapping[str, Any], add_mistake: Callable[[str], None]) -> dict[str, Any] | None:
+    def _case(self, row: Mapping[str, Any], add_mistake: Callable[[str], None]) -> dict[str, Any] | None:
         is_valid = True
 
         def read(into: dict[str, Any], key: str, column: str, reader: Callable[[Any], Any]) -> None:
             nonlocal is_valid
             try:
-                into[key] = reader(cells[column])
+                into[key] = reader(row[column])
             except CellError as error:
                 is_valid = False
                 add_mistake(f"column {quote(column)}: {error}")
 
         case: dict[str, Any] = {"input": {}, "_slices": {}}
-        has_input = not all(is_empty(cells[column]) for column in self.columns["input"].values())
-        for field, column in self.columns["input"].items():
-            if not (is_empty(cells[column]) and has_input and self._is_optional(field)):
+        has_input = not all(is_empty(row[column.name]) for column in self._inputs.values())
+        for field, column in self._inputs.items():
+            if not (is_empty(row[column.name]) and has_input and self._is_optional(field)):
                 *parents, key = self._input_shape.path_of(field)
                 holder = reduce(lambda holder, parent: holder.setdefault(parent, {}), parents, case["input"])
-                read(holder, key, column, partial(self._input_cell, field, column, has_input))
-        expected: dict[str, Expected] = {}
-        if is_valid and self._options:
+                read(holder, key, column.name, partial(self._input_cell, field, column, has_input))
+        if is_valid and self._expected:
+            expected: dict[str, Expected] = {}
             shape = self._output_shape(case["input"])
-            for field, column in (self.columns["expect"] or {WHOLE: self.key_columns["expect"]}).items():
-                read(expected, field, column, partial(self._expected_cell, shape, field, column))
-        if expected:
+            for field, column in self._expected.items():
+                read(expected, field, column.name, partial(self._expected_cell, shape, field, column))
             values = {field: reading.value for field, reading in expected.items()}
-            case["expect"] = values if self.columns["expect"] else values[WHOLE]
+            case["expect"] = values.get(WHOLE, values)
             case["_other_readings"] = {field: others for field, (_, others) in expected.items() if others}
-        if "expect_calls" in self.key_columns:
-            read(case, "expect_calls", self.key_columns["expect_calls"], _expected_calls)
-        for key, column in self._extras.items():
-            if not is_empty(cells[column]):
-                read(case, key, column, _EXTRA_READERS[key])
-        for column in self._slice_columns:
-            read(case["_slices"], column, column, _slice_value)
+        for key, name in self._keys.items():
+            if key == "expect_calls" or not is_empty(row[name]):
+                read(case, key, name, _KEY_READERS[key])
+        for name in self._slice_columns:
+            read(case["_slices"], name, name, _slice_value)
         return case if is_valid else None
 
     def _is_optional(self, field: str) -> bool:
@@ -157,50 +146,43 @@ class Dataset:
         holder = self._input_shape.at(path[:-1])
         return (path[-1] in holder.keys and not holder.requires(path[-1])) or field == "examples"
 
-    def _input_cell(self, field: str, column: str, has_input: bool, cell: Any) -> Any:
-        if is_empty(cell) and not (has_input and self._separators["input"][field]):
+    def _input_cell(self, field: str, column: Column, has_input: bool, cell: Any) -> Any:
+        if is_empty(cell) and not (has_input and column.separator):
             if self._task or not has_input:
                 raise CellError(f"the cell is empty, but the task needs its {quote(field)}")
             return ""
-        return self._input_value(field, column, cell, self._shape_of_input(field))
+        return self._input_value(column, cell, self._shape_of_input(field))
 
     def _shape_of_input(self, field: str) -> Shape:
         return _shape_at(self._input_shape, field)
 
-    def _input_value(self, field: str, column: str, cell: Any, shape: Shape) -> Any:
-        def decimal_mark(text: str, shape: Shape) -> str | None:
-            numeric = [name for key, name in self.columns["input"].items() if is_numeric(self._shape_of_input(key))]
-            return self._decimal_mark((column, *numeric), text, shape)
+    def _input_value(self, column: Column, cell: Any, shape: Shape) -> Any:
+        decimal_mark = partial(self._decimal_mark, column, self._inputs, self._shape_of_input)
+        if column.separator:
+            return cells.split(cell, column.separator, shape.at((0,)), decimal_mark)
+        return cells.read_cell(cell, shape, decimal_mark, trims=self._trims)
 
-        separator = self._separators["input"][field]
-        if separator:
-            return split(cell, separator, shape.at((0,)), decimal_mark)
-        return read_cell(cell, shape, decimal_mark, trims=self._trims)
-
-    def _expected_cell(self, output: Shape, field: str, column: str, cell: Any) -> Expected:
-        def decimal_mark(text: str, shape: Shape) -> str | None:
-            numeric = [name for key, name in self.columns["expect"].items() if is_numeric(_shape_at(output, key))]
-            return self._decimal_mark((column, *numeric), text, shape)
-
+    def _expected_cell(self, output: Shape, field: str, column: Column, cell: Any) -> Expected:
+        name, separator, options = column
         is_whole_output = field == WHOLE or (field in _TEXT_MATCHERS and bool(self._task and self._task.is_text))
         shape = output if is_whole_output else _shape_at(output, field)
         if is_empty(cell) and (is_whole_output or field in _TEXT_MATCHERS):
             raise CellError("the cell is empty, so the row would expect nothing")
-        has_day_first = partial(self._has_day_first, column)
-        options, separator = self._options[field], self._separators["expect"][field]
+        decimal_mark = partial(self._decimal_mark, column, self._expected, partial(_shape_at, output))
+        has_day_first = partial(self._has_day_first, name)
         reader = ExpectedColumn(options, self._table.has_types, self._trims, decimal_mark, has_day_first, separator)
         expected = reader.read(cell, shape, may_be_left_out=not is_whole_output and _may_be_left_out(output, field))
         if field == WHOLE and expected.value is None:
             raise CellError("the cell is empty, so the row would expect nothing")
         if shape.types and isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
             advice = "if any one of them is right, write {column: NAME, $one_of: true}"
-            self._column_warnings.setdefault((column, "list"), f"holds lists, which were read as text; {advice}")
+            self._column_warnings.setdefault((name, "list"), f"holds lists, which were read as text; {advice}")
         if shape.says("format") == "date" and isinstance(cell, str) and _SHORT_YEAR.fullmatch(cell.strip()):
             reading = f"has years of two digits, so {quote(cell)} was read as {quote(expected.value)}"
-            self._column_warnings.setdefault((column, "year"), reading)
+            self._column_warnings.setdefault((name, "year"), reading)
         if not is_whole_output and _is_unknown(output, field):
             warning = f"is for {quote(field)}, which the schema does not name{suggestion(field, output.keys)}"
-            self._column_warnings.setdefault((column, "field"), warning)
+            self._column_warnings.setdefault((name, "field"), warning)
         return expected
 
     def _output_shape(self, own_input: Mapping[str, Any]) -> Shape:
@@ -210,16 +192,14 @@ class Dataset:
             return Shape.of({})
         return Shape.of(self._task.asked_schema(payload))
 
-    def _decimal_mark(self, columns: tuple[str, ...], text: str, shape: Shape) -> str | None:
-        """Settle a number such as 1,234 by the file's other numbers, looking in the cell's own column first."""
-        marks = set(self._marks_in(columns[0]))
-        if not marks:
-            for column in columns:
-                marks |= self._marks_in(column)
-        if len(marks) == 1:
-            return marks.pop()
+    def _decimal_mark(
+        self, own: Column, fields: Mapping[str, Column], shape_of: Callable[[str], Shape], text: str, shape: Shape
+    ) -> str | None:
+        """Settle a number such as 1,234 by its own column's other numbers, or else by those of the numeric fields."""
+        numeric = (column.name for field, column in fields.items() if cells.is_numeric(shape_of(field)))
+        marks = self._marks_in(own.name) or {mark for name in numeric for mark in self._marks_in(name)}
         if marks:
-            return None
+            return next(iter(marks)) if len(marks) == 1 else None
         # With nothing to say otherwise, 1.234 is a fraction, except where decimal commas are likely.
         if "." in text and "number" in shape.types and self._table.delimiter != ";":
             return "."
@@ -227,12 +207,8 @@ class Dataset:
 
     def _decimal_marks_in(self, column: str) -> set[str]:
         """Collect the decimal marks of the column's numbers that can be read only one way."""
-        marks: set[str] = set()
-        for text in self._texts_in(column):
-            found = number_readings(text)
-            if len(found) == 1:
-                marks.update(found)
-        return marks
+        readings = map(cells.number_readings, self._texts_in(column))
+        return {mark for found in readings if len(found) == 1 for mark in found}
 
     def _texts_in(self, column: str) -> Iterator[str]:
         for _, row in self._table.rows():
@@ -240,8 +216,9 @@ class Dataset:
                 yield row[column].strip()
 
 
-def _column_options(given: Any) -> dict[str, Any]:
-    return dict(given) if isinstance(given, Mapping) else {"column": given}
+def _column(given: Any) -> Column:
+    options = dict(given) if isinstance(given, Mapping) else {"column": given}
+    return Column(str(options.pop("column")), options.pop("separator", None), options)
 
 
 def layout_of(settings: Mapping[str, Any]) -> Layout:
@@ -271,9 +248,7 @@ def _may_be_left_out(output: Shape, field: str) -> bool:
 
 
 def _expected_calls(cell: Any) -> Any:
-    expected = None
-    if not is_empty(cell):
-        expected = as_json(cell)
+    expected = None if is_empty(cell) else as_json(cell)
     if expected is None:
         raise CellError("the cell is empty; write [] to expect no tool calls")
     return expected
@@ -296,7 +271,7 @@ def _marks(cell: Any) -> Any:
     return re.findall(r"[^\s,;]+", as_text(cell))
 
 
-_EXTRA_READERS: dict[str, Callable[[Any], Any]] = {"id": as_text, "fake": _fake, "marks": _marks}
+_KEY_READERS = {"expect_calls": _expected_calls, "id": as_text, "fake": _fake, "marks": _marks}
 
 
 def _slice_value(cell: Any) -> str:
@@ -304,32 +279,3 @@ def _slice_value(cell: Any) -> str:
     if is_empty(cell):
         return ""
     return composed(as_text(cell))
-
-
-def _unify_spellings(columns: Sequence[str], rows: Sequence[dict[str, str]]) -> None:
-    """Give values that differ only in case, spacing or width the spelling of the first of them."""
-    for column in columns:
-        first_spellings: dict[str, str] = {}
-        spelling_of = {}
-        for value in dict.fromkeys(row[column] for row in rows):
-            spelling_of[value] = first_spellings.setdefault(loose(value), value)
-        if len(first_spellings) < len(spelling_of):
-            for row in rows:
-                row[column] = spelling_of[row[column]]
-
-
-def _unsliceable(columns: Sequence[str], rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """List the columns in which nearly every row has a value of its own, as in a column of ids."""
-    if len(rows) < _MIN_ROWS_TO_REFUSE_SLICES:
-        return []
-    found = []
-    for column in columns:
-        values = {row[column] for row in rows}
-        if len(values) >= _NEARLY_ALL * len(rows):
-            found.append(column)
-    return found
-
-
-def _slice_tags(values: Mapping[str, str], left_out: Sequence[str]) -> tuple[str, ...]:
-    """Build one row's `column=value` tag for each column that is not left out."""
-    return tuple(f"{column}={value}" for column, value in values.items() if column not in left_out)
