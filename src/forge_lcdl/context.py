@@ -126,11 +126,7 @@ def _candidates(base: Path, keywords: Sequence[str], excluded: dict[str, str]) -
             excluded[path] = "generated"
             continue
         lowered = text.lower()
-        in_text = {}
-        for word in keywords:
-            count = lowered.count(word)
-            if count:
-                in_text[word] = count
+        in_text = {word: count for word in keywords if (count := lowered.count(word))}
         in_path = frozenset(word for word in keywords if word in path.lower())
         candidates.append(_Candidate(path, len(text), in_text, in_path))
     return candidates
@@ -154,16 +150,11 @@ def _fill_budget(
             continue
         size = len(content.encode())
         is_cut = size < (base / path).stat().st_size
-        if is_cut:
-            left = 0
-        else:
-            left -= size
+        left = 0 if is_cut else left - size
         if content:
             items.append(ContextItem(path, content, round(score, 3), is_cut))
-        elif is_cut:
-            excluded[path] = "over budget"
         else:
-            excluded[path] = "empty"
+            excluded[path] = "over budget" if is_cut else "empty"
     return items
 
 
@@ -180,14 +171,10 @@ def _keywords(task: str) -> list[str]:
 
 def _ranked(candidates: Sequence[_Candidate], task: str) -> list[tuple[float, str]]:
     """Rank files by BM25, with a bonus for a keyword in the path, and a larger one for a file that the task names."""
-    files_with: Counter[str] = Counter()
-    for each in candidates:
-        files_with.update(each.in_path.union(each.in_text))
+    files_with = Counter(word for each in candidates for word in each.in_path.union(each.in_text))
     rarity = {word: math.log(1 + (len(candidates) - count + 0.5) / (count + 0.5)) for word, count in files_with.items()}
     total_length = sum(each.length for each in candidates)
-    usual_length = 1.0
-    if total_length:
-        usual_length = total_length / len(candidates)
+    usual_length = total_length / len(candidates) if total_length else 1.0
     named = [f"/{name}" for name in re.findall(r"[\w./-]+\.\w+", task)]
 
     def score(each: _Candidate) -> float:

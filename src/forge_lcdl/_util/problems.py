@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,16 +35,6 @@ _LIMIT_WORDS = {
     "minProperties": "an object with at least {} keys",
     "maxProperties": "an object with at most {} keys",
 }
-# To word a keyword's error, we need this detail from the library.
-_DETAILS = {
-    "additionalProperties": "unexpected",
-    "required": "property",
-    "type": "types",
-    "enum": "options",
-    "const": "expected_value",
-    "pattern": "pattern",
-    **dict.fromkeys(_LIMIT_WORDS, "limit"),
-}
 
 
 class InvalidSchemaError(ValueError):
@@ -70,6 +60,18 @@ class Problem(NamedTuple):
 def type_words(types: Iterable[str]) -> str:
     """Name JSON types for a message, as in "null or text"."""
     return " or ".join(TYPE_WORDS[name] for name in sorted(types))
+
+
+# To word a keyword's error we need one detail from the library, and the function puts that detail into words.
+_DETAILS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "additionalProperties": ("unexpected", quote),
+    "required": ("property", quote),
+    "type": ("types", type_words),
+    "enum": ("options", lambda options: f"one of {listing(map(quote, options))}"),
+    "const": ("expected_value", quote),
+    "pattern": ("pattern", lambda pattern: "more than white space" if pattern == r"\S" else f"text like /{pattern}/"),
+    **{keyword: ("limit", words.format) for keyword, words in _LIMIT_WORDS.items()},
+}
 
 
 def problems_under(path: KeyPath, found: Iterable[Problem]) -> list[Problem]:
@@ -110,9 +112,7 @@ def problems(
         errors = list(islice(compiled.iter_errors(value), 200))
         if in_branches:
             errors = _nearest_causes(errors)
-        found: list[Problem] = []
-        for error in errors:
-            found.extend(_describe_error(error, schema))
+        found = [problem for error in errors for problem in _describe_error(error, schema)]
     except ValueError as error:
         return [Problem((), f"not JSON data ({one_line(str(error))})")]
     return sorted(found, key=_reading_order)
@@ -130,42 +130,27 @@ def _describe_error(error: "ValidationError", schema: Schema) -> Iterator[Proble
     path = tuple(error.instance_path)
     keyword = error.kind.name
     detail = error.kind.as_dict()
-    if keyword in _DETAILS and _DETAILS[keyword] not in detail:
+    needed, words = _DETAILS.get(keyword, ("", str))
+    if needed and needed not in detail:
         # The keyword could not be applied at all, as when a pattern reaches the limit on backtracking.
         reason = one_line(str(detail.get("error", error.message)))
         cause = f"the schema's {keyword} could not be checked ({reason})"
         if keyword == "pattern":
             cause = f"the schema's pattern gave up on {quote(error.instance, 60)}, so simplify it ({reason})"
         yield Problem(path, cause, keyword)
-        return
-    if keyword == "additionalProperties":
+    elif keyword == "additionalProperties":
         known = Shape.of(schema).at(path).keys
-        for key in detail["unexpected"]:
-            yield Problem((*path, key), f"unknown key {quote(key)}{suggestion(key, known)}", keyword)
-        return
-    if keyword == "required":
-        yield Problem(path, f"{quote(detail['property'])} is missing", keyword)
-        return
-    if keyword in ("minLength", "minItems", "minProperties") and detail["limit"] == 1:
+        for key in detail[needed]:
+            yield Problem((*path, key), f"unknown key {words(key)}{suggestion(key, known)}", keyword)
+    elif keyword == "required":
+        yield Problem(path, f"{words(detail[needed])} is missing", keyword)
+    elif keyword in ("minLength", "minItems", "minProperties") and detail["limit"] == 1:
         yield Problem(path, "must not be empty", keyword)
-        return
-    if keyword == "type":
-        wanted = type_words(detail["types"])
-    elif keyword == "enum":
-        wanted = f"one of {listing(map(quote, detail['options']))}"
-    elif keyword == "const":
-        wanted = quote(detail["expected_value"])
-    elif keyword == "pattern" and detail["pattern"] == r"\S":
-        wanted = "more than white space"
-    elif keyword == "pattern":
-        wanted = f"text like /{detail['pattern']}/"
-    elif keyword == "uniqueItems":
-        wanted = "a list without repeats"
-    elif keyword in _LIMIT_WORDS:
-        wanted = _LIMIT_WORDS[keyword].format(detail["limit"])
     else:
-        wanted = f"what the schema's {keyword} allows"
-    yield Problem(path, f"must be {wanted}, not {quote(error.instance, 60)}", keyword, rule=f"must be {wanted}")
+        wanted = "a list without repeats" if keyword == "uniqueItems" else f"what the schema's {keyword} allows"
+        if needed:
+            wanted = words(detail[needed])
+        yield Problem(path, f"must be {wanted}, not {quote(error.instance, 60)}", keyword, rule=f"must be {wanted}")
 
 
 def branches_of(error: "ValidationError") -> "list[list[ValidationError]]":
@@ -184,9 +169,8 @@ def _nearest_causes(errors: "list[ValidationError]") -> "list[ValidationError]":
         if not meant or not all(meant) or is_unclear:
             causes.append(error)
         else:
-            candidates = [_nearest_causes(branch) for branch in meant]
-            nearest = min(candidates, key=_distance)
-            causes.extend(nearest)
+            nearest = min(map(_nearest_causes, meant), key=_distance)
+            causes += nearest
     return causes
 
 

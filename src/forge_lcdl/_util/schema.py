@@ -50,15 +50,12 @@ class Shape:
         self._children: dict[str | int, Shape] = {}
 
     @staticmethod
-    def of(schema: Schema) -> "Shape":
+    def of(schema: Schema, *, follows_lists: bool = True) -> "Shape":
         """Return the shape of a whole value."""
-        return _shape_of(schema_text(schema))
+        return _shape_of(schema_text(schema), follows_lists)
 
     def _expand_each(self, schemas: list[Any], followed: tuple[str, ...]) -> list[Schema]:
-        branches = []
-        for schema in schemas:
-            branches.extend(self._expand(schema, followed))
-        return branches
+        return [branch for schema in schemas for branch in self._expand(schema, followed)]
 
     def _expand(self, schema: Any, followed: tuple[str, ...]) -> list[Schema]:
         """List the alternatives that `schema` allows, each as one flat schema."""
@@ -165,16 +162,13 @@ class Shape:
 
     def says(self, keyword: str) -> Any:
         """Return the keyword's value in the first alternative that has it, or None."""
-        for branch in self._branches:
-            if keyword in branch:
-                return branch[keyword]
-        return None
+        return next((branch[keyword] for branch in self._branches if keyword in branch), None)
 
 
 @lru_cache(maxsize=256)
-def _shape_of(schema: str) -> Shape:
+def _shape_of(schema: str, follows_lists: bool) -> Shape:
     root = json.loads(schema)
-    return Shape(root, [root])
+    return Shape(root, [root], follows_lists=follows_lists)
 
 
 def _merge(first: Schema, second: Schema) -> Schema:

@@ -86,7 +86,7 @@ def create_patch_units(task: str, context_pack: ContextPack | None = None) -> li
     if context_pack:
         files = context_pack.included_files
         seen = {*files, *context_pack.excluded_files}
-    run_tests = _test_command(seen)
+    run_tests = _TEST_COMMANDS[next((marker for marker in _TEST_COMMANDS if marker in seen), "pyproject.toml")]
 
     def unit(patch_id: str, goal: str, allowed: Sequence[str], criterion: str) -> PatchUnit:
         others = [path for path in files if not _covered(path, allowed)]
@@ -105,18 +105,8 @@ def create_patch_units(task: str, context_pack: ContextPack | None = None) -> li
     return units
 
 
-def _test_command(files: set[str]) -> tuple[str, ...]:
-    for marker, command in _TEST_COMMANDS.items():
-        if marker in files:
-            return command
-    return _TEST_COMMANDS["pyproject.toml"]
-
-
 def _area_of(path: str) -> _Area | None:
-    for area in _AREAS:
-        if re.search(area.path, path):
-            return area
-    return None
+    return next((area for area in _AREAS if re.search(area.path, path)), None)
 
 
 def validate_patch_unit(unit: PatchUnit) -> Ok[PatchUnit] | Err:

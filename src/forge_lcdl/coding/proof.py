@@ -46,14 +46,10 @@ def proof_report_to_dict(report: ProofReport) -> dict[str, Any]:
     """Convert the report to plain JSON data. A failed unit also gets its failure's kind, and a hint."""
     rows = []
     for result in report.results:
-        row = dict(vars(result))
-        row["changed_files"] = list(result.changed_files)
-        row["failure_kind"] = None
-        row["hint"] = None
+        row = {**vars(result), "changed_files": list(result.changed_files), "failure_kind": None, "hint": None}
         if not result.ok:
             repair = reduce_failure_to_repair(result.output)
-            row["failure_kind"] = repair.kind
-            row["hint"] = repair.hint
+            row.update(failure_kind=repair.kind, hint=repair.hint)
         rows.append(row)
     passed = sum(result.ok for result in report.results)
     return {"task": report.task, "ok": report.ok, "passed": passed, "failed": len(rows) - passed, "results": rows}

@@ -24,8 +24,8 @@ _YAML_WORDS = {
 _YAML_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 
 
-def check_size(path: Path, limit: int, limit_in_words: str) -> int:
-    """Return the file's size in bytes. Raises SetupError if it cannot be read, or is over the limit."""
+def check_size(path: Path, limit: int, limit_in_words: str) -> None:
+    """Raise SetupError if the file cannot be read, or is over the limit."""
     try:
         size = path.stat().st_size
         if not path.is_file():
@@ -35,7 +35,6 @@ def check_size(path: Path, limit: int, limit_in_words: str) -> int:
         raise SetupError(f"{display_path(path)}: cannot read it: {error.strerror}") from None
     if size > limit:
         raise SetupError(f"{display_path(path)}: it is over the limit of {limit_in_words}")
-    return size
 
 
 def read_text(path: Path) -> tuple[str, list[str]]:

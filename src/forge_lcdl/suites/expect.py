@@ -28,42 +28,51 @@ def is_matcher(expected: Any) -> bool:
     return isinstance(expected, dict) and any(str(key).startswith("$") for key in expected)
 
 
-def differences(expected: Any, got: Any, path: KeyPath = ()) -> Iterator[str]:
-    """Describe each place where `got` is not as expected. Types count, so 1 matches neither "1" nor true."""
+def matches(expected: Any, got: Any) -> bool:
+    """Return whether `got` is as expected in every place. Types count, so 1 matches neither "1" nor true."""
+    return not any(_mismatches(expected, got, ()))
+
+
+def _mismatches(expected: Any, got: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any, Any]]:
+    """Yield each place where `got` is not as expected, as its path, the expected value and the value that is there."""
     if is_matcher(expected):
-        yield from _matcher_differences(expected, got, path)
+        if got is MISSING or not all(MATCHERS[name].holds(expected, got) for name in expected):
+            yield path, expected, got
     elif isinstance(expected, dict) and isinstance(got, dict):
         for key, value in expected.items():
-            member = member_of(got, key)
-            if member is not MISSING:
-                yield from differences(value, member, (*path, key))
-            else:
-                yield str(Problem((*path, key), f"expected {quote(value)}, but it is missing"))
+            yield from _mismatches(value, member_of(got, key), (*path, key))
     elif isinstance(expected, list | tuple) and isinstance(got, list) and len(expected) == len(got):
-        for index, (wanted, item) in enumerate(zip(expected, got, strict=True)):
-            yield from differences(wanted, item, (*path, index))
-    elif isinstance(expected, list | tuple) and isinstance(got, list):
-        yield str(_length_difference(expected, got, path))
+        for index, wanted in enumerate(expected):
+            yield from _mismatches(wanted, got[index], (*path, index))
     elif not is_equal(expected, got):
-        yield str(Problem(path, f"expected {quote(expected)}, got {quote(got)}"))
+        yield path, expected, got
 
 
-def _matcher_differences(matcher: dict[str, Any], got: Any, path: KeyPath) -> Iterator[str]:
+def differences(expected: Any, output: Any) -> Iterator[str]:
+    """Describe each place where the output is not as expected."""
+    for path, wanted, got in _mismatches(expected, output, ()):
+        if got is MISSING:
+            yield str(Problem(path, f"expected {quote(wanted)}, but it is missing"))
+        elif is_matcher(wanted):
+            yield from (str(Problem(path, cause)) for cause in _matcher_differences(wanted, got))
+        elif isinstance(wanted, list | tuple) and isinstance(got, list):
+            yield str(_length_difference(wanted, got, path))
+        else:
+            yield str(Problem(path, f"expected {quote(wanted)}, got {quote(got)}"))
+
+
+def _matcher_differences(matcher: dict[str, Any], got: Any) -> Iterator[str]:
     broken = [name for name in matcher if not MATCHERS[name].holds(matcher, got)]
-    if not broken:
-        return
     if broken == ["$max_length"] and isinstance(got, str | list):
-        yield str(Problem(path, f"expected a length of at most {matcher['$max_length']:,}, got {_length(got):,}"))
-        return
-    if not isinstance(got, list) or not {"$unordered", "$contains"}.issuperset(broken):
+        yield f"expected a length of at most {matcher['$max_length']:,}, got {_length(got):,}"
+    elif isinstance(got, list) and {"$unordered", "$contains"}.issuperset(broken):
+        if "$unordered" in broken:
+            yield _unordered_difference(matcher["$unordered"], got)
+        if "$contains" in broken:
+            yield f"no item matches {quote(matcher['$contains'])} (got {plural(len(got), 'item')})"
+    else:
         unmet = {name: argument for name, argument in matcher.items() if name in broken or name == "$tolerance"}
-        yield str(Problem(path, f"expected {quote(unmet)}, got {quote(got)}"))
-        return
-    if "$unordered" in broken:
-        yield str(Problem(path, _unordered_difference(matcher["$unordered"], got)))
-    if "$contains" in broken:
-        cause = f"no item matches {quote(matcher['$contains'])} (got {plural(len(got), 'item')})"
-        yield str(Problem(path, cause))
+        yield f"expected {quote(unmet)}, got {quote(got)}"
 
 
 def _length_difference(wanted: Sequence[Any], got: list[Any], path: KeyPath) -> Problem:
@@ -122,30 +131,12 @@ def member_of(got: dict[Any, Any], key: Any) -> Any:
     return MISSING
 
 
-def matches(expected: Any, got: Any) -> bool:
-    """Return whether `got` is as expected in every place."""
-    # This repeats the walk of `differences`, to spare passing cases the cost of wording a message.
-    if isinstance(expected, dict):
-        if is_matcher(expected):
-            return all(MATCHERS[name].holds(expected, got) for name in expected)
-        if not isinstance(got, dict):
-            return False
-        for key, value in expected.items():
-            member = member_of(got, key)
-            if member is MISSING or not matches(value, member):
-                return False
-        return True
-    if isinstance(expected, list | tuple) and isinstance(got, list):
-        return len(expected) == len(got) and all(map(matches, expected, got))
-    return is_equal(expected, got)
-
-
 def _contains(matcher: Any, got: Any) -> bool:
     part = matcher["$contains"]
     if isinstance(got, list):
         return any(matches(part, item) for item in got)
     text = sought_text(part)
-    if not isinstance(got, str) or text is None:
+    if text is None:
         return False
     if isinstance(part, str):
         return composed(text) in composed(got)
@@ -160,13 +151,7 @@ def sought_text(part: Any) -> str | None:
 
 
 def _length(got: str | list[Any]) -> int:
-    if isinstance(got, str):
-        return len(composed(got))
-    return len(got)
-
-
-def _max_length(matcher: Any, got: Any) -> bool:
-    return isinstance(got, str | list) and _length(got) <= matcher["$max_length"]
+    return len(composed(got) if isinstance(got, str) else got)
 
 
 def _not(matcher: Any, got: Any) -> bool:
@@ -219,21 +204,13 @@ def _kind(value: Any) -> str:
     return "number" if is_number(value) else json_type(value)
 
 
-def _indexes_matching(expected: Any, items: list[Any]) -> list[int]:
-    return [place for place, item in enumerate(items) if matches(expected, item)]
-
-
 def _unordered(matcher: Any, got: Any) -> bool:
-    wanted = matcher["$unordered"]
-    if not isinstance(got, list) or len(got) != len(wanted):
-        return False
-    missing, _ = _unpaired(wanted, got)
-    return not missing
+    return len(got) == len(matcher["$unordered"]) and _unpaired(matcher["$unordered"], got) == ([], [])
 
 
 def _unpaired(wanted: Sequence[Any], got: list[Any]) -> tuple[list[int], list[int]]:
     """Pair as many items as possible, and return the indexes that are left in `wanted` and in `got`."""
-    fits = [_indexes_matching(one, got) for one in wanted]
+    fits = [[place for place, item in enumerate(got) if matches(one, item)] for one in wanted]
     taken_by: dict[int, int] = {}
 
     def assign(index: int, tried: set[int]) -> bool:
@@ -252,47 +229,39 @@ def _unpaired(wanted: Sequence[Any], got: list[Any]) -> tuple[list[int], list[in
 
 
 def _approx(matcher: Any, got: Any) -> bool:
-    if not is_number(got):
-        return False
     # Compare in decimal, so that 1.1 is within 0.1 of 1.
     wanted = Decimal(str(matcher["$approx"]))
     tolerance = Decimal(str(matcher.get("$tolerance", _DEFAULT_TOLERANCE)))
     return abs(Decimal(str(got)) - wanted) <= tolerance
 
 
-def _one_of(matcher: Any, got: Any) -> bool:
-    return any(matches(option, got) for option in matcher["$one_of"])
-
-
-def _regex(matcher: Any, got: Any) -> bool:
-    return isinstance(got, str) and re.search(composed(matcher["$regex"]), composed(got)) is not None
-
-
-def _ignore_case(matcher: Any, got: Any) -> bool:
-    return isinstance(got, str) and caseless(got) == caseless(matcher["$ignore_case"])
-
-
 class _Matcher(NamedTuple):
-    holds: Callable[[Any, Any], bool]
+    # The test is given the whole matcher, and only ever a value of one of `value_types`.
+    test: Callable[[Any, Any], bool]
     argument_types: tuple[str, ...]
-    # The matcher can only match values of these JSON types.
     value_types: tuple[str, ...]
 
+    def holds(self, matcher: dict[str, Any], got: Any) -> bool:
+        return json_type(got) in self.value_types and self.test(matcher, got)
 
+
+_ANY = tuple(TYPE_WORDS)
 _NUMBER = ("number", "integer")
+_TEXT = ("string",)
+_LIST = ("array",)
 MATCHERS = {
-    "$one_of": _Matcher(_one_of, ("array",), tuple(TYPE_WORDS)),
-    "$contains": _Matcher(_contains, tuple(TYPE_WORDS), ("string", "array")),
-    "$regex": _Matcher(_regex, ("string",), ("string",)),
-    "$ignore_case": _Matcher(_ignore_case, ("string",), ("string",)),
-    "$unordered": _Matcher(_unordered, ("array",), ("array",)),
-    "$min": _Matcher(lambda matcher, got: is_number(got) and got >= matcher["$min"], _NUMBER, _NUMBER),
-    "$max": _Matcher(lambda matcher, got: is_number(got) and got <= matcher["$max"], _NUMBER, _NUMBER),
+    "$one_of": _Matcher(lambda matcher, got: any(matches(option, got) for option in matcher["$one_of"]), _LIST, _ANY),
+    "$contains": _Matcher(_contains, _ANY, _TEXT + _LIST),
+    "$regex": _Matcher(lambda matcher, got: bool(re.search(composed(matcher["$regex"]), composed(got))), _TEXT, _TEXT),
+    "$ignore_case": _Matcher(lambda matcher, got: caseless(got) == caseless(matcher["$ignore_case"]), _TEXT, _TEXT),
+    "$unordered": _Matcher(_unordered, _LIST, _LIST),
+    "$min": _Matcher(lambda matcher, got: got >= matcher["$min"], _NUMBER, _NUMBER),
+    "$max": _Matcher(lambda matcher, got: got <= matcher["$max"], _NUMBER, _NUMBER),
     "$approx": _Matcher(_approx, _NUMBER, _NUMBER),
-    "$tolerance": _Matcher(lambda matcher, got: True, _NUMBER, tuple(TYPE_WORDS)),  # $approx reads it
-    "$max_length": _Matcher(_max_length, ("integer",), ("string", "array")),
-    "$not": _Matcher(_not, tuple(TYPE_WORDS), tuple(TYPE_WORDS)),
-    "$judge": _Matcher(lambda matcher, got: got is not None, ("string",), tuple(TYPE_WORDS)),
+    "$tolerance": _Matcher(lambda matcher, got: True, _NUMBER, _ANY),  # $approx reads it
+    "$max_length": _Matcher(lambda matcher, got: _length(got) <= matcher["$max_length"], ("integer",), _TEXT + _LIST),
+    "$not": _Matcher(_not, _ANY, _ANY),
+    "$judge": _Matcher(lambda matcher, got: got is not None, _TEXT, _ANY),
 }
 
 
@@ -397,12 +366,8 @@ def _has_a_wrong_parent(output: dict[str, Any], field: str) -> bool:
 
 def _reading_of_same_type(got: Any, readings: tuple[Any, ...], otherwise: Any) -> Any:
     for reading in readings:
-        if (
-            isinstance(reading, Decimal)
-            and isinstance(got, str)
-            and _DECIMAL.fullmatch(got)
-            and Decimal(got) == reading
-        ):
+        is_decimal_text = isinstance(reading, Decimal) and isinstance(got, str) and _DECIMAL.fullmatch(got)
+        if is_decimal_text and Decimal(got) == reading:
             return got
         if type(reading) is type(got) or (is_number(reading) and is_number(got)):
             return reading

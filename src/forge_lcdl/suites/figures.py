@@ -38,7 +38,7 @@ def stated_figures(
         label = None
         for path, wanted, got in leaves:
             name = mask(path_text(path))
-            is_right = got is not MISSING and matches(wanted, got)
+            is_right = matches(wanted, got)
             # A name may also repeat within a pair, since the key "a.b" has the same name as "b" inside "a".
             fields[name] = is_right and fields.get(name, True)
             if len(leaves) == 1 or path == (_LABEL_FIELDS.get(task_id),):

@@ -37,14 +37,8 @@ class _Import(NamedTuple):
         return self.name.partition(".")[0]
 
 
-class _Loaded(NamedTuple):
-    """Remember an earlier suite's folder, and the project's own modules that its function imports."""
-
-    folder: str
-    imports: list[_Import]
-
-
-_loaded: dict[tuple[str, str], _Loaded] = {}
+# By an earlier suite's folder and module, this lists the project's own modules that its function imports.
+_loaded: dict[tuple[str, str], list[_Import]] = {}
 # The next suite may take over these top-level names.
 _replaceable: set[str] = set()
 # These folders are on sys.path only because a suite needed them.
@@ -139,7 +133,7 @@ def _prepare_import(module_name: str, folder: Path) -> None:
         # suite may replace it.
         if needed.package not in sys.modules or _find_file(needed.name, [str(folder)]):
             _replaceable.add(needed.package)
-    _loaded[str(folder), module_name] = _Loaded(str(folder), own)
+    _loaded[str(folder), module_name] = own
 
 
 def _put_first(folders: list[str]) -> None:
@@ -165,9 +159,7 @@ def _file_in_use(name: str) -> Path | None:
     """Find the file that importing this name would give now."""
     if name in sys.modules:
         file = getattr(sys.modules[name], "__file__", None)
-        if not file:
-            return None
-        return Path(file).resolve()
+        return Path(file).resolve() if file else None
     parent = name
     while "." in parent:
         parent = parent.rpartition(".")[0]
@@ -182,12 +174,8 @@ def _is_shadowed(needed: _Import) -> bool:
 
 
 def _earlier_imports() -> list[_Import]:
-    found = []
-    for loaded in _loaded.values():
-        # A folder leaves sys.path when an earlier run in this process is cleaned up.
-        if loaded.folder in sys.path:
-            found.extend(loaded.imports)
-    return found
+    # A folder leaves sys.path when an earlier run in this process is cleaned up.
+    return [needed for (folder, _), imports in _loaded.items() if folder in sys.path for needed in imports]
 
 
 def _refuse_unsafe_takeover(needed: _Import, taken: set[str]) -> None:
@@ -211,10 +199,8 @@ def _refuse_unsafe_takeover(needed: _Import, taken: set[str]) -> None:
 
 def _refuse_borrowing(reachable: list[_Import], folder: Path, own_folders: list[str]) -> None:
     """Refuse a module that is found only because an unrelated suite was loaded first."""
-    others = []
-    for entry in sys.path:
-        if entry in _added_folders and entry not in own_folders and not folder.is_relative_to(entry):
-            others.append(entry)
+    unrelated = {entry for entry in _added_folders if entry not in own_folders and not folder.is_relative_to(entry)}
+    others = [entry for entry in sys.path if entry in unrelated]
     if not others:
         return
     usual = [entry for entry in sys.path if entry not in others]
@@ -229,9 +215,7 @@ def _refuse_borrowing(reachable: list[_Import], folder: Path, own_folders: list[
 
 
 def _clash(name: str, wanted: Path | None, other: Path | None) -> SetupError:
-    rival = "another package of that name"
-    if other:
-        rival = display_path(other)
+    rival = display_path(other) if other else "another package of that name"
     return SetupError(
         f"the module {name} could be {display_path(wanted or name)} or {rival}, so a suite might get the wrong one; "
         "rename one of them, or run the suites separately"
@@ -247,9 +231,7 @@ def _find_file(name: str, folders: Sequence[str]) -> Path | None:
             return None
         origin = spec.origin
         folders = list(spec.submodule_search_locations or ())
-    if origin is None:
-        return None
-    return Path(origin).resolve()
+    return Path(origin).resolve() if origin else None
 
 
 def _reachable_imports(name: str, folders: Sequence[str]) -> list[_Import]:

@@ -100,9 +100,7 @@ def setting_problems(settings: Mapping[str, Any], *, may_name_classes: bool = Fa
     """
     found: list[Problem] = []
     for key, value in sorted(_as_in_a_file(settings).items()):
-        found += (
-            _raises_problems(value, may_be_names=may_name_classes) if key == "raises" else _key_problems(key, value)
-        )
+        found += _raises_problems(value, may_name_classes) if key == "raises" else _key_problems(key, value)
     return found
 
 
@@ -140,7 +138,7 @@ def _key_problems(key: str, value: Any) -> list[Problem]:
     return found
 
 
-def _raises_problems(given: Any, *, may_be_names: bool) -> Iterator[Problem]:
+def _raises_problems(given: Any, may_be_names: bool) -> Iterator[Problem]:
     if isinstance(given, type):
         given = [given]
     if not isinstance(given, list | tuple):
@@ -167,10 +165,8 @@ def _settings(suite: BenchmarkSuite) -> dict[str, Any]:
         # The shared input is checked later, together with each case's own.
         del settings["input"]
     # `case_problems` checks a BenchmarkCase.
-    settings["cases"] = [
-        {} if isinstance(case, BenchmarkCase) else _as_json_data(case, _FUNCTION_KEYS) for case in suite.cases
-    ]
-    return settings
+    cases: list[object] = [{} if isinstance(case, BenchmarkCase) else case for case in suite.cases]
+    return {**settings, "cases": [_as_json_data(case, _FUNCTION_KEYS) for case in cases]}
 
 
 def _as_in_a_file(given: Mapping[str, Any]) -> Any:

@@ -119,9 +119,7 @@ def _fitting(values: list[Any], schema: Schema) -> list[Any]:
     for value in _distinct(values):
         if not _output_problems(schema, value):
             fitting.append(value)
-            continue
-        respelt = _with_offered_spelling(schema, value)
-        if respelt != value and not _output_problems(schema, respelt):
+        elif (respelt := _with_offered_spelling(schema, value)) != value and not _output_problems(schema, respelt):
             fitting.append(respelt)
     return _distinct(fitting)
 
@@ -170,9 +168,7 @@ def _scan(text: str) -> _Scan:
             position = end
             answer_start = position
         elif start not in unclosed or _STARTS_LIKE_JSON.match(text, start):
-            end = None
-            if start not in unclosed:
-                end = _end_of_brackets(text, start, unclosed)
+            end = None if start in unclosed else _end_of_brackets(text, start, unclosed)
             if end is not None:
                 with suppress(ValueError):
                     values.append(loads(text[start:end]))
@@ -224,38 +220,21 @@ def _scalars(answer: str) -> list[Any]:
     """Find the bare strings, numbers and booleans, which count only as the whole answer or a whole code fence."""
     found = []
     for candidate in (answer, *_FENCED.findall(answer)):
-        try:
-            value = loads(candidate)
-        except ValueError:
-            continue
-        if not isinstance(value, dict | list):
-            found.append(value)
-    return found
-
-
-class _FormatValidators(NamedTuple):
-    every_format: "Validator"
-    dates_only: "Validator"
+        with suppress(ValueError):
+            found.append(loads(candidate))
+    return [value for value in found if not isinstance(value, dict | list)]
 
 
 @lru_cache(maxsize=256)
-def _format_validators(schema: str) -> _FormatValidators | None:
-    """Compile the validators that enforce `format`, or return None if the schema names no format."""
+def _format_validator(schema: str, dates_only: bool) -> "Validator | None":
+    """Compile a validator that enforces `format`, or return None if the schema names no format."""
     import jsonschema_rs
 
     names = set(_FORMAT.findall(schema))
     if not names:
         return None
-    data = json.loads(schema)
-    unchecked = dict.fromkeys(names - {"date"}, _accept)
-    return _FormatValidators(
-        jsonschema_rs.validator_for(data, validate_formats=True, offline=True),
-        jsonschema_rs.validator_for(data, validate_formats=True, formats=dict(unchecked), offline=True),
-    )
-
-
-def _accept(text: str) -> bool:
-    return True
+    unchecked: dict[str, Any] = {name: lambda _: True for name in names if dates_only and name != "date"}
+    return jsonschema_rs.validator_for(json.loads(schema), validate_formats=True, formats=unchecked, offline=True)
 
 
 def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) -> list[Problem]:
@@ -264,12 +243,9 @@ def _output_problems(schema: Schema, output: Any, *, in_branches: bool = False) 
     found = problems(schema, output, in_branches=in_branches)
     if found:
         return found
-    validators = _format_validators(schema_text(schema))
-    if validators is None or validators.every_format.is_valid(output):
-        return []
     # A pydantic model has its own idea of each format, such as a time with no zone, and its validators run later.
-    compiled = validators.dates_only if isinstance(schema, ModelSchema) else validators.every_format
-    return problems(schema, output, in_branches=in_branches, compiled=compiled)
+    compiled = _format_validator(schema_text(schema), isinstance(schema, ModelSchema))
+    return problems(schema, output, in_branches=in_branches, compiled=compiled) if compiled else []
 
 
 def _with_offered_spelling(schema: Schema, output: Any) -> Any:

@@ -50,13 +50,7 @@ def _bullets(items: Any) -> str:
         return items
     if not isinstance(items, Mapping):
         return "\n".join(f"- {item}" for item in items or ())
-    lines = []
-    for name, meaning in items.items():
-        if meaning:
-            lines.append(f"- {name}: {meaning}")
-        else:
-            lines.append(f"- {name}")
-    return "\n".join(lines)
+    return "\n".join(f"- {name}: {meaning}" if meaning else f"- {name}" for name, meaning in items.items())
 
 
 BOOLEAN_GATE = Prompt(

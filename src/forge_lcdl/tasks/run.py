@@ -184,28 +184,18 @@ def _read(task: Task, payload: Payload, reply: object, calls_suffice: bool) -> O
         result = read_reply(reply.body, task.output_schema(payload), cut_off=cut_off)
     if isinstance(result, Err):
         # The token cap may have cut the calls short too.
-        if cut_off or without_reasoning(reply.body):
+        if cut_off or not reply.tool_calls or without_reasoning(reply.body):
             return result
-        return _read_calls(task, reply, calls_suffice) or result
+        if task.is_text or calls_suffice:
+            return Ok("" if task.is_text else None)
+        # With no raw reply it is not asked again, as the model is waiting for the tool's result.
+        return Err(failure_of("not_json", "the model called a tool instead of answering"))
     if not task.allows_prose and not _ONLY_AN_OBJECT.fullmatch(without_reasoning(reply.body).strip()):
         return Err(failure_of("not_json", "the reply has other words around its JSON", reply.body))
     problem = task.verify(result.value, payload)
     if problem:
         return Err(failure_of("broken_rule", problem, reply.body))
     return result
-
-
-def _read_calls(task: Task, reply: ChatResult, calls_suffice: bool) -> Ok[Any] | Err | None:
-    """Give the result of a reply that has no text, or None if it has no tool calls either."""
-    needs_json = not task.is_text and not calls_suffice
-    if not reply.tool_calls:
-        return None
-    if needs_json:
-        # With no raw reply it is not asked again, as the model is waiting for the tool's result.
-        return Err(failure_of("not_json", "the model called a tool instead of answering"))
-    if task.is_text:
-        return Ok("")
-    return Ok(None)
 
 
 def chat_failure(reply: ChatResult) -> Failure:

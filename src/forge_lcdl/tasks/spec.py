@@ -184,27 +184,18 @@ class UserTask(Task):
         self.is_text = spec.output_schema is None
         # A prompt that speaks of JSON is sent as written; any other needs to be told what to return.
         speaks_of_json = "json" in f"{spec.system} {spec.prompt}".lower()
-        self._instructions: list[str] = []
-        if spec.output_schema is not None and not speaks_of_json:
-            self._instructions.append(describe_output(spec.output_schema))
+        self._instructions = [] if self.is_text or speaks_of_json else [describe_output(spec.output_schema)]
 
     def opening(self, payload: Payload) -> list[Message]:
-        parts = []
-        if self.spec.system:
-            parts.append(render(self.spec.system, payload))
-        parts.extend(self._instructions)
-        if not parts:
-            return []
-        return [{"role": "system", "content": "\n\n".join(parts)}]
+        own = [render(self.spec.system, payload)] if self.spec.system else []
+        parts = own + self._instructions
+        return [{"role": "system", "content": "\n\n".join(parts)}] if parts else []
 
     def question(self, payload: Payload) -> str:
         return render(self.spec.prompt, payload)
 
     def output_schema(self, payload: Payload) -> Schema:
-        if self.spec.output_schema is None:
-            return _TEXT
-        schema: Schema = self.spec.output_schema
-        return schema
+        return _TEXT if self.is_text else self.spec.output_schema
 
     def verify(self, output: Any, payload: Payload) -> str | None:
         problem = validators_problem(self.spec.output_schema, output)

@@ -4,14 +4,13 @@ Small models echo a pasted schema, but follow a list of fields. All of this text
 must never change.
 """
 
-import json
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 from forge_lcdl._util.json import KeyPath, dumps
 from forge_lcdl._util.problems import TYPE_WORDS
-from forge_lcdl._util.schema import Schema, Shape, schema_text
+from forge_lcdl._util.schema import Schema, Shape
 from forge_lcdl._util.text import quote
 
 if TYPE_CHECKING:
@@ -105,7 +104,7 @@ def render(source: str, fields: Mapping[str, Any]) -> str:
 
 def describe_output(schema: Schema) -> str:
     """Write the instruction that tells a model what to return."""
-    shape = _shape_of(schema_text(schema))
+    shape = Shape.of(schema, follows_lists=False)
     fields = describe_fields(schema)
     if not fields:
         return f"Reply with JSON only: {_type_in_words(shape)}."
@@ -114,18 +113,12 @@ def describe_output(schema: Schema) -> str:
 
 def describe_fields(schema: Schema) -> str:
     """Write a bullet for each field of the schema, indented by depth. The text is empty if it names no field."""
-    return _describe_fields(schema_text(schema))
+    return _describe_fields(Shape.of(schema, follows_lists=False))
 
 
 @lru_cache(maxsize=64)
-def _describe_fields(schema: str) -> str:
-    return "\n".join(_field_lines(_shape_of(schema), 0))
-
-
-@lru_cache(maxsize=64)
-def _shape_of(schema: str) -> Shape:
-    root = json.loads(schema)
-    return Shape(root, [root], follows_lists=False)
+def _describe_fields(shape: Shape) -> str:
+    return "\n".join(_field_lines(shape, 0))
 
 
 def _field_lines(shape: Shape, level: int) -> Iterator[str]:
