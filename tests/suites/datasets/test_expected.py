@@ -139,6 +139,19 @@ def test_a_list_where_one_of_was_meant():
         passes(["a", "b"], {}, TEXT, name="d.jsonl")
 
 
+def test_a_list_in_a_csv_is_not_taken_for_the_expected_text():
+    with pytest.raises(SetupError, match=r'd\.csv:2: column "v": it holds a list; .*\$one_of.*\.jsonl'):
+        passes("['a', 'b']", {"v": "a"}, TEXT)
+
+
+def test_text_that_looks_like_a_list_can_be_expected_from_json():
+    assert passes("['a', 'b']", {"v": "['a', 'b']"}, TEXT, name="d.jsonl")
+
+
+def test_a_list_in_a_csv_is_read_where_the_output_may_be_one():
+    assert passes("['a', 'b']", {"v": ["a", "b"]}, {"type": ["string", "array"]})
+
+
 @pytest.mark.parametrize(
     "cells",
     [["3 Apr 2025"], ["2025/04/03"], ["2025-04-03 00:00:00"], ["3.4.25", "23.4.25"], ["4/3/2025", "4/23/2025"]],

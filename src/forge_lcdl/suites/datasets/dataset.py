@@ -176,6 +176,9 @@ class Dataset:
             raise CellError("the cell is empty, so the row would expect nothing")
         if shape.types and isinstance(expected.value, str) and _LIST_OF_TEXTS.fullmatch(expected.value):
             advice = "if any one of them is right, write {column: NAME, $one_of: true}"
+            # JSON tells text from a list, and a regex or a rubric may only look like one.
+            if shape.types <= {"string", "null"} and not self._table.has_types and field not in _TEXT_MATCHERS:
+                raise CellError(f"it holds a list; {advice}, or use .jsonl if the answer is this very text")
             self._column_warnings.setdefault((name, "list"), f"holds lists, which were read as text; {advice}")
         if shape.says("format") == "date" and isinstance(cell, str) and _SHORT_YEAR.fullmatch(cell.strip()):
             reading = f"has years of two digits, so {quote(cell)} was read as {quote(expected.value)}"
