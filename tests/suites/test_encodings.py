@@ -47,18 +47,3 @@ def test_an_encoding_that_the_text_mentions_is_not_obeyed():
 def test_no_encoding_is_guessed_beyond_windows_1252(data):
     with pytest.raises(SetupError, match=r"t\.csv: it is not a text file in .*; save it as UTF-8"):
         read_text(write("t.csv", data))
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [("Меня дважды списали", "cp1251"), ("Χρεώθηκα δύο φορές", "cp1253"), ("我被收费两次", "gbk")],
-)
-def test_another_script_is_not_taken_for_windows_1252(text, encoding):
-    with pytest.raises(SetupError, match=r"t\.csv: it is not a text file in .*; save it as UTF-8"):
-        read_text(write("t.csv", f"text,label\n{text},billing\n".encode(encoding)))
-
-
-@pytest.mark.parametrize("text", ["jäääär", "Þýðing á íslensku, það er óþægilegt", "«Ça» ½ ±5°", "·········"])
-def test_text_with_many_accents_is_still_windows_1252(text):
-    text_read, _ = read_text(write("t.csv", text.encode("cp1252")))
-    assert text_read == text

@@ -53,23 +53,13 @@ def decode(data: bytes, name: str, encoding: str | None = None, way_out: str = "
     marked = decoded.detector.sniffed_encoding
     is_named = decoded.original_encoding in map(decoded.find_codec, [marked] if marked else offered)
     advice = f"save it as UTF-8{way_out}"
-    is_guessed = decoded.original_encoding == "cp1252" and not encoding
-    if text and (decoded.contains_replacement_characters or not is_named or (is_guessed and _is_garbled(text))):
+    if text and (decoded.contains_replacement_characters or not is_named):
         tried = marked or encoding or "UTF-8, UTF-16 or Windows-1252"
         raise SetupError(f"{name}: it is not a text file in {tried}; {advice}")
     warnings = []
-    if is_guessed:
+    if decoded.original_encoding == "cp1252" and not encoding:
         warnings.append(f"{name} is not UTF-8, so it was read as cp1252; if that garbles it, {advice}")
     return text.replace("\r\n", "\n").replace("\r", "\n"), warnings
-
-
-def _is_garbled(text: str) -> bool:
-    """Tell whether text that was read as Windows-1252 is really in another script, such as Cyrillic or Greek.
-
-    Western languages put their accents among ASCII letters, while another script's words come out like "Ñáîé".
-    """
-    in_runs = sum(len(run) for run in re.findall("[\xa1-\xff]{4,}", text) if len(set(run)) > 2)
-    return 2 * in_runs > len(text) - len(text.encode("ascii", "ignore"))
 
 
 def lines_of(text: str) -> Iterator[str]:
