@@ -90,8 +90,7 @@ def _unwrap(error: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     layers = [error]
     while len(layers) < _DEEPEST:
         outer = layers[-1]
-        metadata = outer.get("metadata")
-        raw = metadata.get("raw") if isinstance(metadata, dict) else None
+        raw = object_at(outer.get("metadata")).get("raw")
         inner = raw or outer.get("provider_specific_fields") or outer.get("innererror") or outer.get("error")
         if not inner:
             break
@@ -220,7 +219,7 @@ def read_error(
         message = f"a redirect to {target}, which is not followed"
     message = f"HTTP {status}: {one_line(message, 300)}"
 
-    wait = wait_in_headers(response.headers) or wait_in_body(response.body, complaint)
+    wait = _wait_in_headers(response.headers) or _wait_in_body(response.body, complaint)
     kind = _kind(status, complaint, wait)
     if kind in ("wrong_url", "unknown_model") and status == 404:
         return failed(kind, message, may_be_one_off=True)
@@ -278,20 +277,13 @@ def _kind(status: int, complaint: Complaint, wait: float | None) -> str:
 
 def _sign(complaint: Complaint) -> str | None:
     """Find the kind that the error's code or type shows, or else its message. Gateways disagree on statuses."""
-    labelled = _labelled_kind(complaint.labels)
+    found = (sign.kind for label in complaint.labels for sign in _SIGNS if sign.label and re.search(sign.label, label))
+    labelled = next(found, None)
     if labelled and labelled != "rate_limited":
         return labelled
     for sign in _SIGNS:
         if sign.kind == labelled or complaint.says(sign.words) or (sign.label and complaint.says(sign.label)):
             return sign.kind
-    return None
-
-
-def _labelled_kind(labels: list[str]) -> str | None:
-    for label in labels:
-        for sign in _SIGNS:
-            if sign.label and re.search(sign.label, label):
-                return sign.kind
     return None
 
 
@@ -317,7 +309,7 @@ _UNITS = {"ms": 0.001, "millisecond": 0.001, "second": 1, "minute": 60, "hour": 
 _AMOUNT = rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_UNITS)})s?(?![a-z])"
 
 
-def wait_in_headers(headers: Mapping[str, str]) -> float | None:
+def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
     for name, unit in _HEADERS.items():
         value = headers.get(name, "")
         try:
@@ -329,7 +321,7 @@ def wait_in_headers(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def wait_in_body(body: bytes, complaint: Complaint) -> float | None:
+def _wait_in_body(body: bytes, complaint: Complaint) -> float | None:
     field = _RETRY_DELAY.search(body)
     if field:
         return float(field[1]) or None

@@ -164,22 +164,24 @@ def is_usage_chunk(event: Event) -> bool:
 
 def calls_in(message: Json) -> list[ToolCall]:
     """List the tool calls in a chat's message."""
-    entries = objects_in(message.get("tool_calls"))
-    if not entries and message.get("function_call"):  # This is the API's older form.
-        entries = [{"function": message["function_call"]}]
     calls = []
-    for entry in entries:
+    for entry in _call_entries(message):
         tool = object_at(entry, "function") or object_at(entry, "custom") or entry
         calls.append(tool_call(entry.get("id"), tool.get("name"), tool.get("arguments", tool.get("input"))))
     return calls
+
+
+def _call_entries(message: Json) -> list[Json]:
+    """List the `tool_calls` of a message or a delta, or else the one call that it has in the API's older form."""
+    old_form = message.get("function_call")
+    return objects_in(message.get("tool_calls")) or ([{"function": old_form}] if old_form else [])
 
 
 def _joined_calls(deltas: Sequence[Json]) -> list[Json]:
     calls: list[Json] = []
     latest: dict[str, Json] = {}
     for delta in deltas:
-        old_form = [{"function": delta["function_call"]}] if delta.get("function_call") else []
-        for piece in objects_in(delta.get("tool_calls")) or old_form:
+        for piece in _call_entries(delta):
             index = str(piece.get("index"))
             # Some gateways give every call the same index, so a new id starts a new call too.
             if index not in latest or piece.get("id") not in (None, "", latest[index]["id"]):

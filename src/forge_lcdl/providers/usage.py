@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from forge_lcdl.core.exchange import Extras
+from forge_lcdl.providers.api import object_at
 from forge_lcdl.types import Usage
 
 _CACHED = (
@@ -138,8 +139,5 @@ def _dollars(value: Any) -> float | None:
 
 
 def _at(value: Any, path: str) -> Any:
-    for key in path.split("."):
-        if not isinstance(value, dict):
-            return None
-        value = value.get(key)
-    return value
+    *parents, name = path.split(".")
+    return object_at(value, *parents).get(name)
