@@ -13,6 +13,7 @@ from forge_lcdl.reports.files import ReportFiles
 from forge_lcdl.reports.json_file import read_suite_result_json
 from forge_lcdl.reports.terminal import failure_text, shared_cause, summary_lines, totals_line
 from forge_lcdl.verdicts.gates import stored_gate
+from forge_lcdl.verdicts.metrics import arm_of, grouped
 from forge_lcdl.verdicts.results import MISSES, SuiteResult
 from forge_lcdl.verdicts.summary import against_baseline
 
@@ -61,12 +62,8 @@ def print_results(results: Sequence[SuiteResult], paths: Sequence[Mapping[str, P
 
 def _print_failures(result: SuiteResult) -> None:
     failed = [row for row in result.case_results if not row.ok]
-    first_with_cause = {}
-    for row in failed:
-        cause = shared_cause(row) or (row.case_id, row.model_id, row.variant, row.error)
-        if cause not in first_with_cause:
-            first_with_cause[cause] = row
-    shown = sorted(first_with_cause.values(), key=lambda row: row.outcome in MISSES)[:_FAILURES_SHOWN]
+    by_cause = grouped((shared_cause(row) or (row.case_id, *arm_of(row), row.error), row) for row in failed)
+    shown = sorted((rows[0] for rows in by_cause.values()), key=lambda row: row.outcome in MISSES)[:_FAILURES_SHOWN]
     for row in shown:
         print(failure_text(row), end="\n\n")
     if len(failed) > len(shown):

@@ -1,7 +1,6 @@
 """Write a history as terminal text, Markdown, JSON and a page."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,8 +9,9 @@ from typing import Any
 from forge_lcdl._util.text import listing, markdown_text, one_line, plural
 from forge_lcdl.reports.markdown import markdown_table
 from forge_lcdl.reports.series import LeftOut, Run, Series
-from forge_lcdl.reports.wording import UNKNOWN, money
+from forge_lcdl.reports.wording import UNKNOWN, money, seconds
 from forge_lcdl.verdicts.history import Fall
+from forge_lcdl.verdicts.metrics import grouped
 from forge_lcdl.verdicts.naming import arm_name, case_listing, percent
 from forge_lcdl.verdicts.results import CaseResult
 
@@ -38,8 +38,7 @@ def run_table(series: Series) -> list[list[str]]:
     """Build a row under `HEADER` for each run."""
     rows = []
     for run, rate in zip(series.runs, series.rates, strict=True):
-        latency = UNKNOWN if run.latency_p50_seconds is None else f"{run.latency_p50_seconds:.2f} s"
-        figures = [percent(rate), money(run.cost_per_thousand_usd), latency]
+        figures = [percent(rate), money(run.cost_per_thousand_usd), seconds(run.latency_p50_seconds)]
         rows.append([f"{run.time:%Y-%m-%d %H:%M}", (run.commit or UNKNOWN)[:10], *figures, _served(run) or UNKNOWN])
     return rows
 
@@ -87,9 +86,7 @@ def _changes(old: Run, new: Run) -> Iterator[str]:
 
 def left_out_lines(left_out: Sequence[LeftOut], most: int = _MOST_NAMED) -> list[str]:
     """Name the runs that were left out, in a line for each reason."""
-    names = defaultdict(list)
-    for run in left_out:
-        names[run.reason].append(f"{run.report} ({arm_name(run.model_id, run.variant)})")
+    names = grouped((run.reason, f"{run.report} ({arm_name(run.model_id, run.variant)})") for run in left_out)
     return [f"left out, {reason}: {listing(runs, most)}" for reason, runs in names.items()]
 
 
@@ -155,11 +152,5 @@ def render_page(history: Sequence[Series], left_out: Sequence[LeftOut]) -> str:
     from forge_lcdl.reports.html.page import templates
 
     ordered = sorted(history, key=lambda series: not series.has_fallen)
-    words = {
-        "title": title,
-        "remarks": remarks,
-        "run_table": run_table,
-        "left_out_lines": left_out_lines,
-        "HEADER": HEADER,
-    }
-    return templates().get_template("history.html").render(history=ordered, left_out=left_out, words=words)
+    words = {"title": title, "remarks": remarks, "run_table": run_table, "left_out_lines": left_out_lines}
+    return templates().get_template("history.html").render(words, history=ordered, left_out=left_out, header=HEADER)

@@ -9,12 +9,12 @@ from typing import Any
 
 from forge_lcdl._util.errors import Mistakes, SetupError
 from forge_lcdl._util.files import display_path, write_atomically
-from forge_lcdl._util.json import digest, dumps
+from forge_lcdl._util.json import digest
 from forge_lcdl._util.text import quote
 from forge_lcdl.suites.datasets.cells import CellError, as_boolean, as_text, is_empty
 from forge_lcdl.suites.datasets.tables import Table
 from forge_lcdl.verdicts.labels import HumanLabel, SampleKey, suite_digest
-from forge_lcdl.verdicts.naming import input_text
+from forge_lcdl.verdicts.naming import input_text, plain_text
 from forge_lcdl.verdicts.results import CaseResult
 
 _COLUMNS = ("case_id", "input", "output", "rubric", "human", "key")
@@ -48,12 +48,8 @@ def _line_digest(case_id: str, output: str) -> str:
     return digest([re.sub("[^0-9A-Za-z]", "", text).lower()[:200] for text in (case_id, output)], 6)
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else dumps(value)
-
-
 def _judged_text(verdicts: Sequence[Mapping[str, Any]], output: Any) -> str:
-    texts = [_at_path(verdict, verdict.get("text", _text(output))) for verdict in verdicts]
+    texts = [_at_path(verdict, verdict.get("text", plain_text(output))) for verdict in verdicts]
     return "\n\n".join(dict.fromkeys(texts))
 
 

@@ -6,7 +6,7 @@ from itertools import chain, islice, zip_longest
 from forge_lcdl._util.text import markdown_text, quote
 from forge_lcdl.reports.changes import Side, change_of
 from forge_lcdl.reports.wording import headline, model_name, model_table, remarks, verdict_word
-from forge_lcdl.verdicts.metrics import arm_of, by_arm, by_case
+from forge_lcdl.verdicts.metrics import arm_of, by_case, entries_with_rows
 from forge_lcdl.verdicts.naming import arm_name
 from forge_lcdl.verdicts.results import SuiteResult
 
@@ -75,8 +75,8 @@ def _change_lines(result: SuiteResult, room: int) -> list[str]:
 
 
 def _changes(result: SuiteResult, kind: str) -> Iterator[str]:
-    for entry in result.summary:
-        rows_of = by_case(by_arm(result.case_results).get(arm_of(entry), []))
+    for entry, rows in entries_with_rows(result):
+        rows_of = by_case(rows)
         for case_id in getattr(entry.baseline, kind, ()):
             change = entry.baseline and case_id in rows_of and change_of(entry.baseline, rows_of[case_id], result.texts)
             if change:
@@ -116,10 +116,8 @@ def _failure_lines(result: SuiteResult, room: int) -> list[str]:
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     if not rows:
         return ""
-    header = rows[0]
-    lines = [_table_line(header), "|" + "---|" * len(header)]
-    lines.extend(_table_line(row) for row in rows[1:])
-    return "\n".join(lines)
+    header, *body = map(_table_line, rows)
+    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
 
 
 def _table_line(cells: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
 from forge_lcdl.reports.json_file import read_suite_result_json
 from forge_lcdl.verdicts.history import Fall, find_falls
-from forge_lcdl.verdicts.metrics import arm_of, by_arm, case_scores, cost_per_thousand
+from forge_lcdl.verdicts.metrics import arm_of, case_scores, cost_per_thousand, entries_with_rows, served_models
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, CaseResult, ModelSummary, SuiteResult
 
 
@@ -73,12 +73,10 @@ def read_history(paths: Iterable[Path]) -> tuple[list[Series], list[LeftOut]]:
             time = datetime.fromisoformat(result.started_at_utc)
         except ValueError:
             raise SetupError(f"the report {name} is damaged: its started_at_utc is no time") from None
-        rows_of = by_arm(result.case_results)
-        entries = [entry for entry in result.summary if entry.model_id is not None]
+        entries = [(entry, rows) for entry, rows in entries_with_rows(result) if entry.model_id is not None]
         if not entries:
             left_out.append(LeftOut(name, None, None, "no model was asked"))
-        for entry in entries:
-            rows = rows_of.get(arm_of(entry), [])
+        for entry, rows in entries:
             fresh = [row for row in rows if row.source not in ("replay", "fake")]
             key, identity = (result.suite_id, *arm_of(entry)), (time, result.total_elapsed_seconds)
             reason = _why_unusable(result, entry, rows, fresh)
@@ -124,7 +122,7 @@ def _run(time: datetime, name: str, result: SuiteResult, entry: ModelSummary, ro
         started_at_utc=result.started_at_utc,
         report=name,
         commit=result.commit,
-        served_models=sorted({row.served_model for row in rows if row.served_model}),
+        served_models=served_models(rows),
         judge=entry.judge["model_id"] if entry.judge else None,
         cost_per_thousand_usd=cost_per_thousand(entry),
         latency_p50_seconds=entry.latency_p50_seconds,

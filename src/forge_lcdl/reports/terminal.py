@@ -21,7 +21,7 @@ _SAME_FOR_MANY = ("replay_miss", "no_reply", "bad_config", "not_saved")
 
 def summary_lines(result: SuiteResult, files: Iterable[Path] = ()) -> list[str]:
     """Write the closing summary. Its first line holds the verdict, and its last names the `files` written."""
-    details = _table_lines(model_table(result)) + _remark_lines(result)
+    details = _table_lines(model_table(result)) + [one_line(line, 700) for line in remarks(result, _MOST_REMARKS)]
     written = ", ".join(one_line(display_path(path), 500) for path in files)
     if written:
         details.append(f"wrote {written}")
@@ -57,10 +57,6 @@ def _table_lines(table: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def _remark_lines(result: SuiteResult) -> list[str]:
-    return [one_line(line, 700) for line in remarks(result, _MOST_REMARKS)]
-
-
 def suite_lines(suites: Iterable[BenchmarkSuite]) -> list[str]:
     """Write a line for each suite, with its id, its name and its number of cases."""
     lines = []
@@ -93,30 +89,21 @@ def failure_text(row: CaseResult, trace: Sequence[str] = ()) -> str:
 
 
 def _facts(row: CaseResult) -> dict[str, str]:
-    case = row.case_id
-    if row.location:
-        case += f" at {row.location}"
-    asked = []
-    if row.task_id:
-        asked.append(f"task {row.task_id}")
-    if row.model_id:
-        asked.append(f"model {row.model_id}")
-    if row.variant:
-        asked.append(f"variant {row.variant}")
-
-    facts = {"case": one_line(case), "asked": one_line(", ".join(asked))}
-    if row.input:
-        facts["input"] = quote(row.input, 400)
-    if row.expected is not None:
-        facts["expected"] = quote(row.expected, 400)
-    if row.output is not None:
-        facts["got"] = quote(row.output, 400)
-    if row.tool_calls:
-        facts["called"] = quote(row.tool_calls, 400)
-    if row.raw_output is not None and not reply_is_just_the_output(row):
-        facts["reply"] = quote(row.raw_output, 400)
-    facts["try"] = hint_for(row)
-    return facts
+    case = f"{row.case_id} at {row.location}" if row.location else row.case_id
+    asked = {"task": row.task_id, "model": row.model_id, "variant": row.variant}
+    values = {
+        "input": row.input or None,
+        "expected": row.expected,
+        "got": row.output,
+        "called": row.tool_calls or None,
+        "reply": None if reply_is_just_the_output(row) else row.raw_output,
+    }
+    return {
+        "case": one_line(case),
+        "asked": one_line(", ".join(f"{kind} {name}" for kind, name in asked.items() if name)),
+        **{name: quote(value, 400) for name, value in values.items() if value is not None},
+        "try": hint_for(row),
+    }
 
 
 def reply_is_just_the_output(row: CaseResult) -> bool:

@@ -7,13 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from forge_lcdl._util.text import CUT_MARK
 from forge_lcdl.suites.figures import answer_figures
-from forge_lcdl.verdicts.compare import as_text
+from forge_lcdl.verdicts.compare import as_text, was_cut
 from forge_lcdl.verdicts.gates import early_finding, stored_gate
-from forge_lcdl.verdicts.metrics import arm_of, by_arm, label_answers, tags_without_model
+from forge_lcdl.verdicts.metrics import by_arm, entries_with_rows, label_answers, tags_without_model
 from forge_lcdl.verdicts.results import (
     VALID,
     ArmFacts,
@@ -30,6 +29,8 @@ from forge_lcdl.verdicts.warnings import pairing_warnings
 # Reports without facts give this number only in the words of a warning.
 _ASKED_AHEAD = re.compile(r"^the cost leaves out (\d[\d,]*) cases? asked ahead", re.MULTILINE)
 
+_Result = TypeVar("_Result")
+
 
 def upgrade_report(data: Mapping[str, Any]) -> SuiteResult:
     """Build the result from data that fits the report's schema, and fill in whatever its release did not store."""
@@ -38,7 +39,7 @@ def upgrade_report(data: Mapping[str, Any]) -> SuiteResult:
         "summary": [_entry(entry) for entry in data.get("summary", ())],
         "facts": _facts(data.get("facts", {})),
     }
-    result = SuiteResult(**_known_fields(SuiteResult, {"verdict": "incomplete", **data, **parts}))
+    result = _built(SuiteResult, {"verdict": "incomplete", **data, **parts})
     # A result that a program put together by hand has rows, but no arms in its facts.
     if "facts" not in data or (result.case_results and not result.facts.arms):
         result = replace(result, facts=_inferred_facts(result))
@@ -49,61 +50,47 @@ def upgrade_report(data: Mapping[str, Any]) -> SuiteResult:
     return result
 
 
-def _known_fields(result_type: Any, data: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep the keys that the type has, so that a later release's additions are ignored."""
-    return {name: data[name] for name in result_type.__slots__ if name in data}
+def _built(result_type: type[_Result], data: Mapping[str, Any]) -> _Result:
+    """Build a result from the keys that its type has, so that a later release's additions are ignored."""
+    return result_type(**{name: data[name] for name in vars(result_type)["__slots__"] if name in data})
 
 
 def _row(data: Mapping[str, Any]) -> CaseResult:
     """Build a row. If it was stored without `fields` and `label`, work them out from its output."""
-    fields = _known_fields(CaseResult, data)
-    if "outcome" not in fields:
-        fields["outcome"] = "passed" if data["ok"] else "wrong_answer"
-    row = CaseResult(**fields)
-    if "fields" in data or "expected" not in data or _was_cut(row.expected) or _was_cut(row.output):
+    row = _built(CaseResult, {"outcome": "passed" if data["ok"] else "wrong_answer", **data})
+    if "fields" in data or "expected" not in data or was_cut(row.expected) or was_cut(row.output):
         return row
     is_valid = row.outcome in VALID
     matches, label = answer_figures(row.task_id, row.expected, row.output, is_valid=is_valid)
     return replace(row, fields=matches, label=label)
 
 
-def _was_cut(value: Any) -> bool:
-    return isinstance(value, str) and value.endswith(CUT_MARK)
-
-
 def _entry(data: Mapping[str, Any]) -> ModelSummary:
-    fields = _known_fields(ModelSummary, data)
-    if fields.get("baseline"):
-        since = fields["baseline"]
+    since = data.get("baseline")
+    if since:
         before = {case_id: _earlier_answer(answer) for case_id, answer in since.get("before", {}).items()}
-        fields["baseline"] = Comparison(**_known_fields(Comparison, {**since, "before": before}))
-    return ModelSummary(**fields)
+        since = _built(Comparison, {**since, "before": before})
+    return _built(ModelSummary, {**data, "baseline": since})
 
 
 def _earlier_answer(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    return (
-        data
-        if "answer" in data and "repeat_now" in data
-        else {**data, "answer": as_text(data["output"]), "repeat_now": None}
-    )
+    if "answer" in data and "repeat_now" in data:
+        return data
+    return {**data, "answer": as_text(data["output"]), "repeat_now": None}
 
 
 def _facts(data: Mapping[str, Any]) -> RunFacts:
     arms = []
     for arm in data.get("arms", ()):
         settled = {key: tuple(finding) for key, finding in arm.get("settled", {}).items()}
-        arms.append(ArmFacts(**_known_fields(ArmFacts, {**arm, "settled": settled})))
-    return RunFacts(**_known_fields(RunFacts, {**data, "arms": arms}))
+        arms.append(_built(ArmFacts, {**arm, "settled": settled}))
+    return _built(RunFacts, {**data, "arms": arms})
 
 
 def _with_missing_breakdowns(result: SuiteResult) -> SuiteResult:
     """Add the figures by label and field to a report that was stored without them. Its verdicts stay."""
-    rows_of = by_arm(result.case_results)
-    confidence = stored_gate(result).level
-    entries = []
-    for entry in result.summary:
-        rows = rows_of.get(arm_of(entry), [])
-        entries.append(with_breakdowns(entry, rows, label_answers(rows), confidence))
+    level = stored_gate(result).level
+    entries = [with_breakdowns(entry, rows, label_answers(rows), level) for entry, rows in entries_with_rows(result)]
     return replace(result, summary=entries)
 
 

@@ -1,12 +1,12 @@
 """Word what every report for people says, as plain text that each format then escapes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from forge_lcdl._util.text import listing, plural
 from forge_lcdl.verdicts.gates import MOST_NAMED, WORST_FIRST, Gate, bound_on, stored_gate, why_no_cost
-from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, FIELDS, LABELS, SCORES, SLICES, arm_of, cost_per_thousand, grouped
 from forge_lcdl.verdicts.naming import arm_name, case_listing, estimate_text, percent
 from forge_lcdl.verdicts.results import FAULTS, MISSES, CaseResult, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.summary import saw_different_cases
@@ -28,6 +28,10 @@ def money(amount: float | None) -> str:
     if rounded >= 1:
         return f"${amount:,.2f}"
     return f"${rounded:.10f}".rstrip("0").ljust(len("$0.00"), "0")
+
+
+def seconds(time: float | None) -> str:
+    return UNKNOWN if time is None else f"{time:.2f} s"
 
 
 def verdict_word(result: SuiteResult) -> str:
@@ -59,50 +63,29 @@ def _replies(result: SuiteResult) -> str:
 
 def model_table(result: SuiteResult) -> list[list[str]]:
     """Build a header and a row for each model. A column that is unknown for all of them is left out."""
-    if not result.summary:
-        return []
-    recorded = "*" if is_recorded(result) else ""
     gate = stored_gate(result)
-    level = f"{100 * gate.level:g}%"
-    header = ["model", "passed", "rate", f"{level} interval", "valid"]
-    header += [f"cost/1,000{recorded}", f"median{recorded}", f"p95{recorded}", "verdict"]
-    rows = [_model_row(entry, gate.min_pass_rate) for entry in result.summary]
-
-    known_columns = []
-    for column in zip(header, *rows, strict=True):
-        if any(cell != UNKNOWN for cell in column[1:]):
-            known_columns.append(column)
-    return [list(row) for row in zip(*known_columns, strict=True)]
+    recorded = "*" if is_recorded(result) else ""
+    rows = [_model_row(entry, gate, recorded) for entry in result.summary]
+    if not rows:
+        return []
+    header = [title for title in rows[0] if any(row[title] != UNKNOWN for row in rows)]
+    return [header, *([row[title] for title in header] for row in rows)]
 
 
-def _model_row(entry: ModelSummary, min_pass_rate: float | None) -> list[str]:
-    passed = f"{entry.outcomes.get('passed', 0):,}/{sum(entry.outcomes.values()):,}"
-    rate = _share(entry.pass_rate, min_pass_rate)
-    cost = money(cost_per_thousand(entry))
-    interval = UNKNOWN
-    if entry.cases:
-        interval = " to ".join(percent(end, min_pass_rate) for end in entry.interval)
-    valid = UNKNOWN
-    if entry.model_id is not None:
-        valid = _share(entry.valid_rate)
-    median = UNKNOWN
-    p95 = UNKNOWN
-    if entry.model_id:
-        median = _seconds(entry.latency_p50_seconds)
-        p95 = _seconds(entry.latency_p95_seconds)
-    return [model_name(entry), passed, rate, interval, valid, cost, median, p95, entry.verdict]
-
-
-def _share(share: float | None, bound: float | None = None) -> str:
-    if share is None:
-        return UNKNOWN
-    return percent(share, bound)
-
-
-def _seconds(time: float | None) -> str:
-    if time is None:
-        return UNKNOWN
-    return f"{time:.2f} s"
+def _model_row(entry: ModelSummary, gate: Gate, recorded: str) -> dict[str, str]:
+    """Map each column's title to this model's cell."""
+    interval = " to ".join(percent(end, gate.min_pass_rate) for end in entry.interval)
+    return {
+        "model": model_name(entry),
+        "passed": f"{entry.outcomes.get('passed', 0):,}/{sum(entry.outcomes.values()):,}",
+        "rate": UNKNOWN if entry.pass_rate is None else percent(entry.pass_rate, gate.min_pass_rate),
+        f"{100 * gate.level:g}% interval": interval if entry.cases else UNKNOWN,
+        "valid": UNKNOWN if entry.model_id is None or entry.valid_rate is None else percent(entry.valid_rate),
+        f"cost/1,000{recorded}": money(cost_per_thousand(entry)),
+        f"median{recorded}": seconds(entry.latency_p50_seconds) if entry.model_id else UNKNOWN,
+        f"p95{recorded}": seconds(entry.latency_p95_seconds) if entry.model_id else UNKNOWN,
+        "verdict": entry.verdict,
+    }
 
 
 def is_recorded(result: SuiteResult) -> bool:
@@ -115,7 +98,7 @@ _MOST_SCORES = 6
 _MOST_STEPS = 8
 _FOOTNOTE = "* as recorded: a replay costs nothing"
 
-_Topic = Callable[[ModelSummary], Iterator[str]]
+_Topic = Callable[[ModelSummary], Iterable[str]]
 
 
 def remarks(result: SuiteResult, most: int | None = None) -> Iterator[str]:
@@ -163,19 +146,8 @@ def _essentials(result: SuiteResult) -> Iterator[str]:
         # When choosing, most arms saw only a few cases, which say little of their weak spots.
         yield from of_each_model(result, _reasons, _warnings, _judge)
     else:
-        yield from of_each_model(
-            result,
-            _versus,
-            _reasons,
-            _served,
-            _answers_changed,
-            _savings,
-            _warnings,
-            _judge,
-            _steps,
-            *figures,
-            _left_out,
-        )
+        about_the_verdict = (_versus, _reasons, _served, _answers_changed, _savings)
+        yield from of_each_model(result, *about_the_verdict, _warnings, _judge, _steps, *figures, _left_out)
 
 
 def _details(result: SuiteResult) -> Iterator[str]:
@@ -188,10 +160,7 @@ def of_each_model(result: SuiteResult, *topics: _Topic) -> Iterator[str]:
     entries = sorted(result.summary, key=lambda entry: WORST_FIRST.index(entry.verdict))
     models = [model_name(entry) for entry in entries if entry.model_id is not None]
     for topic in topics:
-        subjects = defaultdict(list)
-        for entry in entries:
-            for line in dict.fromkeys(topic(entry)):
-                subjects[line].append(model_name(entry))
+        subjects = grouped((line, model_name(entry)) for entry in entries for line in dict.fromkeys(topic(entry)))
         for line, names in subjects.items():
             if len(entries) == 1:
                 yield line

@@ -1,17 +1,19 @@
 """Pair one arm's cases with those of a baseline, or of another variant."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from forge_lcdl._util.json import canonical
 from forge_lcdl._util.text import CUT_MARK
 from forge_lcdl.verdicts.gates import SIGNIFICANCE
-from forge_lcdl.verdicts.metrics import by_arm, by_case
+from forge_lcdl.verdicts.metrics import by_arm, by_case, served_models
 from forge_lcdl.verdicts.results import FAKE_MODEL, FAULTS, ArmId, CaseResult, Comparison, SuiteResult
 from forge_lcdl.verdicts.stats import sign_flip_test
 
-_Passes = Mapping[str, Sequence[bool]]
+# This maps each case's id to its rows, in the order of its repeats.
+_Cases = Mapping[str, Sequence[CaseResult]]
 
 
 class BaselineRows:
@@ -21,7 +23,8 @@ class BaselineRows:
         arms = by_arm(baseline.case_results)
         self.arm = counterpart(model_id, variant, arms)
         self.rows = arms.get(self.arm, [])
-        self.passes = _passes_by_case(self.rows)
+        self.cases = _judged_rows(self.rows)
+        self.passes = {case_id: [row.ok for row in rows] for case_id, rows in self.cases.items()}
         self._digests = {row.case_id: row.case_digest for row in self.rows}
 
     def is_edited(self, row: CaseResult) -> bool:
@@ -34,8 +37,8 @@ class BaselineRows:
         case_id = rows[0].case_id
         if case_id not in self.passes or self.is_edited(rows[0]):
             return None
-        pairs = zip(self.passes[case_id], _passes_by_case(rows)[case_id], strict=False)
-        return fmean(now - before for before, now in pairs)
+        pairs = zip(self.passes[case_id], _judged_rows(rows)[case_id], strict=False)
+        return fmean(now.ok - before for before, now in pairs)
 
 
 def compare(
@@ -44,13 +47,12 @@ def compare(
     """Find the cases of one arm that broke, got fixed or changed their answer since the baseline."""
     earlier = BaselineRows(baseline, model_id, variant)
     edited = dict.fromkeys(row.case_id for row in rows if earlier.is_edited(row))
-    asked = _passes_by_case(rows)
-    before, now = _paired(earlier.passes, {case_id: asked[case_id] for case_id in asked if case_id not in edited})
+    asked = _judged_rows(rows)
+    before, now = _paired(earlier.cases, {case_id: asked[case_id] for case_id in asked if case_id not in edited})
     changes = _changes(before, now)
-    rows_before, rows_now = _compared_rows(earlier.rows, before), _compared_rows(rows, now)
     # The oldest reports kept no answers, so they cannot show a change.
-    steady = [case_id for case_id in now if not changes[case_id] and any(map(answer_of, rows_before[case_id]))]
-    changed = [case_id for case_id in steady if answers_differ(rows_before[case_id], rows_now[case_id])]
+    steady = [case_id for case_id in now if not changes[case_id] and any(map(answer_of, before[case_id]))]
+    changed = [case_id for case_id in steady if answers_differ(before[case_id], now[case_id])]
     told = [*(case_id for case_id in now if changes[case_id]), *changed]
     all_cases = earlier.passes.keys() | {row.case_id for row in rows}
     earlier_model, earlier_variant = earlier.arm if earlier.rows else (None, None)
@@ -66,12 +68,9 @@ def compare(
         model_id=earlier_model,
         variant=earlier_variant,
         finished_at_utc=baseline.finished_at_utc,
-        before={
-            case_id: _earlier_answer(rows_before[case_id], rows_now[case_id], changes[case_id], baseline.texts)
-            for case_id in told
-        },
-        served_before=_served_models(rows_before),
-        served_now=_served_models(rows_now),
+        before={case: _earlier_answer(before[case], now[case], changes[case], baseline.texts) for case in told},
+        served_before=served_models(chain.from_iterable(before.values())),
+        served_now=served_models(chain.from_iterable(now.values())),
         pass_rate_before=_pass_rate(before),
         pass_rate_now=_pass_rate(now),
     )
@@ -94,12 +93,6 @@ def as_text(output: Any) -> str:
     return canonical(output)
 
 
-def _compared_rows(rows: Sequence[CaseResult], compared: _Passes) -> dict[str, list[CaseResult]]:
-    """List the rows behind each case's compared results."""
-    rows_of = _judged_rows(rows)
-    return {case_id: rows_of[case_id][: len(passes)] for case_id, passes in compared.items()}
-
-
 def answers_differ(before: Sequence[CaseResult], now: Sequence[CaseResult]) -> bool:
     """Tell whether a case gave other answers, in whatever order."""
     if all(map(_key_of_whole, [*before, *now])):
@@ -107,10 +100,14 @@ def answers_differ(before: Sequence[CaseResult], now: Sequence[CaseResult]) -> b
     return set(map(answer_of, before)) != set(map(answer_of, now))
 
 
+def was_cut(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith(CUT_MARK)
+
+
 def _key_of_whole(row: CaseResult) -> str | None:
     """Give the key of the last reply in a report's `texts`, if the row's own copy of its answer is cut short."""
     answer = row.raw_output if row.output is None else row.output
-    if not isinstance(answer, str) or not answer.endswith(CUT_MARK):
+    if not was_cut(answer):
         return None
     return next((call["reply"] for call in reversed(row.calls) if call.get("reply") and call["role"] != "helper"), None)
 
@@ -135,13 +132,9 @@ def _earlier_answer(
     }
 
 
-def _served_models(rows_of: Mapping[str, Sequence[CaseResult]]) -> list[str]:
-    return sorted({row.served_model for rows in rows_of.values() for row in rows if row.served_model})
-
-
 def versus(rows: Sequence[CaseResult], first_rows: Sequence[CaseResult], first_variant: str | None) -> dict[str, Any]:
     """Compare one variant's cases with those of the same model's first variant."""
-    changes = _changes(*_paired(_passes_by_case(first_rows), _passes_by_case(rows)))
+    changes = _changes(*_paired(_judged_rows(first_rows), _judged_rows(rows)))
     chance_if_worse = sign_flip_test(list(changes.values()))
     chance_if_better = sign_flip_test([-change for change in changes.values()])
     p_value = min(1.0, 2 * chance_if_worse, 2 * chance_if_better)
@@ -163,11 +156,7 @@ def _judged_rows(rows: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
     return by_case(row for row in sorted(rows, key=lambda row: row.repeat) if row.outcome not in FAULTS)
 
 
-def _passes_by_case(rows: Iterable[CaseResult]) -> _Passes:
-    return {case_id: [row.ok for row in its_rows] for case_id, its_rows in _judged_rows(rows).items()}
-
-
-def _paired(before: _Passes, now: _Passes) -> tuple[_Passes, _Passes]:
+def _paired(before: _Cases, now: _Cases) -> tuple[_Cases, _Cases]:
     """Keep the cases that both sides have, with equal repeats, since a side that is asked more can slip more often."""
     repeats = {case_id: min(len(before[case_id]), len(now[case_id])) for case_id in now if case_id in before}
     return (
@@ -176,8 +165,8 @@ def _paired(before: _Passes, now: _Passes) -> tuple[_Passes, _Passes]:
     )
 
 
-def _changes(before: _Passes, now: _Passes) -> dict[str, int]:
-    return {case_id: sum(now[case_id]) - sum(before[case_id]) for case_id in now}
+def _changes(before: _Cases, now: _Cases) -> dict[str, int]:
+    return {case_id: sum(row.ok for row in now[case_id]) - sum(row.ok for row in before[case_id]) for case_id in now}
 
 
 def counterpart(model_id: str | None, variant: str | None, arms: Collection[ArmId]) -> ArmId:
@@ -195,7 +184,5 @@ def counterpart(model_id: str | None, variant: str | None, arms: Collection[ArmI
     return model_id, variant
 
 
-def _pass_rate(passes: _Passes) -> float | None:
-    if not passes:
-        return None
-    return fmean(map(fmean, passes.values()))
+def _pass_rate(cases: _Cases) -> float | None:
+    return fmean(fmean([row.ok for row in rows]) for rows in cases.values()) if cases else None

@@ -104,38 +104,6 @@ def _every_case_finding(rows: Sequence[CaseResult]) -> Finding:
     return "pass", "every case passed" if all(row.ok for row in rows) else "every case without an xfail mark passed"
 
 
-def rate_finding(rate: float, interval: Sequence[float], gate: Gate, more_cases: int | None) -> Finding:
-    """Judge a pass rate against the gate: by its interval if the gate has a confidence, else as it is."""
-    advice = "at this very rate no number of cases"
-    if more_cases:
-        advice = f"about {plural(more_cases, 'more case')}"
-    return _rate_finding(rate, interval, gate, "the", f"{advice} would decide")
-
-
-def corrected_finding(rate: float, interval: Sequence[float], gate: Gate) -> Finding:
-    """Judge a pass rate that people's labels have corrected."""
-    return _rate_finding(rate, interval, gate, "the corrected", "a larger sample of labels would narrow it")
-
-
-def _rate_finding(rate: float, interval: Sequence[float], gate: Gate, which: str, advice: str) -> Finding:
-    assert gate.min_pass_rate is not None
-    needed = f"{100 * gate.min_pass_rate:g}%"
-    if gate.confidence is None:
-        figure = f"{which} pass rate, {percent(rate, gate.min_pass_rate)},"
-        if rate >= gate.min_pass_rate - ROUNDING:
-            return "pass", f"{figure} reaches the gate of {needed}"
-        return "fail", f"{figure} is under the gate of {needed}"
-
-    low, high = interval
-    ends = f"{percent(low, gate.min_pass_rate)} to {percent(high, gate.min_pass_rate)}"
-    span = f"{which} {100 * gate.confidence:g}% interval, {ends},"
-    if low >= gate.min_pass_rate:
-        return "pass", f"{span} is above the gate of {needed}"
-    if high < gate.min_pass_rate:
-        return "fail", f"{span} is under the gate of {needed}"
-    return "inconclusive", f"{span} spans the gate of {needed}; {advice}"
-
-
 def early_finding(decision: Verdict | None, cases: int, gate: Gate) -> Finding:
     """Put into words the decision of a test that was looked at after every case."""
     assert gate.min_pass_rate is not None
@@ -147,7 +115,7 @@ def early_finding(decision: Verdict | None, cases: int, gate: Gate) -> Finding:
     return "inconclusive", f"too near to tell from {ending}"
 
 
-def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
+def _baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
     """Judge a run against its baseline. Too few pairs, or a large fall that may be chance, decide nothing."""
     changes = f"{len(compared.broke):,} broke and {len(compared.fixed):,} got fixed, p = {compared.p_value:.2g}"
     if compared.p_value < SIGNIFICANCE:
@@ -214,10 +182,8 @@ def gate_findings(evidence: Evidence) -> Iterator[Finding]:
         uncounted = dict.fromkeys(row.case_id for row in rows if not row.ok and not _is_counted(row, evidence))
         if uncounted:
             missed = f"{plural(len(uncounted), 'case')} missed, and no key of the gate counted that"
-            yield (
-                "fail",
-                f"{missed}: {case_listing(uncounted, rows, MOST_NAMED)}; add min_pass_rate to allow some misses",
-            )
+            names = case_listing(uncounted, rows, MOST_NAMED)
+            yield "fail", f"{missed}: {names}; add min_pass_rate to allow some misses"
 
 
 def _is_counted(miss: CaseResult, evidence: Evidence) -> bool:
@@ -255,7 +221,7 @@ def _bound_findings(evidence: Evidence) -> Iterator[Finding]:
         yield evidence.arm.settled["baseline"]
     elif entry.baseline:
         # A run that stopped for another reason has too few cases to show that it is no worse.
-        yield baseline_finding(entry.baseline, entry.cases + entry.not_run, evidence.gate)
+        yield _baseline_finding(entry.baseline, entry.cases + entry.not_run, evidence.gate)
 
 
 def selection_warnings(gate: Gate, planned_names: Mapping[str, Collection[str]]) -> list[str]:
@@ -272,8 +238,7 @@ def selection_warnings(gate: Gate, planned_names: Mapping[str, Collection[str]])
 
 def bound_on(gate: Gate, metric: Breakdown, name: str) -> float | None:
     """Look up the gate's bound on one label, field, slice or score."""
-    (key,) = (key for key, its_metric in _BREAKDOWN_OF.items() if its_metric is metric)
-    bound: float | Mapping[str, float] | None = getattr(gate, key)
+    bound: float | Mapping[str, float] | None = getattr(gate, metric.gate_key)
     if isinstance(bound, Mapping):
         return bound.get(name)
     return bound
@@ -286,14 +251,29 @@ def _unchecked(key: str, why: str, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _pass_rate(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
-    entry = evidence.entry
-    assert entry.pass_rate is not None
+    """Judge the pass rate by its interval if the gate has a confidence, and otherwise as it is."""
+    entry, confidence = evidence.entry, evidence.gate.confidence
     if entry.judge and entry.judge["uncorrected_because"]:
         return  # The judge's own rate must not decide in place of the corrected one.
     if entry.judge and entry.judge["labelled"]:
-        yield corrected_finding(entry.judge["corrected_rate"], entry.judge["interval"], evidence.gate)
+        which, rate, (low, high) = "the corrected", entry.judge["corrected_rate"], entry.judge["interval"]
+        advice = "a larger sample of labels would narrow it"
     else:
-        yield rate_finding(entry.pass_rate, entry.interval, evidence.gate, entry.cases_needed)
+        which, rate, (low, high) = "the", entry.pass_rate, entry.interval
+        advice = "at this very rate no number of cases would decide"
+        if entry.cases_needed:
+            advice = f"about {plural(entry.cases_needed, 'more case')} would decide"
+    gate = f"the gate of {100 * bound:g}%"
+    if confidence is None:
+        yield _at_least(f"{which} pass rate", rate, gate, bound)
+        return
+    span = f"{which} {100 * confidence:g}% interval, {percent(low, bound)} to {percent(high, bound)},"
+    if low >= bound:
+        yield "pass", f"{span} is above {gate}"
+    elif high < bound:
+        yield "fail", f"{span} is under {gate}"
+    else:
+        yield "inconclusive", f"{span} spans {gate}; {advice}"
 
 
 def _each_name(
@@ -390,11 +370,7 @@ def _macro_f1(key: str, bound: float, evidence: Evidence) -> Iterator[Finding]:
     if entry.macro_f1 is None:
         yield from _unchecked(key, _WHY_NO_FIGURE[LABELS], evidence)
         return
-    figure = f"the macro-F1, {percent(entry.macro_f1, bound)},"
-    if entry.macro_f1 >= bound - ROUNDING:
-        yield "pass", f"{figure} reaches {key} of {100 * bound:g}%"
-    else:
-        yield "fail", f"{figure} is under {key} of {100 * bound:g}%"
+    yield _at_least("the macro-F1", entry.macro_f1, f"{key} of {100 * bound:g}%", bound)
     yield from _gaps(LABELS, key, LABELS.of(entry), entry.names_left_out.get(LABELS.key, ()), evidence)
 
 
@@ -455,13 +431,19 @@ def why_no_cost(rows: Sequence[CaseResult]) -> str:
     return f"the cost of {names} is unknown; it needs token counts and a `price` in [tool.lcdl.models]"
 
 
+def _at_least(words: str, share: float, gate: str, bound: float) -> Finding:
+    if share >= bound - ROUNDING:
+        return "pass", f"{words}, {percent(share, bound)}, reaches {gate}"
+    return "fail", f"{words}, {percent(share, bound)}, is under {gate}"
+
+
 def _at_most(words: str, figure: float, key: str, bound: float) -> Finding:
     if figure <= bound + ROUNDING:
         return "pass", f"{words} is within {key} of {bound:g}"
     return "fail", f"{words} is over {key} of {bound:g}"
 
 
-_BREAKDOWN_OF = {"min_recall": LABELS, "min_field_rate": FIELDS, "min_slice_rate": SLICES, "min_score": SCORES}
+_BREAKDOWN_OF = {metric.gate_key: metric for metric in (LABELS, FIELDS, SLICES, SCORES)}
 # A rule takes the key, the bound that the gate gives it, and the evidence.
 _RULES: dict[str, Callable[[str, Any, Evidence], Iterator[Finding]]] = {
     "min_pass_rate": _pass_rate,

@@ -90,16 +90,12 @@ class Estimate(NamedTuple):
     high: float
 
 
-def estimate(rate: float, cases: int, confidence: float) -> Estimate:
-    return Estimate(rate, *wilson_interval(rate, cases, confidence))
-
-
 def estimate_of(passes: Sequence[tuple[str, bool]], confidence: float) -> Estimate:
     """Estimate a rate from each row's case id and result. With no rows it is 0, so that nothing passes unseen."""
     if not passes:
         return Estimate(0.0, 0.0, 1.0)
     rate = sum(passed for _, passed in passes) / len(passes)
-    return estimate(rate, len({case_id for case_id, _ in passes}), confidence)
+    return Estimate(rate, *wilson_interval(rate, len({case_id for case_id, _ in passes}), confidence))
 
 
 def mix(share: Estimate, within: Estimate, outside: Estimate) -> Estimate:

@@ -3,12 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from forge_lcdl.verdicts.results import FAULTS, VALID, WHOLE, ArmId, CaseResult, Estimates, ModelSummary
+from forge_lcdl.verdicts.results import FAULTS, VALID, WHOLE, ArmId, CaseResult, Estimates, ModelSummary, SuiteResult
 from forge_lcdl.verdicts.stats import wilson_interval
 
 LABEL_TASKS = ("llm_boolean_gate", "llm_enum_route")
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class Answer(NamedTuple):
@@ -26,12 +29,14 @@ class Breakdown(NamedTuple):
         key: Where an entry keeps the estimates.
         noun: What one name stands for.
         figure: The key of the estimated figure.
+        gate_key: The key of a gate that bounds the figure.
         leaves_out: Whether a row might belong in the estimates of these names, but does not say enough to be counted.
     """
 
     key: str
     noun: str
     figure: str
+    gate_key: str
     leaves_out: Callable[[CaseResult, Collection[str]], bool]
 
     def of(self, entry: ModelSummary) -> Estimates:
@@ -76,11 +81,37 @@ def _score_is_unknown(row: CaseResult, names: Collection[str]) -> bool:
     return not row.ok and any(name not in row.scores for name in names)
 
 
-LABELS = Breakdown("labels", "label", "recall", _label_is_unknown)
-FIELDS = Breakdown("fields", "field", "pass_rate", _field_is_unknown)
-SLICES = Breakdown("slices", "slice", "pass_rate", lambda row, names: False)
-SCORES = Breakdown("scores", "score", "mean", _score_is_unknown)
+LABELS = Breakdown("labels", "label", "recall", "min_recall", _label_is_unknown)
+FIELDS = Breakdown("fields", "field", "pass_rate", "min_field_rate", _field_is_unknown)
+SLICES = Breakdown("slices", "slice", "pass_rate", "min_slice_rate", lambda row, names: False)
+SCORES = Breakdown("scores", "score", "mean", "min_score", _score_is_unknown)
 BREAKDOWNS = (LABELS, FIELDS, SLICES, SCORES)
+
+
+def grouped(pairs: Iterable[tuple[_Key, _Value]]) -> dict[_Key, list[_Value]]:
+    """List the values under each key, with the keys in the order in which they first come."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return dict(groups)
+
+
+def arm_of(result: CaseResult | ModelSummary) -> ArmId:
+    return result.model_id, result.variant
+
+
+def by_case(rows: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
+    return grouped((row.case_id, row) for row in rows)
+
+
+def by_arm(rows: Iterable[CaseResult]) -> dict[ArmId, list[CaseResult]]:
+    return grouped((arm_of(row), row) for row in rows)
+
+
+def entries_with_rows(result: SuiteResult) -> list[tuple[ModelSummary, list[CaseResult]]]:
+    """Pair each entry of the summary with the rows of its model and variant."""
+    rows_of = by_arm(result.case_results)
+    return [(entry, rows_of.get(arm_of(entry), [])) for entry in result.summary]
 
 
 def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
@@ -93,32 +124,13 @@ def case_scores(rows: Iterable[CaseResult]) -> dict[str, float]:
     return {case_id: passes[case_id] / times for case_id, times in asked.items()}
 
 
-def arm_of(result: CaseResult | ModelSummary) -> ArmId:
-    return result.model_id, result.variant
-
-
-def by_case(rows: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row.case_id].append(row)
-    return dict(grouped)
-
-
-def by_arm(rows: Iterable[CaseResult]) -> dict[ArmId, list[CaseResult]]:
-    """Group the rows by model and variant, in the order of each group's first row."""
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row.model_id, row.variant].append(row)
-    return dict(grouped)
+def served_models(rows: Iterable[CaseResult]) -> list[str]:
+    return sorted({row.served_model for row in rows if row.served_model})
 
 
 def tags_without_model(rows: Iterable[CaseResult]) -> set[str]:
     """Collect the tags of the rows that asked no model, such as probes."""
-    tags: set[str] = set()
-    for row in rows:
-        if row.model_id is None:
-            tags.update(row.tags)
-    return tags
+    return {tag for row in rows if row.model_id is None for tag in row.tags}
 
 
 def known_total(parts: Sequence[Any]) -> Any:
@@ -140,16 +152,9 @@ def cost_per_thousand(entry: ModelSummary) -> float | None:
 
 def label_answers(rows: Sequence[CaseResult]) -> list[Answer]:
     """Collect the answers of the rows that expect a label. There are none unless one field's values repeat."""
-    answers = []
-    fields = set()
-    for row in rows:
-        if row.label is None:
-            continue
-        fields.add(row.label["field"])
-        expected = row.label["expected"]
-        if expected is not None:
-            answers.append(Answer(row.case_id, expected, row.label["given"]))
-
+    labels = [(row.case_id, row.label) for row in rows if row.label is not None]
+    answers = [Answer(case, each["expected"], each["given"]) for case, each in labels if each["expected"] is not None]
+    fields = {label["field"] for _, label in labels}
     tasks = {row.task_id for row in rows}
     if len(tasks) != 1 or len(fields) != 1:
         return []
@@ -186,13 +191,6 @@ def label_estimates(answers: Sequence[Answer], confidence: float) -> Estimates:
     return estimates
 
 
-def macro_f1(labels: Estimates) -> float | None:
-    """Average the F1 of the expected labels."""
-    if not labels:
-        return None
-    return fmean(estimate["f1"] for estimate in labels.values())
-
-
 def field_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
     """Estimate how often each expected path matched, if there are several."""
     matches = ((row.case_id, row.fields) for row in rows if row.fields)
@@ -211,9 +209,7 @@ def slice_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
 
 def score_estimates(rows: Sequence[CaseResult], confidence: float) -> Estimates:
     """Estimate the mean of each score. A row with no valid output scores 0 under every name."""
-    names: set[str] = set()
-    for row in rows:
-        names.update(row.scores)
+    names = {name for row in rows for name in row.scores}
     if not names:
         return {}
     zeros = dict.fromkeys(names, 0.0)
@@ -234,24 +230,14 @@ def _estimates(
         else:
             values_of[case_id] = values
     for case_id, later in later_repeats.items():
-        values_of[case_id] = _mean_by_name([values_of[case_id], *later])
-
-    case_means = defaultdict(list)
-    for values in values_of.values():
-        for name, mean in values.items():
-            case_means[name].append(mean)
+        values_of[case_id] = {name: fmean(values) for name, values in _by_name([values_of[case_id], *later]).items()}
 
     estimates = {}
-    for name in sorted(case_means):
-        cases = len(case_means[name])
-        mean = fmean(case_means[name])
+    for name, case_means in sorted(_by_name(values_of.values()).items()):
+        cases, mean = len(case_means), fmean(case_means)
         estimates[name] = {"cases": cases, figure: mean, "interval": list(wilson_interval(mean, cases, confidence))}
     return estimates
 
 
-def _mean_by_name(repeats: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
-    values_of = defaultdict(list)
-    for values in repeats:
-        for name, value in values.items():
-            values_of[name].append(value)
-    return {name: fmean(values) for name, values in values_of.items()}
+def _by_name(observed: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
+    return grouped(pair for values in observed for pair in values.items())

@@ -75,13 +75,16 @@ def estimate_text(metric: Breakdown, estimates: Estimates, name: str, bound: flo
     return f"{shown} {percent(figure, bound)} of {estimate['cases']:,}"
 
 
+def plain_text(value: Any) -> str:
+    """Write a text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else dumps(value)
+
+
 def input_text(case_input: Any) -> str:
     """Write a case's input for a person to read, a field to a line."""
     if isinstance(case_input, Mapping):
-        return "\n".join(
-            f"{name}: {value if isinstance(value, str) else dumps(value)}" for name, value in case_input.items()
-        )
-    return case_input if isinstance(case_input, str) else dumps(case_input)
+        return "\n".join(f"{name}: {plain_text(value)}" for name, value in case_input.items())
+    return plain_text(case_input)
 
 
 def selection_notes(judged: int, total: int, cases: int, settings: Mapping[str, Any]) -> list[str]:

@@ -5,10 +5,11 @@ stored reports. It is pure and a report holds its rows, facts and gate, so they 
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from forge_lcdl._util.text import plural
@@ -17,16 +18,7 @@ from forge_lcdl.verdicts.compare import BaselineRows, compare, versus
 from forge_lcdl.verdicts.evidence import verdict_of
 from forge_lcdl.verdicts.gates import Evidence, Gate, worst
 from forge_lcdl.verdicts.labels import judge_figures
-from forge_lcdl.verdicts.metrics import (
-    BREAKDOWNS,
-    Answer,
-    arm_of,
-    by_arm,
-    case_scores,
-    cost_per_thousand,
-    known_total,
-    tags_without_model,
-)
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, Answer, arm_of, by_arm, cost_per_thousand, grouped, known_total
 from forge_lcdl.verdicts.results import OUTCOMES, ArmFacts, CaseResult, ModelSummary, RunFacts, SuiteResult, Verdict
 from forge_lcdl.verdicts.stats import anytime_interval, cases_to_decide, percentile, wilson_interval
 from forge_lcdl.verdicts.warnings import arm_warnings
@@ -49,11 +41,9 @@ class Summary(NamedTuple):
 
 def summarize(rows: Sequence[CaseResult], facts: RunFacts, gate: Gate, baseline: SuiteResult | None) -> Summary:
     """Judge each arm of a run by the gate and the baseline, and then the run as a whole."""
-    rows_of = defaultdict(list)
-    for place, row in zip(map(place_finder(facts.arms), rows), rows, strict=True):
-        rows_of[place].append(row)
+    rows_of = grouped(zip(map(place_finder(facts.arms), rows), rows, strict=True))
     judged = partial(_entry, run_rows=rows, run=facts, gate=gate, baseline=baseline)
-    entries = [_unless_undecided(judged, rows_of[place], arm) for place, arm in enumerate(facts.arms)]
+    entries = [_unless_undecided(judged, rows_of.get(place, []), arm) for place, arm in enumerate(facts.arms)]
     entries = _with_versus(entries, rows)
 
     is_complete = facts.has_ended and all(arm.stopped_early or not arm.not_run for arm in facts.arms)
@@ -118,21 +108,15 @@ def _unless_undecided(
     entry = judged(rows, arm)
     if entry.verdict != "pass" or not arm.undecided:
         return entry
-    miss: dict[str, Any] = {
-        "contract_version": None,
-        "model_id": arm.model_id,
-        "ok": False,
-        "outcome": "invalid_output",
-    }
-    misses = [CaseResult(**miss, **fields, variant=arm.variant) for fields in arm.undecided]
+    miss = partial(CaseResult, contract_version=None, ok=False, outcome="invalid_output")
+    misses = [miss(**fields, model_id=arm.model_id, variant=arm.variant) for fields in arm.undecided]
     # What a stop rule found of the rate took no account of them, and they made no call that a cache could explain.
     settled = {key: finding for key, finding in arm.settled.items() if key != "min_pass_rate"}
     if judged([*rows, *misses], replace(arm, settled=settled, needs_a_reply=False)).verdict == "pass":
         return entry
-    dropped = (
-        f"{plural(len(misses), 'case')} skipped or xfailed while running, and the gate would not hold if they missed"
-    )
-    return replace(entry, verdict="inconclusive", reasons=[f"{dropped}: mend that, or give them a skip mark"])
+    dropped = f"{plural(len(misses), 'case')} skipped or xfailed while running"
+    reason = f"{dropped}, and the gate would not hold if they missed: mend that, or give them a skip mark"
+    return replace(entry, verdict="inconclusive", reasons=[reason])
 
 
 def _entry(
@@ -145,19 +129,17 @@ def _entry(
 ) -> ModelSummary:
     """Work out one arm's figures, and then its warnings and verdict."""
     planned_probe_tags = run.planned_names.get("probe_tags")
-    probe_tags = tags_without_model(run_rows).intersection(planned_probe_tags) if planned_probe_tags else set()
+    probe_tags = metrics.tags_without_model(run_rows).intersection(planned_probe_tags) if planned_probe_tags else set()
     judge = arm.overrides["judge"] if "judge" in arm.overrides else judge_figures(rows, run.human_labels, gate.level)
     counted = _copies_as_repeats(rows) if gate.confidence else rows
     answers = metrics.label_answers(counted)
-    entry = _counts_and_rates(counted, arm, gate)
-    entry = _with_spending(entry, rows)
-    entry = _with_answer_spread(entry, answers)
-    entry = with_breakdowns(entry, counted, answers, gate.level)
-    entry = _with_names_left_out(entry, run.planned_names, probe_tags)
-    if arm.stopped_early and rows:
-        entry = _with_savings(entry, rows, arm.not_run - arm.asked_ahead)
+    entry = _with_spending(_counts_and_rates(counted, arm, gate), rows, arm)
+    entry = with_breakdowns(_with_answer_spread(entry, answers), counted, answers, gate.level)
     entry = replace(
-        entry, judge=judge, baseline=compare(arm.model_id, rows, baseline, arm.variant) if baseline else None
+        entry,
+        names_left_out=_names_left_out(entry, run.planned_names, probe_tags),
+        judge=judge,
+        baseline=compare(arm.model_id, rows, baseline, arm.variant) if baseline else None,
     )
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
 
@@ -180,15 +162,10 @@ def _copies_as_repeats(rows: Sequence[CaseResult]) -> list[CaseResult]:
 
 def _counts_and_rates(rows: Sequence[CaseResult], arm: ArmFacts, gate: Gate) -> ModelSummary:
     """Start an entry with its counts and rates. It is not judged yet."""
-    scores = case_scores(rows)
+    scores = metrics.case_scores(rows)
     total = math.fsum(scores.values())
-    outcomes = dict.fromkeys(OUTCOMES, 0)
-    outcomes.update(Counter(row.outcome for row in rows))
-    pass_rate = None
-    valid_rate = None
-    if rows:
-        pass_rate = total / len(scores)
-        valid_rate = (outcomes["passed"] + outcomes["wrong_answer"]) / len(rows)
+    outcomes = {**dict.fromkeys(OUTCOMES, 0), **Counter(row.outcome for row in rows)}
+    pass_rate = total / len(scores) if rows else None
     if arm.stopped_early and rows:
         centre = 0.5 if gate.min_pass_rate is None else gate.min_pass_rate
         interval = anytime_interval(total, len(scores), centre, gate.level)
@@ -200,7 +177,7 @@ def _counts_and_rates(rows: Sequence[CaseResult], arm: ArmFacts, gate: Gate) -> 
         pass_rate=pass_rate,
         interval=list(interval),
         outcomes=outcomes,
-        valid_rate=valid_rate,
+        valid_rate=(outcomes["passed"] + outcomes["wrong_answer"]) / len(rows) if rows else None,
         unstable=[case_id for case_id, score in scores.items() if 0 < score < 1],
         not_run=arm.not_run,
         stopped_early=arm.stopped_early,
@@ -211,41 +188,37 @@ def _counts_and_rates(rows: Sequence[CaseResult], arm: ArmFacts, gate: Gate) -> 
     )
 
 
-def _with_spending(entry: ModelSummary, rows: Sequence[CaseResult]) -> ModelSummary:
-    """Add the tokens, cost and latency of the rows that got a reply."""
+def _with_spending(entry: ModelSummary, rows: Sequence[CaseResult], arm: ArmFacts) -> ModelSummary:
+    """Add the tokens, cost and latency of the rows that got a reply, and what stopping early saved."""
     answered = [row for row in rows if row.raw_output is not None or row.usage]
     usages = [row.usage or {} for row in answered]
     times = [row.elapsed_seconds for row in answered if row.source != "fake"]
     price_sources = sorted({row.price_source for row in rows if row.price_source})
+    cost = known_total([row.cost_usd for row in answered])
+    # The rows that were never asked are taken to be like those that were.
+    saved = (arm.not_run - arm.asked_ahead) / len(rows) if arm.stopped_early and rows else None
     return replace(
         entry,
         prompt_tokens=known_total([usage.get("prompt_tokens") for usage in usages]),
         completion_tokens=known_total([usage.get("completion_tokens") for usage in usages]),
-        cost_usd=known_total([row.cost_usd for row in answered]),
+        cost_usd=cost,
         price_source=" and ".join(price_sources) or None,
-        latency_p50_seconds=_latency(times, 0.5),
-        latency_p95_seconds=_latency(times, 0.95),
+        latency_p50_seconds=round(percentile(times, 0.5), 4) if times else None,
+        latency_p95_seconds=round(percentile(times, 0.95), 4) if times else None,
         steps=_steps(rows),
+        calls_saved=None if saved is None else round(saved * sum(row.attempts for row in rows)),
+        cost_saved_usd=None if saved is None or cost is None else round(saved * cost, 12),
     )
 
 
 def _steps(rows: Sequence[CaseResult]) -> dict[str, dict[str, Any]]:
-    calls_of = defaultdict(list)
-    for row in rows:
-        for call in row.calls:
-            if call["step"] and call["is_answered"] and call["role"] != "helper":
-                calls_of[call["step"]].append(call)
+    answered = (call for row in rows for call in row.calls if call["is_answered"] and call["role"] != "helper")
+    calls_of = grouped((call["step"], call) for call in answered if call["step"])
     figures = ("prompt_tokens", "completion_tokens", "cost_usd")
     return {
         step: {"calls": len(calls), **{name: known_total([call[name] for call in calls]) for name in figures}}
         for step, calls in calls_of.items()
     }
-
-
-def _latency(times: Sequence[float], share: float) -> float | None:
-    if not times:
-        return None
-    return round(percentile(times, share), 4)
 
 
 def _with_answer_spread(entry: ModelSummary, answers: Sequence[Answer]) -> ModelSummary:
@@ -267,7 +240,7 @@ def with_breakdowns(
     entry = replace(
         entry,
         labels=labels or None,
-        macro_f1=metrics.macro_f1(labels),
+        macro_f1=fmean(estimate["f1"] for estimate in labels.values()) if labels else None,
         fields=metrics.field_estimates(rows, confidence) or None,
         slices=metrics.slice_estimates(rows, confidence) or None,
         scores=metrics.score_estimates(rows, confidence) or None,
@@ -275,18 +248,15 @@ def with_breakdowns(
     cases_left_out = {}
     for metric in BREAKDOWNS:
         estimates = metric.of(entry)
-        if not estimates:
-            continue
-        case_ids = {row.case_id for row in rows if metric.leaves_out(row, estimates)}
-        if case_ids:
+        if estimates and (case_ids := {row.case_id for row in rows if metric.leaves_out(row, estimates)}):
             cases_left_out[metric.key] = len(case_ids)
     return replace(entry, cases_left_out=cases_left_out)
 
 
-def _with_names_left_out(
+def _names_left_out(
     entry: ModelSummary, planned_names: Mapping[str, Sequence[str]], probe_tags: Collection[str]
-) -> ModelSummary:
-    """Add the suite's labels, fields and slices that no row has, so that a gate cannot pass without them."""
+) -> dict[str, list[str]]:
+    """List the suite's labels, fields and slices that no row has, so that a gate cannot pass without them."""
     names_left_out = {}
     for metric in BREAKDOWNS:
         estimates = metric.of(entry)
@@ -295,17 +265,7 @@ def _with_names_left_out(
             absent = [tag for tag in absent if tag not in probe_tags]
         if estimates and absent:
             names_left_out[metric.key] = sorted(absent)
-    return replace(entry, names_left_out=names_left_out)
-
-
-def _with_savings(entry: ModelSummary, rows: Sequence[CaseResult], never_asked: int) -> ModelSummary:
-    """Estimate what stopping early saved, taking the rows never asked to be like those that were."""
-    ratio = never_asked / len(rows)
-    calls = sum(row.attempts for row in rows)
-    cost_saved = None
-    if entry.cost_usd is not None:
-        cost_saved = round(ratio * entry.cost_usd, 12)
-    return replace(entry, calls_saved=round(ratio * calls), cost_saved_usd=cost_saved)
+    return names_left_out
 
 
 def _cases_needed(entry: ModelSummary, gate: Gate) -> int | None:
@@ -332,11 +292,10 @@ def _with_versus(entries: Sequence[ModelSummary], rows: Sequence[CaseResult]) ->
     compared = []
     for entry in entries:
         first = first_of.setdefault(entry.model_id, entry)
-        if entry is first:
-            compared.append(entry)
-            continue
-        found = versus(rows_of.get(arm_of(entry), []), rows_of.get(arm_of(first), []), first.variant)
-        compared.append(replace(entry, versus=found))
+        if entry is not first:
+            found = versus(rows_of.get(arm_of(entry), []), rows_of.get(arm_of(first), []), first.variant)
+            entry = replace(entry, versus=found)
+        compared.append(entry)
     return compared
 
 

@@ -1,11 +1,10 @@
 """Warn of what may make a run's figures mislead. A warning never changes a verdict; see `evidence.py` for what does."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from forge_lcdl._util.text import listing, plural, quote
 from forge_lcdl.verdicts.gates import MOST_NAMED, Evidence, selection_warnings
-from forge_lcdl.verdicts.metrics import label_answers
+from forge_lcdl.verdicts.metrics import grouped, label_answers, served_models
 from forge_lcdl.verdicts.naming import case_listing, percent
 from forge_lcdl.verdicts.results import CaseResult, ModelSummary
 
@@ -32,17 +31,14 @@ def _answer_warnings(entry: ModelSummary, rows: Sequence[CaseResult]) -> Iterato
         given = next(answer.given for answer in label_answers(rows) if answer.given is not None)
         score = f"the commonest label alone scores {percent(entry.majority_rate or 0)}"
         yield f"gave the same answer, {quote(given)}, to every case ({score})"
-    served = sorted({row.served_model for row in rows if row.served_model})
+    served = served_models(rows)
     if len(served) > 1:
         yield f"was served by several models: {listing(served, 4)}"
 
 
 def _row_warnings(rows: Sequence[CaseResult]) -> Iterator[str]:
     """Give each of the rows' own warnings once, with the rows that it is about."""
-    warned = defaultdict(list)
-    for row in rows:
-        for warning in dict.fromkeys(row.warnings):
-            warned[warning].append(row)
+    warned = grouped((warning, row) for row in rows for warning in dict.fromkeys(row.warnings))
     for warning, its_rows in warned.items():
         yield f"{warning} ({_name_rows(its_rows)})"
     # With replies cut off, the pass rate measures the token cap as well as the model.

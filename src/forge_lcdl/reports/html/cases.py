@@ -12,9 +12,10 @@ from forge_lcdl.reports.html.packing import Values
 from forge_lcdl.reports.html.weak_spots import label_pair
 from forge_lcdl.reports.rerun import Rerun
 from forge_lcdl.reports.terminal import hint_for, reply_is_just_the_output
-from forge_lcdl.reports.wording import model_name, money
+from forge_lcdl.reports.wording import model_name, money, seconds
 from forge_lcdl.suites.expect import is_matcher, member_of
-from forge_lcdl.verdicts.metrics import arm_of, by_arm, by_case
+from forge_lcdl.verdicts.metrics import by_case, entries_with_rows
+from forge_lcdl.verdicts.naming import input_text
 from forge_lcdl.verdicts.results import FAULTS, WHOLE, CaseResult, ModelSummary, SuiteResult
 
 # An item is one case on one model, with a row for each repeat. These are their fields, in the order that they are
@@ -30,11 +31,10 @@ def cases_data(result: SuiteResult) -> dict[str, Any]:
     """Pack the items, with those that broke first, and then faults, misses and passes."""
     values = Values()
     rerun = Rerun(result)
-    rows_of = by_arm(result.case_results)
     items = []
-    for entry in result.summary:
+    for entry, its_rows in entries_with_rows(result):
         changes = _changes(entry)
-        for case_id, rows in by_case(rows_of.get(arm_of(entry), [])).items():
+        for case_id, rows in by_case(its_rows).items():
             item = _item(entry, rows, changes.get(case_id, ""), result.texts)
             rank = (item["change"] != "broke", all(row.outcome not in FAULTS for row in rows), item["share"] == 1)
             packed_rows = [values.packed(_ROW_FIELDS, _row(row, result, rerun, values)) for row in rows]
@@ -123,16 +123,16 @@ def _got(row: CaseResult) -> str:
 def _facts(row: CaseResult) -> str:
     facts = [plural(row.attempts, "request") if row.attempts > 1 and not row.calls else ""]
     if row.source != "fake" and row.raw_output is not None:
-        facts.append(f"{row.elapsed_seconds:.2f} s")
+        facts.append(seconds(row.elapsed_seconds))
     if row.cost_usd is not None:
         facts.append(money(row.cost_usd))
     return ", ".join(filter(None, facts))
 
 
 def _input_text(value: Any) -> str:
-    if not isinstance(value, dict):
-        return "" if value is None else str(value)
-    return "\n".join(f"{key}: {item if isinstance(item, str) else dumps(item)}" for key, item in value.items())
+    if isinstance(value, dict):
+        return input_text(value)
+    return "" if value is None else str(value)
 
 
 def _expected_text(expected: Any, output: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from forge_lcdl.providers.conversation import call_line
 from forge_lcdl.reports.html.packing import Values
-from forge_lcdl.reports.wording import money
+from forge_lcdl.reports.wording import money, seconds
 from forge_lcdl.verdicts.results import CaseResult
 
 # Each of a call's `messages` is the place of a role and the places of its parts. That of a repeated message is
@@ -65,7 +65,7 @@ def _calls_of_an_old_report(row: CaseResult, texts: Mapping[str, str]) -> Iterat
 
 
 def _facts(call: _Call) -> str:
-    facts = [f"{call['seconds']:.2f} s"] if "seconds" in call else []
+    facts = [seconds(call["seconds"])] if "seconds" in call else []
     if call.get("cost_usd") is not None:
         facts.append(money(call["cost_usd"]))
     return ", ".join(facts)

@@ -17,7 +17,7 @@ def leading_remarks(result: SuiteResult) -> Iterator[str]:
     yield from wording.recommendation(result)
     yield from wording.of_each_model(
         result,
-        lambda entry: iter(entry.reasons if _leads(result, entry) else ()),
+        lambda entry: entry.reasons if _leads(result, entry) else (),
         lambda entry: _already_failed(result, entry),
     )
 
@@ -27,7 +27,7 @@ def further_remarks(result: SuiteResult) -> Iterator[str]:
     yield from wording.of_each_model(
         result,
         lambda entry: _interval_over_the_gate(result, entry),
-        lambda entry: iter(() if _leads(result, entry) else entry.reasons),
+        lambda entry: () if _leads(result, entry) else entry.reasons,
     )
     yield from wording.remarks_for_page(result)
 

@@ -5,7 +5,6 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -45,24 +44,21 @@ def templates() -> Environment:
 def render_page(result: SuiteResult) -> Iterator[str]:
     """Render the page in chunks. Its style, script and data are inline, so it fetches nothing."""
     script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
-    return (
-        templates()
-        .get_template("page.html")
-        .generate(
-            result=result,
-            gate=stored_gate(result),
-            headline=wording.headline(result),
-            table=wording.model_table(result),
-            leading_remarks=list(leading_remarks(result)),
-            remarks=list(further_remarks(result)),
-            plot=cost_plot(result.summary),
-            weak_spots=weak_spots(result),
-            outcomes=[outcome for outcome in OUTCOMES if any(entry.outcomes.get(outcome) for entry in result.summary)],
-            data=cases_data(result),
-            style=(_ASSETS / "page.css").read_text("utf-8"),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+    page = templates().get_template("page.html")
+    return page.generate(
+        result=result,
+        gate=stored_gate(result),
+        headline=wording.headline(result),
+        table=wording.model_table(result),
+        leading_remarks=list(leading_remarks(result)),
+        remarks=list(further_remarks(result)),
+        plot=cost_plot(result.summary),
+        weak_spots=weak_spots(result),
+        outcomes=[outcome for outcome in OUTCOMES if any(entry.outcomes.get(outcome) for entry in result.summary)],
+        data=cases_data(result),
+        style=(_ASSETS / "page.css").read_text("utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
@@ -137,9 +133,7 @@ def _badge_places(points: Sequence[_Place]) -> list[_Place]:
 
 def _places_around(point: _Place) -> Iterator[_Place]:
     """Yield the places around a point that lie within the drawing area, the nearest first."""
-    for radius in count(_BADGE_SPACING, _BADGE_SPACING // 2):
-        if radius > _RIGHT:
-            return
+    for radius in range(_BADGE_SPACING, _RIGHT + 1, _BADGE_SPACING // 2):
         for degrees in range(0, 360, 20):
             x = point[0] + radius * math.cos(math.radians(degrees))
             y = point[1] + radius * math.sin(math.radians(degrees))

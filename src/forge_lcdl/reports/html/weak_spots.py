@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from forge_lcdl._util.json import dumps
 from forge_lcdl._util.text import one_line
 from forge_lcdl.verdicts.gates import WORST_FIRST
-from forge_lcdl.verdicts.metrics import BREAKDOWNS, LABEL_TASKS, Breakdown, arm_of, by_arm
+from forge_lcdl.verdicts.metrics import BREAKDOWNS, LABEL_TASKS, Breakdown, entries_with_rows
 from forge_lcdl.verdicts.results import MISSES, CaseResult, ModelSummary, SuiteResult
 
 _NO_ANSWER = {"invalid_output": "(invalid reply)", "gateway_error": "(gateway error)", "error": "(error)"}
@@ -35,11 +35,10 @@ class WeakSpots(NamedTuple):
 
 def weak_spots(result: SuiteResult) -> list[WeakSpots]:
     """Find the weak spots of each model that has any figures, from the worst verdict to the best."""
-    rows_of = by_arm(result.case_results)
+    arms = entries_with_rows(result)
     found = []
-    for entry in sorted(result.summary, key=lambda entry: (WORST_FIRST.index(entry.verdict), entry.pass_rate or 0)):
+    for entry, rows in sorted(arms, key=lambda arm: (WORST_FIRST.index(arm[0].verdict), arm[0].pass_rate or 0)):
         rankings = [_ranking(metric, entry) for metric in BREAKDOWNS if metric.of(entry)]
-        rows = rows_of.get(arm_of(entry), [])
         labelled = [row for row in rows if row.label and (entry.labels or row.task_id in LABEL_TASKS)]
         misses = Counter(label_pair(row) for row in labelled if row.outcome in MISSES)
         if rankings or labelled:
