@@ -63,7 +63,10 @@ def imported():
     pytester forgets the modules that are first imported during an in-process run. Each run would import them again,
     which is slow, and which compiled modules do not survive.
     """
-    for name in ("aiohttp", "bs4", "jinja2.sandbox", "jsonschema_rs", "yaml"):
+    for name in ("aiohttp", "bs4", "concurrent.futures.thread", "jinja2.sandbox", "jsonschema_rs", "yaml"):
+        import_module(name)
+    # httpx maps the exceptions of the first httpcore that it sees, and would not know those of a second.
+    for name in filter(find_spec, ("httpcore", "httpcore2")):
         import_module(name)
     for module in pkgutil.walk_packages(forge_lcdl.__path__, "forge_lcdl."):
         import_module(module.name)

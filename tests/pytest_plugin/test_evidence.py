@@ -1,6 +1,5 @@
 """What fixtures, marks and pytest's own flags mean for a verdict and for the bill."""
 
-import concurrent.futures.thread  # noqa: F401 (pytester would forget it after one run, and later runs could not patch it)
 from pathlib import Path
 
 import pytest

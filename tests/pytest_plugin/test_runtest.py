@@ -117,7 +117,7 @@ def test_a_failed_gate_adds_one_entry(project, two_misses):
 
 def test_a_failed_gate_says_how_to_list_the_misses(project, two_misses):
     result = project.runpytest("--live", "--lcdl-min-pass-rate=0.9")
-    result.stdout.fnmatch_lines(["To see the cases that missed, add -rx *--lcdl-resume*"])
+    result.stdout.fnmatch_lines(["To see the cases that failed, add -rx *--lcdl-resume*"])
     listed = project.runpytest("--live", "--lcdl-resume", "-rx")
     listed.stdout.fnmatch_lines(['XFAIL parity.lcdl.json::n1 - *expected "odd", got "even"'])
 

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="forge-lcdl",
         description="Run LLM benchmark suites without pytest, and show their reports.",
-        epilog="Exit status: 0 if every verdict is pass, 1 for any other verdict, 2 for a mistake, 130 on Ctrl-C.",
+        epilog="Exit status: 0 if every verdict is pass, 1 for any other verdict, 2 for bad input, 130 on Ctrl-C.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

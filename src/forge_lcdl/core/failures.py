@@ -48,7 +48,7 @@ _KINDS = {
     ),
     "check_failed": _Kind(Failure, "wrong_answer", "Read the output beside the check: one of the two is wrong."),
     "judged_wrong": _Kind(Failure, "wrong_answer", "Read the output beside the judge's reason: either may be wrong."),
-    "probe_failed": _Kind(Failure, "wrong_answer", "Mend the library code or the contract that the probe names."),
+    "probe_failed": _Kind(Failure, "wrong_answer", "Fix the library code or the contract that the probe names."),
     "not_json": _invalid(
         "Use a gateway that enforces a JSON schema, add `examples`, or set `max_attempts: 2`.",
         "Your reply was not valid JSON. Reply again with only the JSON.",
@@ -103,7 +103,7 @@ _KINDS = {
     "bad_verdict": _error("Use a judge that can write JSON, or raise its `max_tokens`. Then use --lcdl-resume."),
     "cap_used_up": _error("Set `max_tokens` in `params`, high enough for the model's reasoning and its answer."),
     "not_saved": _error("Free some disk space, then run again with --lcdl-resume.", failure=ConfigFailure),
-    "bad_request": _error("Mend the request that the message names.", failure=ConfigFailure),
+    "bad_request": _error("Fix the request that the message names.", failure=ConfigFailure),
     "bad_input": _error("Make the input fit the task's contract.", failure=ConfigFailure),
     "bad_config": _error("Correct the setting that the message names.", failure=ConfigFailure),
     "timeout": _error(
@@ -111,9 +111,9 @@ _KINDS = {
         "It did not finish in time: {problem}. Remove what hangs or is slow.",
     ),
     "worker_died": _error("Rerun this case without -n to see what ends the process."),
-    "fixture_error": _error("Mend the fixture that raised; pytest shows its traceback."),
-    "exception": _error("Mend the code that raised.", "The code raised: {problem}. Fix the cause."),
-    "syntax_error": _error("Mend the line that is named.", "The code does not parse: {problem}. Fix only that."),
+    "fixture_error": _error("Fix the fixture that raised; pytest shows its traceback."),
+    "exception": _error("Fix the code that raised.", "The code raised: {problem}. Fix the cause."),
+    "syntax_error": _error("Fix the line that is named.", "The code does not parse: {problem}. Fix only that."),
     "import_error": _error(
         "Install the module, or correct its name.", "An import failed: {problem}. Use only modules that exist."
     ),
@@ -121,7 +121,7 @@ _KINDS = {
         "Start with the first failing test.", "A test failed: {problem}. Change the code, not the test."
     ),
     "lint_failed": _error(
-        "Mend the lines that the checker names.", "A static check failed: {problem}. Fix it without silencing it."
+        "Fix the lines that the checker names.", "A static check failed: {problem}. Fix it without silencing it."
     ),
 }
 # In order: a test run's output also holds the syntax or import error that broke it.

@@ -101,7 +101,7 @@ class Controller:
         last_failed = read_last_failed(self._config)
         if f"{suite.nodeid}::{VERDICT}" in last_failed or not suite.trials.keys() <= last_failed.keys():
             return suite.agenda
-        return suite.agenda._replace(no_verdict="--lf reran only the misses that the gate had tolerated")
+        return suite.agenda._replace(no_verdict="--lf reran only the failures that the gate had tolerated")
 
     def _refuse_flags_that_need_a_suite(self) -> None:
         if self._config.getoption("lf", False):
@@ -208,7 +208,7 @@ class Controller:
                 lines.append(one_line(whose + "; ".join(entry.reasons), 1000))
         if tolerates_misses and result.failed and result.verdict != "incomplete":
             for_free = " (--lcdl-resume reuses these replies)" if self.options.live else ""
-            lines.append(f"To see the cases that missed, add -rx for a list or --runxfail for details{for_free}.")
+            lines.append(f"To see the cases that failed, add -rx for a list or --runxfail for details{for_free}.")
         explanation = "\n".join(lines) or "every case was skipped"
         return f"verdict {result.verdict}: {explanation}"
 

@@ -181,9 +181,9 @@ def gate_findings(evidence: Evidence) -> Iterator[Finding]:
     elif gate.min_pass_rate is None and gate.min_case_rate is None and all(found != "fail" for found, _ in findings):
         uncounted = dict.fromkeys(row.case_id for row in rows if not row.ok and not _is_counted(row, evidence))
         if uncounted:
-            missed = f"{plural(len(uncounted), 'case')} missed, and no key of the gate counted that"
+            missed = f"{plural(len(uncounted), 'case')} failed, and no key of the gate counted that"
             names = case_listing(uncounted, rows, MOST_NAMED)
-            yield "fail", f"{missed}: {names}; add min_pass_rate to allow some misses"
+            yield "fail", f"{missed}: {names}; add min_pass_rate to allow some"
 
 
 def _is_counted(miss: CaseResult, evidence: Evidence) -> bool:

@@ -115,7 +115,7 @@ def _unless_undecided(
     if judged([*rows, *misses], replace(arm, settled=settled, needs_a_reply=False)).verdict == "pass":
         return entry
     dropped = f"{plural(len(misses), 'case')} skipped or xfailed while running"
-    reason = f"{dropped}, and the gate would not hold if they missed: mend that, or give them a skip mark"
+    reason = f"{dropped}, and the gate would not hold if they had failed: fix that, or give them a skip mark"
     return replace(entry, verdict="inconclusive", reasons=[reason])
 
 
