@@ -196,6 +196,29 @@ def test_stand_ins_are_for_unset_keys_and_only_offline(project, monkeypatch):
     assert recorded(keys).value == [None, None, None, "real"]
 
 
+def test_a_stand_in_may_have_a_value_of_its_own(project, monkeypatch):
+    def settings():
+        return [os.environ.get(name) for name in ("OUR_URL", "OUR_CAP")]
+
+    write("pyproject.toml", "[tool.lcdl]\nstand_ins = ['OUR_URL=https://x.invalid/?a=b', 'OUR_CAP=50']")
+    monkeypatch.setenv("OUR_CAP", "7")
+    assert replayed(settings).value == ["https://x.invalid/?a=b", "7"]
+    assert recorded(settings).value == [None, "7"]
+
+
+def test_a_replay_without_a_connection_is_like_one_with_it(remote):
+    def ask(user):
+        try:
+            extensions = httpx.post(remote.origin + CHAT.path, json=ASK, headers={"x-user": user}).extensions
+        except httpx.LocalProtocolError:
+            return "not sent"
+        return [extensions["http_version"].decode(), extensions["reason_phrase"].decode()]
+
+    remote.respond = provider_of_all
+    assert recorded(lambda: ask("bob")).value == replayed(lambda: ask("bob")).value == ["HTTP/1.1", "OK"]
+    assert replayed(lambda: [ask("bob\n"), ask("bob")]).value == ["not sent", ["HTTP/1.1", "OK"]]
+
+
 @pytest.mark.parametrize(("text", "has_stand_in"), [("region = x", True), ("aws_access_key_id = x", False)])
 def test_a_stand_in_hides_no_aws_credentials(project, monkeypatch, text, has_stand_in):
     monkeypatch.setenv("AWS_CONFIG_FILE", str(write("config", f"[default]\n{text}").resolve()))

@@ -173,6 +173,7 @@ def test_b(index): ask(4)
         ("pool.map(fail, [1])", "error"),
         ("pool.submit(lambda: pytest.fail('no'))", "error"),
         ("asyncio.run(leave_a_task())", "error"),
+        ("asyncio.run(leave_a_future())", "error"),
         ("list(pool.map(fail, [1, 2]))", "wrong_answer"),
         ("assert pool.submit(fail, 1).exception()", "passed"),
         ("asyncio.run(gather_errors())", "passed"),
@@ -188,6 +189,7 @@ import app, asyncio, concurrent.futures
 def fail(number): assert not number
 async def fail_later(): fail(1)
 async def gather_errors(): await asyncio.gather(fail_later(), return_exceptions=True)
+async def leave_a_future(): await asyncio.wait([asyncio.get_running_loop().run_in_executor(None, fail, 1)])
 async def leave_a_task(): await asyncio.wait([asyncio.create_task(fail_later())])
 
 @pytest.mark.lcdl_eval(min_pass_rate=0)

@@ -1,5 +1,6 @@
 """Read the request that an app has made, and answer it on the spot where a recording has its whole reply."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from forge_lcdl._util.secrets import Redactor
@@ -8,6 +9,9 @@ from forge_lcdl.intercept.hooks.origins import origin_here
 from forge_lcdl.intercept.recipients import Recipients
 from forge_lcdl.providers.api import BadRequestError
 from forge_lcdl.providers.wire import read_request
+
+# The client's connection would refuse some other headers, and a replay must not pass what could never be sent.
+_PLAIN_HEADER = re.compile(r"[a-z0-9_-]+:([!-~]+( +[!-~]+)*)?")
 
 
 def read_call(
@@ -31,6 +35,8 @@ def replayed(
     claim, step = origin_here()
     candidates = recipients.candidates(claim)
     if len(candidates) != 1 or not candidates[0].replays or "content-encoding" in headers:
+        return None
+    if not all(_PLAIN_HEADER.fullmatch(f"{name}:{value}") for name, value in headers.items()):
         return None
     try:
         request = read_call(method, url, headers, body, step, redactor)

@@ -36,8 +36,10 @@ def stand_ins(further_names: Sequence[str]) -> dict[str, str]:
     return {**_for_unset(names), "AWS_EC2_METADATA_DISABLED": "true"}
 
 
-def _for_unset(names: Sequence[str]) -> dict[str, str]:
-    return {name: STAND_IN for name in names if not os.environ.get(name)}
+def _for_unset(entries: Sequence[str]) -> dict[str, str]:
+    """Give the unset variables their values. An entry is a name, or NAME=VALUE for a setting that needs a type."""
+    named = [entry.partition("=") for entry in entries]
+    return {name: value or STAND_IN for name, _, value in named if not os.environ.get(name)}
 
 
 def _has_aws_credentials() -> bool:

@@ -20,6 +20,7 @@ from .origins import Wrap, origin_here
 
 def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
     """Serve httpx and httpx2, which send through httpcore and httpcore2."""
+    from http.client import responses  # It is slow to import, and httpx has loaded it by now.
 
     def is_to_be_read(request: Any) -> bool:
         return type(request.stream).__name__ == "ByteStream" or needs_its_body(
@@ -38,7 +39,8 @@ def _patch_httpcore(httpcore: Any, wrap: Wrap) -> None:
         reply = None if is_async or body is None else server.replayed(request.method.decode(), url, headers, body)
         if reply:
             said = {**reply.headers, "content-length": str(len(reply.body))}
-            return None, httpcore.Response(reply.status, headers=said, content=reply.body)
+            about = {"http_version": b"HTTP/1.1", "reason_phrase": responses.get(reply.status, "").encode()}
+            return None, httpcore.Response(reply.status, headers=said, content=reply.body, extensions=about)
         proxy = getattr(pool, "_proxy", None)
         proxy_url = getattr(pool, "_proxy_url", None) or (proxy and proxy.url)
         proxy_headers = getattr(pool, "_proxy_headers", None) or (proxy and proxy.headers) or ()

@@ -139,9 +139,9 @@ def _patch_multiprocessing(module: Any, wrap: Wrap) -> None:
 
 
 def _patch_tasks(module: Any, wrap: Wrap) -> None:
-    def noting(create_task: Any) -> Any:
+    def noting(start: Any) -> Any:
         def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            task = create_task(self, *arguments, **keywords)
+            task = start(self, *arguments, **keywords)
             if claim_here():
                 started_from[task] = origin_here()
                 work_of.get(claim_here(), []).append(task)
@@ -150,6 +150,7 @@ def _patch_tasks(module: Any, wrap: Wrap) -> None:
         return wrapper
 
     wrap(module.BaseEventLoop, "create_task", noting)
+    wrap(module.BaseEventLoop, "run_in_executor", noting)  # Its future takes over the exception of the pool's.
 
 
 PATCHERS: dict[str, Callable[[Any, Wrap], None]] = {
