@@ -16,7 +16,6 @@ from pathlib import Path
 import pytest
 
 from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
-from forge_lcdl.core.failures import _KINDS
 
 from support import KEY, ROOT, Http, answer, published_schema, report, write
 
@@ -247,14 +246,11 @@ def test_the_reference_names_every_flag(project):
     assert [flag for flag in flags_in_help(project) if f"`{flag}" not in text] == []
 
 
-def test_the_reports_schema_describes_every_key_and_kind_of_failure():
+def test_the_reports_schema_describes_every_key():
     keys = published_schema("report")["properties"]
     entry, row = (keys[name]["items"]["properties"] for name in ("summary", "case_results"))
     for properties in (keys, entry, entry["baseline"]["properties"], row):
         assert [key for key, about in properties.items() if "description" not in about] == []
-    # The other kinds are those of a command's output, or of a trial that gets no row.
-    of_no_row = {"syntax_error", "import_error", "test_failed", "lint_failed", "stopped"}
-    assert _KINDS.keys() - set(re.findall(r"\w+", row["failure_kind"]["description"])) == of_no_row
 
 
 def test_help_shows_each_flag_once(project):

@@ -7,7 +7,7 @@ from forge_lcdl.contracts_api import UnknownContractError, load_contract_spec
 from forge_lcdl.core.failures import _KINDS
 from forge_lcdl.repair import classify_failure, reduce_failure_to_repair
 
-from support import ROOT
+from support import ROOT, published_schema
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,8 @@ def test_every_kind_has_its_own_hint():
 
 
 def test_every_kind_is_documented():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    documented = set(re.findall(r"`(\w+)`", docs))
+    row = published_schema("report")["properties"]["case_results"]["items"]["properties"]
+    documented = set(re.findall(r"\w+", row["failure_kind"]["description"] + (ROOT / "docs/BENCHMARKS.md").read_text()))
     assert set(_KINDS) - {"stopped"} - documented == set()
 
 

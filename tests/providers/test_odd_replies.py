@@ -40,7 +40,7 @@ ESCAPED = KEY.replace("-", "\\u002d")
 def test_a_key_is_masked_before_it_is_saved(gateway, response):
     gateway.respond = in_turn(response)
     live(1, recording=FILE)
-    assert "[redacted]" in FILE.read_text()
+    assert "[redacted" in FILE.read_text()
     assert KEY[-12:] not in FILE.read_text()
 
 

@@ -1,5 +1,6 @@
 """What fixtures, marks and pytest's own flags mean for a verdict and for the bill."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -143,7 +144,7 @@ def test_it(monkeypatch):
 """
     run_tests(project, source, "--live", *flags).assert_outcomes(passed=1)
     for name in ("r.jsonl", "out.json"):
-        assert "category [redacted] [redacted] [redacted" in Path(name).read_text()
+        assert re.search(r"category( \[redacted[^] ]*\]){3}", Path(name).read_text())
         assert [secret for secret in secrets if secret in Path(name).read_text()] == []
 
 
@@ -200,3 +201,45 @@ def test_it():
 """
     run_tests(project, source, "--live")
     assert [row["outcome"] for row in report()["case_results"]] == [outcome]
+
+
+def test_an_xfail_after_a_reply_is_an_error(gateway, project):
+    source = """
+@pytest.mark.lcdl_eval
+@pytest.mark.parametrize("n", [0, 1])
+def test_it(n): ask(n); n and pytest.xfail()
+"""
+    run_tests(project, source, "--live").assert_outcomes(passed=1, failed=1)
+    assert [row["outcome"] for row in report()["case_results"]] == ["passed", "error"]
+
+
+@pytest.mark.parametrize("secret", ['hunter2hunter2"\xe9', "hunter2hunter2\\\xe9", "BEGIN\nhunter2hunter2-line\nEND"])
+@pytest.mark.parametrize("check", ["text == 'other'", "[text] == []"])
+def test_a_secret_is_masked_however_it_is_spelled(gateway, project, monkeypatch, secret, check):
+    monkeypatch.setenv("DB_PASSWORD", secret)
+    gateway.respond = lambda call: answer(secret)
+    source = f"""
+@pytest.mark.lcdl_eval(recording="r.jsonl")
+def test_it(lcdl_chat):
+    ask()
+    text = lcdl_chat([{{"role": "user", "content": "hi"}}]).body
+    assert {check}
+"""
+    shown = run_tests(project, source, "--live", "-vv").stdout.str()
+    assert report()["case_results"][0]["outcome"] == "wrong_answer"
+    assert "hunter2" not in shown + Path("r.jsonl").read_text() + Path("out.json").read_text()
+
+
+def test_a_reply_that_equals_a_variable_replays_to_the_same_outcome(gateway, project, monkeypatch):
+    monkeypatch.setenv("PARTITION_KEY", "customer_support_ticket")
+    gateway.respond = lambda call: answer("customer_support_ticket")
+    source = """
+@pytest.mark.lcdl_eval(recording="r.jsonl")
+def test_it(lcdl_chat):
+    assert lcdl_chat([{"role": "user", "content": "hi"}]).body == "customer_support_ticket"
+"""
+    run_tests(project, source, "--live").assert_outcomes(passed=1)
+    assert "customer_support" not in Path("r.jsonl").read_text()
+    run_tests(project, source).assert_outcomes(passed=1)
+    monkeypatch.delenv("PARTITION_KEY")
+    assert "[redacted:$PARTITION_KEY]" in run_tests(project, source).stdout.str()

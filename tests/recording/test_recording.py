@@ -57,7 +57,7 @@ def test_asking_again_replaces_only_those_entries_and_sorts(gateway):
     ("suite", "options", "words"),
     [
         (parity_suite(1, params={"temperature": 0.9}), {}, "temperature changed from 0 to 0.9"),
-        (parity_suite(1, input={"labels": ["even", "odd", "?"]}), {}, 'output schema changed:  "odd"{+, "?"+}'),
+        (parity_suite(1, input={"labels": ["even", "odd", "?"]}), {}, 'output schema changed: … "odd"{+, "?"+}'),
         (parity_suite(2), {}, "this case was never recorded"),
         (parity_suite(1), {"repeat": 2}, "repeat 2 of this case was never recorded"),
         (parity_suite(1), {"model": "big"}, "the model big is not in it (it has small)"),

@@ -74,8 +74,9 @@ def test_a_suite_that_the_ref_lacks_is_compared_with_its_working_copy(gateway):
 def test_renaming_something_hides_nothing_either(gateway, change):
     run(load_suite(write_suite(20, gate=KEPT)), live=True, update_baseline=True)
     write("package.json", "{}")
+    write("schema.json", '{"required": ["case_results"]}')
     commit()
-    git("rm", "base.json", "package.json")
+    git("rm", "base.json", "package.json", "schema.json")
     gateway.respond = parity_model(wrong=range(8))
     suite = load_suite(write_suite(**{"cases": 20, "gate": KEPT, **change}))
     assert run(suite, live=True, update_baseline=True).verdict == "pass"

@@ -40,6 +40,13 @@ def is_credential(name: str) -> bool:
     ) and not re.search("idempotency|page|tokens", name, re.IGNORECASE)
 
 
+def secret_variables() -> dict[str, str]:
+    """Give the variables that are named like secrets. A short value, as in SORT_KEY=category, is no secret."""
+    names = [name for name in list(os.environ) if name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD"))]
+    values = {name: os.environ.get(name, "").strip() for name in names}
+    return {name: value for name, value in values.items() if len(value) >= _SHORTEST_VARIABLE or name == "LLM_API_KEY"}
+
+
 def secret_url(url: str) -> str:
     """Make a URL a `Secret`, if it has a login or a query."""
     if "?" in url or "@" in url:
@@ -66,11 +73,14 @@ class Redactor:
         return bool(self._secrets)
 
     def protect(self, value: str) -> None:
-        """Mask this value from now on, in each spelling that a gateway might echo."""
+        """Mask this value from now on, in each spelling that a gateway or pytest might give it."""
         if not value or value in self._secrets:
             return
         escaped = json.dumps(value)[1:-1]
         spellings = {str(value), quote(value, safe=""), unquote(value), escaped, escaped.replace("/", r"\/")}
+        spellings |= {dumps(value)[1:-1], repr(str(value))[1:-1]}
+        # pytest's diff of two texts shows each line on its own.
+        spellings |= {line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_VARIABLE}
         secrets = {*self._secrets, *spellings} - {""}
         self._secrets = tuple(sorted(secrets, key=len, reverse=True))
 
@@ -79,12 +89,9 @@ class Redactor:
         return self._secrets
 
     def protect_environment(self) -> None:
-        """Mask the variables that are named like secrets. A short value, as in SORT_KEY=category, is no secret."""
-        for name in list(os.environ):
-            if name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD")):
-                value = os.environ.get(name, "").strip()
-                if len(value) >= _SHORTEST_VARIABLE or name == "LLM_API_KEY":
-                    self.protect(value)
+        """Mask the variables that are named like secrets."""
+        for value in secret_variables().values():
+            self.protect(value)
 
     def protect_fields(self, value: Any, *, is_login: bool = False) -> None:
         """Mask the credentials in a request's options, such as the token of a tool that the provider is to call."""

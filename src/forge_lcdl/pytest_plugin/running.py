@@ -22,7 +22,7 @@ from forge_lcdl.runner.scheduler import Host, Scheduler
 from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics
 from forge_lcdl.runner.trial import first_fault
 from forge_lcdl.runner.trial_runner import TrialRunner
-from forge_lcdl.runner.user_code import failure_from, is_skip, user_frames
+from forge_lcdl.runner.user_code import failure_from, is_skip, is_xfail, user_frames
 from forge_lcdl.verdicts.results import MISSES, CaseResult, as_dict
 
 if TYPE_CHECKING:
@@ -237,7 +237,8 @@ class Running:
         if row.ok:
             return True
         state = self._state(pyfuncitem)
-        if state.raised and row.failure_kind in _TOLD_BY_PYTEST and not is_skip(state.raised):
+        is_excuse = is_skip(state.raised) or is_xfail(state.raised)
+        if state.raised and row.failure_kind in _TOLD_BY_PYTEST and not is_excuse:
             state.ending = state.raised
         else:
             state.ending = pytest.fail.Exception(failure_text(row), pytrace=False)

@@ -244,7 +244,7 @@ def _word_diff(before: str, now: str) -> str:
                 text += (f"[-{one_line(removed, 80)}-]" if removed else "") + (
                     f"{{+{one_line(added, 80)}+}}" if added else ""
                 )
-        shown.append(text)
+        shown.append(text.strip())
     if not groups:
         return quote(now, _SHOWN)
     is_start_cut, is_end_cut = groups[0][0][3] > 0, groups[-1][-1][4] < len(new_words)

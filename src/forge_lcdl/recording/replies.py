@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from forge_lcdl._util.json import dumps, lenient_loads, map_texts, texts_in
-from forge_lcdl._util.secrets import MASK, Redactor, masked_text
+from forge_lcdl._util.secrets import MASK, Redactor, masked_text, secret_variables
 from forge_lcdl.core.exchange import MAX_BODY_BYTES, HttpResponse, Request, Response
 from forge_lcdl.providers.api import Json, object_at, objects_in, without
 from forge_lcdl.providers.streams import SERVER_SENT, Event, framing_of
@@ -29,7 +29,7 @@ _SAID = ("body", "generated", "tool_calls", "json", "text", "events")
 _AS_REQUESTED = "[as requested]"
 # A reply that spells the start of this mark itself is stored with a second colon.
 _MARK = "[redacted:"
-_SECRET_IN_REQUEST = re.compile(r"\[redacted:(?::|(\d+):(\d+)\])")
+_MASKED_SECRET = re.compile(r"\[redacted:(?::|(\d+):(\d+)\]|\$(\w+)\])")
 # A stream's events hold pieces of text under these keys.
 _PIECE_KEYS = {
     *("content", "text", "delta", "response", "refusal", "transcript"),
@@ -223,12 +223,15 @@ def _swap_echoes(body: Any, request: Request, *, hide: bool) -> Any:
 
 
 def mask_for(request: Request) -> Callable[[str], str]:
-    """Make the mask for a secret in a reply. If the request has it too, the mask says where, for a replay to look."""
+    """Make the mask for a secret in a reply. It names a place in the request or a variable, for a replay to look."""
 
     def mask(secret: str) -> str:
         escaped = json.dumps(secret)[1:-1]
         start = loose_text(request).find(escaped)
-        return MASK if start < 0 else f"[redacted:{start}:{len(escaped)}]"
+        if start >= 0:
+            return f"[redacted:{start}:{len(escaped)}]"
+        names = [name for name, value in secret_variables().items() if value == secret and name.isidentifier()]
+        return f"[redacted:${min(names)}]" if names else MASK
 
     return mask
 
@@ -273,12 +276,14 @@ def _with_todays_values(said: Json, saved: Json, request: Request) -> Json:
         asked = loose_text(request)
 
         def secret(found: re.Match[str]) -> str:
+            if found[3]:
+                return secret_variables().get(found[3], found[0])
             if not found[1]:
                 return _MARK
-            start, length = map(int, found.groups())
+            start, length = int(found[1]), int(found[2])
             return str(lenient_loads(f'"{asked[start : start + length]}"') or found[0])
 
-        said = map_texts(said, lambda text: _SECRET_IN_REQUEST.sub(secret, text), keys=True)
+        said = map_texts(said, lambda text: _MASKED_SECRET.sub(secret, text), keys=True)
     return said
 
 

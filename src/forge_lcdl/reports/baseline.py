@@ -57,7 +57,12 @@ def _in_ref(ref: str, path: Path, suite_id: str, on_disk: SuiteResult | None) ->
         name, content = f"the baseline {display_path(file)} of {ref}", file_at(ref, file)
         if content is None or (file != path and b'"case_results"' not in content):
             continue
-        report = parse_report(content, name)
+        try:
+            report = parse_report(content, name)
+        except SetupError:
+            if file == path:
+                raise
+            continue  # Some other file has been deleted.
         likeness = (report.suite_id == suite_id, len(digests & {row.case_digest for row in report.case_results}))
         if likeness > most:
             best, most = (report, name), likeness

@@ -215,7 +215,7 @@ def failure_from(
 
 def failure_of_test(error: BaseException, unusable: Classes) -> Failure:
     """Turn an exception from a marked test into its failure. A failed assert is a wrong answer."""
-    if is_failed_assertion(error):
+    if is_failed_assertion(error) and not is_xfail(error):
         return failure_of("check_failed", _assertion_text(error))
     return failure_from(error, unusable=unusable)
 
