@@ -209,6 +209,16 @@ def test_runs_that_share_no_case_are_not_judged(night, history):
     assert "no fall" not in printed
 
 
+def test_replacing_the_cases_does_not_end_a_fall(night, history):
+    fall_on_the_ninth(night)
+    for day in (13, 14):
+        night(day, BAD, lambda n: {"case_id": f"other{n}"})
+        assert "FALLEN, and then its cases were replaced" in history(1)
+    for day in range(1, 13):
+        Path(f"nights/s-{day}.json").unlink()
+    assert "no fall found" in history(0)
+
+
 def test_the_first_releases_report_is_read(project, history):
     old = json.loads((ROOT / "tests/formats/1/report.json").read_text())
     for row in old["case_results"]:

@@ -27,6 +27,8 @@ def title(series: Series) -> str:
     finding = "no fall found" if len(series.runs) > 1 else "NOT JUDGED, with no earlier run to compare"
     if series.falls:
         finding = "FALLEN" if series.has_fallen else "fell and recovered"
+    if series.is_replaced:
+        finding += ", and then its cases were replaced; remove these runs' reports to accept the fall"
     if series.incomplete_since:
         finding += f", then NOT JUDGED for {plural(series.incomplete_since, 'incomplete run')}"
     name = f"{one_line(series.suite_id, 80)}, {one_line(arm_name(series.model_id, series.variant), 120)}"

@@ -44,6 +44,7 @@ class Series(NamedTuple):
     rates: Sequence[float]
     falls: Sequence[Fall]
     incomplete_since: int  # This many incomplete runs came after the last of `runs`.
+    is_replaced: bool = False  # Later runs have other cases, so they cannot show a recovery.
 
     @property
     def fall(self) -> Fall | None:
@@ -90,12 +91,34 @@ def read_history(paths: Iterable[Path]) -> tuple[list[Series], list[LeftOut]]:
     found = []
     for key in sorted(filter(runs.get, runs), key=lambda key: [part or "" for part in key]):
         ordered = sorted(runs[key].values(), key=lambda run: (run.time, run.report))
-        first, cases = _comparable(ordered)
-        left_out += [LeftOut(run.report, *key[1:], "too few cases shared with later runs") for run in ordered[:first]]
-        scores = [[run.scores[case] for case in cases] for run in ordered[first:]]
-        later = sum(time > ordered[-1].time for time in incomplete[key])
-        found.append(Series(*key, ordered[first:], cases, [fmean(row) for row in scores], find_falls(scores), later))
+        kept = list(_series_of(key, ordered, sum(time > ordered[-1].time for time in incomplete[key])))
+        used = {run.report for series in kept for run in series.runs}
+        unused = [run for run in ordered if run.report not in used]
+        left_out += [LeftOut(run.report, *key[1:], "too few cases shared with later runs") for run in unused]
+        found += kept
     return found, left_out
+
+
+def _series_of(key: tuple[str, str | None, str | None], runs: Sequence[Run], incomplete_since: int) -> Iterator[Series]:
+    """Yield the latest comparable runs, and any earlier ones that stood fallen when their cases were replaced."""
+    end = len(runs)
+    while end:
+        first, cases = _comparable(runs[:end])
+        scores = [[run.scores[case] for case in cases] for run in runs[first:end]]
+        series = Series(*key, runs[first:end], cases, list(map(fmean, scores)), find_falls(scores), 0)
+        if end == len(runs):
+            yield series._replace(incomplete_since=incomplete_since)
+        elif series.has_fallen:
+            yield series._replace(is_replaced=True)
+        # Where cases change little by little, a recovery may lie just past the cut, so earlier runs are not judged.
+        if not first or _comparable_pair(runs[first - 1], runs[first]):
+            return
+        end = first
+
+
+def _comparable_pair(old: Run, new: Run) -> bool:
+    *_, shared = _shared_cases([old, new])
+    return 2 * len(shared) >= len(old.scores)
 
 
 def _why_unusable(
