@@ -94,6 +94,56 @@ def test_new_cases_and_models_are_compared_with_the_working_copy(gateway):
     assert "the working copy's for 54 new or edited rows" in result.notes[0]
 
 
+def reworded(cases, ids=""):
+    return [{**case, "id": ids + case["id"], "input": {"text": case["input"]["text"] + " ."}} for case in cases]
+
+
+@pytest.mark.parametrize(
+    ("cases", "wrong", "options", "verdict", "reason"),
+    [
+        (reworded(parity_cases(20)), 12, {}, "inconclusive", "only 0 of the git ref's 20 cases"),
+        (reworded(parity_cases(20), "new-"), 12, {}, "inconclusive", "only 0 of the git ref's 20 cases"),
+        (reworded(parity_cases(20)), 12, {"sample": 10}, "inconclusive", "only 0 of the git ref's 20 cases"),
+        (parity_cases(80), 3, {}, "inconclusive", "own cases, the pass rate fell from 100% to 85%"),
+        (parity_cases(80), 0, {"sample": 30}, "pass", "not shown to be worse"),
+        (reworded(parity_cases(5)) + parity_cases(20)[5:], 2, {}, "pass", "not shown to be worse"),
+    ],
+    ids=["edited", "replaced", "edited-and-sampled", "outnumbered", "added-and-sampled", "a-few-edited"],
+)
+def test_the_working_copys_rows_cannot_stand_in_for_the_refs(gateway, cases, wrong, options, verdict, reason):
+    run(load_suite(write_suite(20, gate=KEPT)), live=True, update_baseline=True)
+    commit()
+    gateway.respond = parity_model(wrong=range(wrong))
+    suite = load_suite(write_suite(cases, gate=KEPT))
+    run(suite, live=True, update_baseline=True)
+    result = run(suite, live=True, baseline_ref="main", **options)
+    assert (result.verdict, reason in " ".join(result.summary[0].reasons)) == (verdict, True)
+    run(suite, live=True, baseline_ref="main", shard="1/1", out="part.json", **options)
+    assert main(["merge", "part.json", "--out", "whole.json"]) == (verdict != "pass")
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [({}, "fail"), ({"id": "twin"}, "pass"), ({"cases": reworded(parity_cases(20))}, "pass")],
+    ids=["the-suite", "another-with-its-cases", "another-with-its-name"],
+)
+def test_a_baseline_that_was_left_behind_is_found_by_its_own_suite_only(gateway, monkeypatch, change, verdict):
+    run(load_suite(write_suite(20, gate=KEPT)), live=True, update_baseline=True)
+    commit()
+    gateway.respond = parity_model(wrong=range(8))
+    suite = load_suite(write_suite(**{"cases": 20, "name": "sub/parity.lcdl.json", "gate": KEPT, **change}))
+    monkeypatch.chdir("sub")
+    run(suite, live=True, update_baseline=True)
+    assert run(suite, live=True, baseline_ref="main").verdict == verdict
+
+
+def test_a_baseline_with_a_merge_conflict_says_so(gateway, capsys):
+    run(load_suite(write_suite(2, gate=KEPT)), live=True, update_baseline=True)
+    write("base.json", Path("base.json").read_text().replace("[\n", "[\n<<<<<<< HEAD\n", 1))
+    assert main(["run", "--suite", "parity.lcdl.json", "--live", "--update-baseline"]) == 2
+    assert "has git's conflict markers: check out either side" in capsys.readouterr().err
+
+
 def test_a_change_at_the_end_of_a_long_answer_is_shown_and_renewed(gateway):
     start = "We are sorry. " + "".join(f"Clause {n} applies. " for n in range(400))
     run(apologies(gateway, [f"{start}Refund denied."]), live=True, update_baseline=True)

@@ -204,6 +204,21 @@ def test_parts_of_different_runs_are_refused(gateway, capsys, change, options, c
     assert not Path("merged.json").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "status"), [("app/prompt.txt", "New", 2), ("app/prompt.txt", "Old", 0), ("r.jsonl", "New", 0)]
+)
+def test_parts_must_have_the_same_uncommitted_code_and_prompts(gateway, capsys, name, text, status):
+    write(name, "Old")
+    commit_again()
+    subprocess.run(["git", "add", name], check=True)
+    commit_again()
+    run(load_suite(write_suite(4)), live=True, shard="1/2", out="part1.json")
+    write(name, text)
+    run(load_suite(SUITE), live=True, shard="2/2", out="part2.json")
+    assert merge("part1.json", "part2.json") == status
+    assert ("their uncommitted edits" in capsys.readouterr().err) == bool(status)
+
+
 def test_a_missing_part_is_named_and_no_part_is_overwritten_or_taken_for_a_baseline(gateway, capsys):
     write_suite(4)
     _, names = shards(3, live=True)

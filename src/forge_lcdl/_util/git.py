@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from forge_lcdl._util.errors import SetupError
@@ -36,10 +37,26 @@ def file_at(ref: str, path: Path) -> bytes | None:
 
 def files_gone_since(ref: str, pattern: str) -> list[Path]:
     """List the files of a ref that match, in any folder, and that the working copy has moved or deleted."""
+    return _paths(_git("diff-index", "--diff-filter=D", "--name-only", "-z", ref, "--", f":/{pattern}"))
+
+
+def files_holding(ref: str, pattern: str, text: str) -> list[Path]:
+    """List the files of a ref that match, in any folder, and that hold this text."""
+    commit = _commit_of(ref)
+    names = _git("grep", "--no-color", "--full-name", "-Flz", "-e", text, commit, "--", f":/{pattern}", fine=(0, 1))
+    return _paths(names.replace(f"{commit}:".encode(), b""))
+
+
+def uncommitted_edits(patterns: Iterable[str]) -> bytes:
+    """Give the patch from HEAD to the tracked files that match, in any folder. It is empty outside a repository."""
+    try:
+        return _git("diff-index", "--patch", "--full-index", "HEAD", "--", *(f":/{pattern}" for pattern in patterns))
+    except SetupError:
+        return b""
+
+
+def _paths(names: bytes) -> list[Path]:
     top = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
-    names = _git(
-        "diff", "--no-relative", "--no-renames", "--diff-filter=D", "--name-only", "-z", ref, "--", f":/{pattern}"
-    )
     return [top / os.fsdecode(name) for name in names.split(b"\0") if name]
 
 
@@ -47,12 +64,12 @@ def _commit_of(ref: str) -> str:
     return _git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
 
 
-def _git(*words: str) -> bytes:
+def _git(*words: str, fine: Container[int] = (0,)) -> bytes:
     try:
         done = subprocess.run(["git", *words], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:
         raise SetupError(f"git cannot be run: {error.strerror}") from None
-    if done.returncode:
+    if done.returncode not in fine:
         said = done.stderr.decode(errors="replace").partition("\n")[0]
         raise SetupError(f"git says: {said}")
     return done.stdout

@@ -30,7 +30,7 @@ def merge_reports(arguments: argparse.Namespace) -> int:
         parts = list(named_parts.values())
         settings, baseline_path = parts[0].config_snapshot, stored_gate(parts[0]).baseline
         baseline = load_baseline(baseline_path, suite_id, settings.get("baseline_ref"))
-        result = merge(parts, baseline.to_compare, baseline.notes)
+        result = merge(parts, baseline)
         results.append(result)
         is_left_out = all(part.facts.shard and part.facts.shard["is_left_out"] for part in parts)
         is_red |= result.verdict != "pass" and not is_left_out

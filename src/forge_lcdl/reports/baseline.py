@@ -1,13 +1,13 @@
 """Read the report that a run is compared with, and renew it so that its diff shows only what changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from forge_lcdl._util.errors import SetupError
 from forge_lcdl._util.files import display_path
-from forge_lcdl._util.git import check_ref, file_at, files_gone_since
+from forge_lcdl._util.git import check_ref, file_at, files_gone_since, files_holding
 from forge_lcdl._util.text import plural, quote
 from forge_lcdl.reports.files import writing
 from forge_lcdl.reports.json_file import parse_report, read_report, write_suite_result_json
@@ -16,13 +16,19 @@ from forge_lcdl.verdicts.evidence import asked_a_model
 from forge_lcdl.verdicts.metrics import by_arm
 from forge_lcdl.verdicts.results import CaseResult, SuiteResult
 
+_KEY_OF_ROWS = '"case_results"'
+
 
 class Baseline(NamedTuple):
-    """The report to compare with, the working copy's file, and notes on the first. The two differ under a git ref."""
+    """The report to compare with, the working copy's file, and notes on the first. The two differ under a git ref.
+
+    If the first has taken rows from the working copy, `of_ref` has the ref's rows alone.
+    """
 
     to_compare: SuiteResult | None = None
     on_disk: SuiteResult | None = None
     notes: Sequence[str] = ()
+    of_ref: SuiteResult | None = None
 
 
 def load_baseline(path: Path | None, suite_id: str, ref: str | None = None, *, may_be_new: bool = False) -> Baseline:
@@ -45,7 +51,8 @@ def _read(path: Path, suite_id: str) -> SuiteResult:
     name = f"the baseline {display_path(path)}"
     baseline = read_report(path, name)
     if baseline.suite_id != suite_id:
-        raise SetupError(f"{name} is from another suite: {quote(baseline.suite_id)}, not {quote(suite_id)}")
+        cause = f"{name} is from another suite: {quote(baseline.suite_id)}, not {quote(suite_id)}"
+        raise SetupError(f"{cause}; if the suite was renamed, delete the file and run with --lcdl-update-baseline")
     return _whole(baseline, name)
 
 
@@ -53,22 +60,30 @@ def _in_ref(ref: str, path: Path, suite_id: str, on_disk: SuiteResult | None) ->
     """Find and name a suite's baseline in a ref. If the file or the suite was renamed, its cases give it away."""
     digests = {row.case_digest for row in on_disk.case_results} - {None} if on_disk else set()
     best, most = None, (False, 0)
-    for file in [path, *files_gone_since(ref, f"*{path.suffix}")]:
+    for file in _candidates(ref, path):
         name, content = f"the baseline {display_path(file)} of {ref}", file_at(ref, file)
-        if content is None or (file != path and b'"case_results"' not in content):
+        if content is None or (file != path and _KEY_OF_ROWS.encode() not in content):
             continue
         try:
-            report = parse_report(content, name)
+            report = _whole(parse_report(content, name), name)
         except SetupError:
             if file == path:
                 raise
-            continue  # Some other file has been deleted.
+            continue  # This file cannot have been a baseline.
         likeness = (report.suite_id == suite_id, len(digests & {row.case_digest for row in report.case_results}))
-        if likeness > most:
+        # A file that is still there may serve another suite, which has the same cases or the same name.
+        if likeness > most and (file == path or not file.exists() or all(likeness)):
             best, most = (report, name), likeness
         if file == path and best:
             break
-    return best and (_whole(*best), best[1])
+    return best
+
+
+def _candidates(ref: str, path: Path) -> Iterator[Path]:
+    yield path
+    pattern = f"*{path.suffix}"
+    # A search does not see into Git LFS, so every file that is gone is tried as well.
+    yield from dict.fromkeys([*files_gone_since(ref, pattern), *files_holding(ref, pattern, _KEY_OF_ROWS)])
 
 
 def _with_what_is_new(of_ref: SuiteResult, name: str, on_disk: SuiteResult | None) -> Baseline:
@@ -77,10 +92,11 @@ def _with_what_is_new(of_ref: SuiteResult, name: str, on_disk: SuiteResult | Non
     new_ids = {row.case_id for row in current} - {row.case_id for row in of_ref.case_results}
     old_ids = {row.case_id for row in of_ref.case_results} - {row.case_id for row in current}
     renamed = {row.case_digest: row.case_id for row in current if row.case_id in new_ids and row.case_digest}
-    arms = by_arm(
+    own = [
         replace(row, case_id=renamed.get(row.case_digest or "", row.case_id)) if row.case_id in old_ids else row
         for row in of_ref.case_results
-    )
+    ]
+    arms = by_arm(own)
     added: list[CaseResult] = []
     known = list(arms)
     # An arm that the ref has by name goes first, since others may be compared with the same rows.
@@ -97,7 +113,7 @@ def _with_what_is_new(of_ref: SuiteResult, name: str, on_disk: SuiteResult | Non
         note += f", and with the working copy's for {plural(len(added), 'new or edited row')}"
     texts = {**(on_disk.texts if on_disk else {}), **of_ref.texts}
     joined = replace(of_ref, case_results=[row for rows in arms.values() for row in rows], texts=texts)
-    return Baseline(joined, on_disk, [note])
+    return Baseline(joined, on_disk, [note], replace(of_ref, case_results=own) if added else None)
 
 
 def _whole(baseline: SuiteResult, name: str) -> SuiteResult:

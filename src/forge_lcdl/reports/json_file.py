@@ -60,6 +60,8 @@ def parse_report(content: bytes, name: str) -> SuiteResult:
     try:
         data = json.loads(content)
     except (ValueError, RecursionError) as error:
+        if b"\n<<<<<<< " in content:
+            raise SetupError(f"{name} has git's conflict markers: check out either side, and renew it") from None
         raise SetupError(f"{name} is damaged: it is not JSON ({error})") from None
     _check(data, name)
     return upgrade_report(data)

@@ -119,7 +119,7 @@ class Ledger:
         self._baseline = load_baseline(
             self.info.gate.baseline, self.info.suite_id, config.baseline_ref, may_be_new=config.update_baseline
         )
-        baseline, on_disk, _ = self._baseline
+        baseline, on_disk = self._baseline.to_compare, self._baseline.on_disk
         check_renewal(self.info, self._config, is_whole=self._is_whole)
         self.stop_rule = self._make_stop_rule()
         if self.info.scope.mode == "fake":
@@ -241,9 +241,9 @@ class Ledger:
         arms = self._arms()
         facts = self._run_facts(arms, has_ended)
         rows = list(map(as_reported, self._report_rows(arms, facts.arms)))
-        baseline = None if facts.shard else self._baseline.to_compare
+        baseline = Baseline() if facts.shard else self._baseline
         return SuiteResult(
-            **summarize(rows, facts, self.info.gate, baseline)._asdict(),
+            **summarize(rows, facts, self.info.gate, baseline.to_compare, baseline.of_ref)._asdict(),
             suite_id=self.info.suite_id,
             suite_name=self.info.name,
             started_at_utc=self._files.started_at,

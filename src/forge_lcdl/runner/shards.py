@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from forge_lcdl._util.errors import SetupError
+from forge_lcdl._util.git import uncommitted_edits
 from forge_lcdl._util.json import digest
 from forge_lcdl._util.text import listing
+from forge_lcdl.reports.baseline import Baseline
 from forge_lcdl.runner.plan import Arm, Plan, Trial
 from forge_lcdl.runner.rows import case_digest
 from forge_lcdl.runner.transcripts import bounded_texts
@@ -24,6 +26,8 @@ _MUST_BE_EQUAL = (
     *("forge_lcdl_version", "live", "repeat", "sample", "seed", "swap", "step"),
     *("params", "max_attempts", "judge", "gate", "baseline_ref"),
 )
+# These hold an app's code and prompts. Other tracked files, such as recordings, may change as a shard runs.
+_SOURCES = ("*.py", "*.txt", "*.md", "*.j2", "*.jinja*", "*.prompt*", "*.yaml", "*.yml", "*.toml")
 
 
 class Shard(NamedTuple):
@@ -34,6 +38,7 @@ class Shard(NamedTuple):
         of: How many parts there are.
         trials: The trials of this part.
         digest: A hash of what all the parts are to ask, which is equal on every machine.
+        edits: A hash of the uncommitted edits to code and prompts, which the commit does not show.
         arms: The arms of all the parts, in the order of a whole run's summary.
         cases: The number of cases in all the parts.
         selected: The number of trials in all the parts.
@@ -44,6 +49,7 @@ class Shard(NamedTuple):
     of: int
     trials: Sequence[Trial]
     digest: str
+    edits: str
     arms: Sequence[Arm]
     cases: int
     selected: int
@@ -71,7 +77,8 @@ def take_shard(plan: Plan, selected: Sequence[Trial], wanted: str) -> Shard:
     contents = [hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest() for file in files]
     whole = digest([asked, len(selected), [[str(arm.model), arm.variant] for arm in arms], contents])
     trials = [trial for trial in selected if trial.case.case_id in own]
-    return Shard(part, of, trials, whole, arms, len(case_ids), len(selected))
+    edits = hashlib.sha256(uncommitted_edits(_SOURCES)).hexdigest()
+    return Shard(part, of, trials, whole, edits, arms, len(case_ids), len(selected))
 
 
 def check_parts(parts: Mapping[str, SuiteResult]) -> None:
@@ -112,6 +119,8 @@ def _identity(part: SuiteResult) -> Iterator[tuple[str, object]]:
     for name in _MUST_BE_EQUAL:
         yield f"the setting `{name}`", settings.get(name)
     yield "their cases, their models or the suite's file", shard["digest"]
+    if part.commit:
+        yield "their uncommitted edits", shard.get("edits")
     yield "the judge's labels", part.facts.human_labels
     for place, arm in zip(shard["arms"], part.facts.arms, strict=True):
         if arm.model_id:
@@ -121,7 +130,7 @@ def _identity(part: SuiteResult) -> Iterator[tuple[str, object]]:
             yield f"the `{key}` of {arm.model_id}", gateway.get(key)
 
 
-def merge(parts: Sequence[SuiteResult], baseline: SuiteResult | None, notes: Sequence[str]) -> SuiteResult:
+def merge(parts: Sequence[SuiteResult], baseline: Baseline) -> SuiteResult:
     """Join the checked parts of one suite's run, and judge the whole."""
     parts = sorted(parts, key=lambda part: _shard(part)["part"])
     first, shard = parts[0], _shard(parts[0])
@@ -141,13 +150,13 @@ def merge(parts: Sequence[SuiteResult], baseline: SuiteResult | None, notes: Seq
         has_selection=any(part.facts.has_selection for part in parts),
         no_verdict=None,
         shard=None,
-        setup_notes=[*of_selection, *notes, *_distinct(part.facts.setup_notes for part in parts)],
+        setup_notes=[*of_selection, *baseline.notes, *_distinct(part.facts.setup_notes for part in parts)],
         run_notes=_distinct(part.facts.run_notes for part in parts),
     )
     bills = [part.spent for part in parts if part.spent]
     return replace(
         first,
-        **summarize(rows, facts, stored_gate(first), baseline)._asdict(),
+        **summarize(rows, facts, stored_gate(first), baseline.to_compare, baseline.of_ref)._asdict(),
         started_at_utc=min(part.started_at_utc for part in parts),
         finished_at_utc=max(part.finished_at_utc for part in parts),
         total_elapsed_seconds=max(part.total_elapsed_seconds for part in parts),

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from forge_lcdl._util.text import plural, quote
-from forge_lcdl.verdicts.gates import Evidence, gate_findings, worst
+from forge_lcdl.verdicts.compare import BaselineRows, compare
+from forge_lcdl.verdicts.gates import Evidence, baseline_finding, gate_findings, worst
 from forge_lcdl.verdicts.results import FAULTS, CaseResult, Finding, Verdict
 
 _Rule = Callable[[Evidence], Iterator[Finding]]
@@ -130,10 +131,25 @@ def _the_baselines_cases_are_there(evidence: Evidence) -> Iterator[Finding]:
     earlier = evidence.baseline_cases
     gone = len(earlier - {row.case_id for row in evidence.rows})
     if 2 * gone > len(earlier):
-        yield (
-            "inconclusive",
-            f"{gone:,} of the baseline's {len(earlier):,} cases are gone: restore them, or renew the baseline",
-        )
+        way_out = "restore them, or renew the baseline (a git ref has the old one until that is merged)"
+        yield "inconclusive", f"{gone:,} of the baseline's {len(earlier):,} cases are gone: {way_out}"
+
+
+def _the_refs_own_cases_are_no_worse(evidence: Evidence) -> Iterator[Finding]:
+    """A change renews the working copy's rows itself, so they cannot show that it is no worse. The ref's must."""
+    arm, of_ref = evidence.arm, evidence.of_ref
+    earlier = BaselineRows(of_ref, arm.model_id, arm.variant).passes if of_ref else {}
+    if not of_ref or not earlier:
+        return
+    compared = compare(arm.model_id, evidence.rows, of_ref, arm.variant)
+    is_partial = evidence.run.has_selection or arm.stopped_early
+    cases = compared.paired + len(compared.edited) if is_partial else len(earlier)
+    verdict, reason = baseline_finding(compared, cases, evidence.gate)
+    if not compared.paired or 2 * compared.paired < cases:
+        few = f"only {compared.paired:,} of the git ref's {plural(len(earlier), 'case')} ran with the same input"
+        yield verdict, f"{few} and expectation, so a change cannot be judged: merge the edit of the cases on its own"
+    elif verdict != "pass" and compared.paired < (evidence.entry.baseline or compared).paired:
+        yield verdict, f"on the git ref's own cases, {reason}"
 
 
 def asked_a_model(row: CaseResult) -> bool:
@@ -184,6 +200,7 @@ _DOUBTS: tuple[_Rule, ...] = (
 _OBJECTIONS: tuple[_Rule, ...] = (
     _the_judge_was_checked,
     _the_baselines_cases_are_there,
+    _the_refs_own_cases_are_no_worse,
     _the_baselines_cases_still_ask,
     _some_reply_was_valid,
 )

@@ -115,7 +115,7 @@ def early_finding(decision: Verdict | None, cases: int, gate: Gate) -> Finding:
     return "inconclusive", f"too near to tell from {ending}"
 
 
-def _baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
+def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
     """Judge a run against its baseline. Too few pairs, or a large fall that may be chance, decide nothing."""
     changes = f"{len(compared.broke):,} broke and {len(compared.fixed):,} got fixed, p = {compared.p_value:.2g}"
     if compared.p_value < SIGNIFICANCE:
@@ -156,6 +156,7 @@ class Evidence(NamedTuple):
         probe_tags: The tags that only probes have. The probes' own entry answers for them.
         baseline: The report that the run is compared with, if any.
         baseline_cases: The ids of the cases that it has for this arm.
+        of_ref: A git ref's own part of the baseline, if the working copy has added rows to that.
     """
 
     entry: ModelSummary
@@ -167,6 +168,7 @@ class Evidence(NamedTuple):
     probe_tags: Collection[str]
     baseline: SuiteResult | None
     baseline_cases: set[str]
+    of_ref: SuiteResult | None
 
 
 def gate_findings(evidence: Evidence) -> Iterator[Finding]:
@@ -221,7 +223,7 @@ def _bound_findings(evidence: Evidence) -> Iterator[Finding]:
         yield evidence.arm.settled["baseline"]
     elif entry.baseline:
         # A run that stopped for another reason has too few cases to show that it is no worse.
-        yield _baseline_finding(entry.baseline, entry.cases + entry.not_run, evidence.gate)
+        yield baseline_finding(entry.baseline, entry.cases + entry.not_run, evidence.gate)
 
 
 def selection_warnings(gate: Gate, planned_names: Mapping[str, Collection[str]]) -> list[str]:

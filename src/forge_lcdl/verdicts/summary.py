@@ -39,10 +39,16 @@ class Summary(NamedTuple):
     notes: Sequence[str]
 
 
-def summarize(rows: Sequence[CaseResult], facts: RunFacts, gate: Gate, baseline: SuiteResult | None) -> Summary:
-    """Judge each arm of a run by the gate and the baseline, and then the run as a whole."""
+def summarize(
+    rows: Sequence[CaseResult],
+    facts: RunFacts,
+    gate: Gate,
+    baseline: SuiteResult | None,
+    of_ref: SuiteResult | None = None,
+) -> Summary:
+    """Judge each arm of a run by the gate and the baseline, and then the run as a whole. `Evidence` has the terms."""
     rows_of = grouped(zip(map(place_finder(facts.arms), rows), rows, strict=True))
-    judged = partial(_entry, run_rows=rows, run=facts, gate=gate, baseline=baseline)
+    judged = partial(_entry, run_rows=rows, run=facts, gate=gate, baseline=baseline, of_ref=of_ref)
     entries = [_unless_undecided(judged, rows_of.get(place, []), arm) for place, arm in enumerate(facts.arms)]
     entries = _with_versus(entries, rows)
 
@@ -126,6 +132,7 @@ def _entry(
     run: RunFacts,
     gate: Gate,
     baseline: SuiteResult | None,
+    of_ref: SuiteResult | None,
 ) -> ModelSummary:
     """Work out one arm's figures, and then its warnings and verdict."""
     planned_probe_tags = run.planned_names.get("probe_tags")
@@ -144,7 +151,7 @@ def _entry(
     entry = replace(entry, cases_needed=_cases_needed(entry, gate))
 
     baseline_cases = set(BaselineRows(baseline, arm.model_id, arm.variant).passes) if baseline else set()
-    evidence = Evidence(entry, rows, arm, run, gate, run_rows, probe_tags, baseline, baseline_cases)
+    evidence = Evidence(entry, rows, arm, run, gate, run_rows, probe_tags, baseline, baseline_cases, of_ref)
     verdict, reasons = verdict_of(evidence)
     entry = replace(entry, verdict=verdict, reasons=reasons, warnings=arm_warnings(evidence))
     return replace(entry, **arm.overrides)
