@@ -231,6 +231,11 @@ def write(name, content):
     return path
 
 
+def git(*words):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
 def run(suite, **options):
     return run_benchmark_suite(suite, BenchmarkRunConfig(**options))
 

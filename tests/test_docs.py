@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ import pytest
 
 from forge_lcdl.benchmarks import BenchmarkRunConfig, get_suite
 
-from support import KEY, ROOT, Http, answer, published_schema, report, write
+from support import KEY, ROOT, Http, answer, git, published_schema, report, write
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.M | re.S)
@@ -90,8 +89,8 @@ def shell(project, reset_registries):
     def shell(line, is_an_apps=False):
         program, *arguments = shlex.split(line, comments=True)
         if program == "git":
-            subprocess.run(["git", "init", "-q", "-b", "main"], check=True)
-            subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments], check=True)
+            git("init", "-b", "main")
+            git(*arguments)
             return ""
         # An app's own provider is left alone if it is in the same process as the tests.
         if program == "pytest" and not is_an_apps:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,14 +9,9 @@ import pytest
 from forge_lcdl.benchmarks import load_suite
 from forge_lcdl.cli import main
 
-from support import answer, parity_cases, parity_model, report, run, write, write_suite
+from support import answer, git, parity_cases, parity_model, report, run, write, write_suite
 
 KEPT = {"min_pass_rate": 0.1, "baseline": "base.json"}
-
-
-def git(*words):
-    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 def commit():
@@ -104,11 +98,20 @@ def reworded(cases, ids=""):
         (reworded(parity_cases(20)), 12, {}, "inconclusive", "only 0 of the git ref's 20 cases"),
         (reworded(parity_cases(20), "new-"), 12, {}, "inconclusive", "only 0 of the git ref's 20 cases"),
         (reworded(parity_cases(20)), 12, {"sample": 10}, "inconclusive", "only 0 of the git ref's 20 cases"),
+        (parity_cases(8) + reworded(parity_cases(20))[8:], 8, {}, "fail", "own cases, worse than the baseline: 8"),
         (parity_cases(80), 3, {}, "inconclusive", "own cases, the pass rate fell from 100% to 85%"),
         (parity_cases(80), 0, {"sample": 30}, "pass", "not shown to be worse"),
         (reworded(parity_cases(5)) + parity_cases(20)[5:], 2, {}, "pass", "not shown to be worse"),
     ],
-    ids=["edited", "replaced", "edited-and-sampled", "outnumbered", "added-and-sampled", "a-few-edited"],
+    ids=[
+        "edited",
+        "replaced",
+        "edited-and-sampled",
+        "edited-and-broken",
+        "outnumbered",
+        "added-and-sampled",
+        "a-few-edited",
+    ],
 )
 def test_the_working_copys_rows_cannot_stand_in_for_the_refs(gateway, cases, wrong, options, verdict, reason):
     run(load_suite(write_suite(20, gate=KEPT)), live=True, update_baseline=True)

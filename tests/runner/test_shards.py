@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 from forge_lcdl.benchmarks import load_suite
 from forge_lcdl.cli import main
 
-from support import PARITY, answer, error, parity_cases, parity_model, report, run, write, write_suite
+from support import PARITY, answer, error, git, parity_cases, parity_model, report, run, write, write_suite
 
 SUITE = "parity.lcdl.json"
 GATES = {
@@ -176,8 +175,8 @@ def test_a_fault_makes_its_shard_and_the_merge_red(gateway):
 
 
 def commit_again():
-    for words in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "More"]):
-        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words], check=True)
+    git("init")
+    git("commit", "--allow-empty", "-m", "More")
 
 
 @pytest.mark.parametrize(
@@ -210,7 +209,7 @@ def test_parts_of_different_runs_are_refused(gateway, capsys, change, options, c
 def test_parts_must_have_the_same_uncommitted_code_and_prompts(gateway, capsys, name, text, status):
     write(name, "Old")
     commit_again()
-    subprocess.run(["git", "add", name], check=True)
+    git("add", name)
     commit_again()
     run(load_suite(write_suite(4)), live=True, shard="1/2", out="part1.json")
     write(name, text)

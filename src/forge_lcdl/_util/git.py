@@ -48,11 +48,8 @@ def files_holding(ref: str, pattern: str, text: str) -> list[Path]:
 
 
 def uncommitted_edits(patterns: Iterable[str]) -> bytes:
-    """Give the patch from HEAD to the tracked files that match, in any folder. It is empty outside a repository."""
-    try:
-        return _git("diff-index", "--patch", "--full-index", "HEAD", "--", *(f":/{pattern}" for pattern in patterns))
-    except SetupError:
-        return b""
+    """Give the patch from HEAD to the tracked files that match, in any folder. Raises SetupError."""
+    return _git("diff-index", "--patch", "--full-index", "HEAD", "--", *(f":/{pattern}" for pattern in patterns))
 
 
 def _paths(names: bytes) -> list[Path]:

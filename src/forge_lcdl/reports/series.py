@@ -44,7 +44,7 @@ class Series(NamedTuple):
     rates: Sequence[float]
     falls: Sequence[Fall]
     incomplete_since: int  # This many incomplete runs came after the last of `runs`.
-    is_replaced: bool = False  # Later runs have other cases, so they cannot show a recovery.
+    is_replaced: bool  # Later runs have other cases, so they cannot show a recovery.
 
     @property
     def fall(self) -> Fall | None:
@@ -105,11 +105,11 @@ def _series_of(key: tuple[str, str | None, str | None], runs: Sequence[Run], inc
     while end:
         first, cases = _comparable(runs[:end])
         scores = [[run.scores[case] for case in cases] for run in runs[first:end]]
-        series = Series(*key, runs[first:end], cases, list(map(fmean, scores)), find_falls(scores), 0)
-        if end == len(runs):
-            yield series._replace(incomplete_since=incomplete_since)
-        elif series.has_fallen:
-            yield series._replace(is_replaced=True)
+        is_replaced = end < len(runs)
+        later = 0 if is_replaced else incomplete_since
+        series = Series(*key, runs[first:end], cases, list(map(fmean, scores)), find_falls(scores), later, is_replaced)
+        if series.has_fallen or not is_replaced:
+            yield series
         # Where cases change little by little, a recovery may lie just past the cut, so earlier runs are not judged.
         if not first or _comparable_pair(runs[first - 1], runs[first]):
             return

@@ -32,7 +32,7 @@ from forge_lcdl.runner.refusals import (
     check_variant_names,
     prepare_own_model,
 )
-from forge_lcdl.runner.shards import Shard
+from forge_lcdl.runner.shards import Shard, digest_of_edits
 from forge_lcdl.runner.stopping import Choose, StopRule, StopWhenClear
 from forge_lcdl.runner.transcripts import TextStore, TrialDiagnostics, as_reported
 from forge_lcdl.verdicts.naming import selection_notes
@@ -88,6 +88,7 @@ class Ledger:
         self.info = agenda.info
         self.paths = files.paths(self.info.suite_id)
         self.commit: str | None = None  # `open_ledgers` asks git once for all suites.
+        self.edits: str | None = None
         self._files = files
         self.stop_rule = StopRule()  # `prepare` replaces it if the run may stop early.
         self._stop_reasons: dict[Arm, str] = {}
@@ -290,7 +291,7 @@ class Ledger:
             is_filtered=not self._is_whole,
             has_selection=not self._is_whole or len(self._skipped) > len(self._undecided),
             no_verdict=no_verdict,
-            shard=shard.as_fact(sorted(self._rows), arms, self._agenda.total) if shard else None,
+            shard=shard.as_fact(sorted(self._rows), arms, self._agenda.total, self.edits) if shard else None,
             # The rows' own names are masked, so these must be masked to match them.
             planned_names={kind: self._redactor.data(sorted(names)) for kind, names in info.planned_names.items()},
             swap=info.scope.swap,
@@ -367,8 +368,9 @@ def open_ledgers(ledgers: Sequence[Ledger], config: BenchmarkRunConfig, files: R
         inputs |= _files_read(ledger.info)
     files.check([ledger.info.suite_id for ledger in ledgers], inputs)
     commit = head_commit() if ledgers else None
+    edits = digest_of_edits() if commit and config.shard else None
     for ledger in ledgers:
-        ledger.commit = commit
+        ledger.commit, ledger.edits = commit, edits
         ledger.prepare()
     for ledger in ledgers:
         if ledger.paths:

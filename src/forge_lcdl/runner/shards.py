@@ -38,7 +38,6 @@ class Shard(NamedTuple):
         of: How many parts there are.
         trials: The trials of this part.
         digest: A hash of what all the parts are to ask, which is equal on every machine.
-        edits: A hash of the uncommitted edits to code and prompts, which the commit does not show.
         arms: The arms of all the parts, in the order of a whole run's summary.
         cases: The number of cases in all the parts.
         selected: The number of trials in all the parts.
@@ -49,15 +48,20 @@ class Shard(NamedTuple):
     of: int
     trials: Sequence[Trial]
     digest: str
-    edits: str
     arms: Sequence[Arm]
     cases: int
     selected: int
     is_left_out: bool = False
 
-    def as_fact(self, rows: Sequence[int], arms: Sequence[Arm], total: int) -> dict[str, Any]:
+    def as_fact(self, rows: Sequence[int], arms: Sequence[Arm], total: int, edits: str | None) -> dict[str, Any]:
         """Describe the part for its report, with the places that its rows and arms have in the whole."""
-        fact = {**self._asdict(), "rows": rows, "arms": list(map(self.arms.index, arms)), "total": total}
+        fact = {
+            **self._asdict(),
+            "rows": rows,
+            "arms": list(map(self.arms.index, arms)),
+            "total": total,
+            "edits": edits,
+        }
         del fact["trials"]
         return fact
 
@@ -77,8 +81,12 @@ def take_shard(plan: Plan, selected: Sequence[Trial], wanted: str) -> Shard:
     contents = [hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest() for file in files]
     whole = digest([asked, len(selected), [[str(arm.model), arm.variant] for arm in arms], contents])
     trials = [trial for trial in selected if trial.case.case_id in own]
-    edits = hashlib.sha256(uncommitted_edits(_SOURCES)).hexdigest()
-    return Shard(part, of, trials, whole, edits, arms, len(case_ids), len(selected))
+    return Shard(part, of, trials, whole, arms, len(case_ids), len(selected))
+
+
+def digest_of_edits() -> str:
+    """Hash the uncommitted edits to code and prompts, which the commit does not show."""
+    return hashlib.sha256(uncommitted_edits(_SOURCES)).hexdigest()
 
 
 def check_parts(parts: Mapping[str, SuiteResult]) -> None:

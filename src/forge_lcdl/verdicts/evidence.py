@@ -144,10 +144,14 @@ def _the_refs_own_cases_are_no_worse(evidence: Evidence) -> Iterator[Finding]:
     compared = compare(arm.model_id, evidence.rows, of_ref, arm.variant)
     is_partial = evidence.run.has_selection or arm.stopped_early
     cases = compared.paired + len(compared.edited) if is_partial else len(earlier)
-    verdict, reason = baseline_finding(compared, cases, evidence.gate)
-    if not compared.paired or 2 * compared.paired < cases:
-        few = f"only {compared.paired:,} of the git ref's {plural(len(earlier), 'case')} ran with the same input"
-        yield verdict, f"{few} and expectation, so a change cannot be judged: merge the edit of the cases on its own"
+    too_few = (
+        f"only {compared.paired:,} of the git ref's {plural(len(earlier), 'case')} ran with the same input and "
+        "expectation, so a change cannot be judged: merge the edit of the cases on its own"
+    )
+    verdict, reason = baseline_finding(compared, cases, evidence.gate, too_few)
+    if reason == too_few:
+        yield verdict, reason
+    # With no pair from the working copy, the gate has made this same comparison already.
     elif verdict != "pass" and compared.paired < (evidence.entry.baseline or compared).paired:
         yield verdict, f"on the git ref's own cases, {reason}"
 

@@ -115,8 +115,11 @@ def early_finding(decision: Verdict | None, cases: int, gate: Gate) -> Finding:
     return "inconclusive", f"too near to tell from {ending}"
 
 
-def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
-    """Judge a run against its baseline. Too few pairs, or a large fall that may be chance, decide nothing."""
+def baseline_finding(compared: Comparison, cases: int, gate: Gate, too_few: str | None = None) -> Finding:
+    """Judge a run against its baseline. Too few pairs, or a large fall that may be chance, decide nothing.
+
+    `too_few` replaces the usual reason for the first of those.
+    """
     changes = f"{len(compared.broke):,} broke and {len(compared.fixed):,} got fixed, p = {compared.p_value:.2g}"
     if compared.p_value < SIGNIFICANCE:
         return "fail", f"worse than the baseline: {changes}"
@@ -127,7 +130,7 @@ def baseline_finding(compared: Comparison, cases: int, gate: Gate) -> Finding:
         reason = f"only {compared.paired:,} of {plural(cases, 'case')} pair with the baseline"
         if not compared.paired:
             reason += " (cases pair by id, models and variants by name, and fakes only with fakes)"
-        return "inconclusive", reason
+        return "inconclusive", too_few or reason
     if before - now > gate.max_drop + ROUNDING:
         fall = f"the pass rate fell from {percent(before)} to {percent(now)}"
         return "inconclusive", f"{fall}, but too few cases changed to rule out chance: {changes}"
